@@ -1,0 +1,130 @@
+// Package member defines the Lease through which a proxy tells the controller that it is alive,
+// and how far it has followed the assignments.
+package member
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+const (
+	// ShardLabel names the shard that a proxy serves. Its Lease also has rules.RulesLabel.
+	ShardLabel       = "shardgate.dev/shard"
+	reportAnnotation = "shardgate.dev/report"
+)
+
+// One writer rests on WaitOut exceeding FenceAfter plus WriteTimeout. The difference is the longest
+// pause that a proxy may suffer between judging a write and sending it.
+const (
+	RenewEvery   = 2 * time.Second
+	FenceAfter   = 10 * time.Second
+	WriteTimeout = 30 * time.Second
+	WaitOut      = 45 * time.Second
+)
+
+// Report is what a proxy writes in its Lease.
+type Report struct {
+	// Configuration is the revision that the proxy follows. It names a draining one only
+	// once no write is in flight.
+	Configuration string `json:"configuration,omitempty"`
+	// Reached is the resourceVersion of the assignments that the two lists below describe.
+	Reached uint64 `json:"reached,omitempty"`
+	// Draining holds the assignments that the proxy has lost and not yet let go of.
+	Draining Pending `json:"draining,omitzero"`
+	// Opening holds the shard's assignments whose fence is still shut.
+	Opening Pending `json:"opening,omitzero"`
+	// Watches says where the operator watches root kinds.
+	Watches []Watch `json:"watches,omitempty"`
+	// Acquired names the leader leases that have been acquired or renewed through the proxy.
+	Acquired []string `json:"acquired,omitempty"`
+	// Splits samples the objects that link to roots of several shards.
+	Splits []Split `json:"splits,omitempty"`
+}
+
+// Watch is a root kind that the operator watches, in one namespace or, if that is empty, in all.
+type Watch struct {
+	rules.GroupKind
+	Namespace string `json:"namespace,omitempty"`
+}
+
+// Split is an object that no shard may write, because its roots are in several.
+type Split struct {
+	Resource  string                `json:"resource"`
+	Namespace string                `json:"namespace,omitempty"`
+	Name      string                `json:"name"`
+	Roots     []rules.RootReference `json:"roots"`
+}
+
+// Pending is a set of assignment names. One too large for an annotation stands for all of them.
+type Pending struct {
+	Names []string `json:"names,omitempty"`
+	All   bool     `json:"all,omitempty"`
+}
+
+// Two lists of the longest names stay under the 256 KiB allowed for annotations.
+const maxPending = 400
+
+// NewPending returns the set of the given names, which it sorts in place.
+func NewPending(names []string) Pending {
+	if len(names) > maxPending {
+		return Pending{All: true}
+	}
+	slices.Sort(names)
+	return Pending{Names: names}
+}
+
+func (p Pending) has(name string) bool {
+	_, found := slices.BinarySearch(p.Names, name)
+	return found || p.All
+}
+
+// Drained says whether the proxy has acknowledged this version of a draining assignment.
+func (r Report) Drained(assignment *rules.ShardAssignment) bool {
+	return r.reached(assignment) && !r.Draining.has(assignment.Name)
+}
+
+// Opened says whether the proxy lets its operator write under this version of an assignment.
+func (r Report) Opened(assignment *rules.ShardAssignment) bool {
+	return r.reached(assignment) && !r.Opening.has(assignment.Name)
+}
+
+func (r Report) reached(assignment *rules.ShardAssignment) bool {
+	version, err := strconv.ParseUint(assignment.ResourceVersion, 10, 64)
+	return err == nil && r.Reached >= version
+}
+
+// Covers says whether the operator watches the place where a root lives.
+func (r Report) Covers(root rules.RootReference) bool {
+	return slices.ContainsFunc(r.Watches, func(w Watch) bool {
+		return w.GroupKind == root.GroupKind && (w.Namespace == "" || w.Namespace == root.Namespace)
+	})
+}
+
+// Read returns the report in a Lease. With an error comes the zero Report, which acknowledges nothing.
+func Read(lease *coordinationv1.Lease) (Report, error) {
+	var report Report
+	if err := json.Unmarshal([]byte(lease.Annotations[reportAnnotation]), &report); err != nil {
+		return Report{}, fmt.Errorf("reading the report in Lease %s: %w", lease.Name, err)
+	}
+	return report, nil
+}
+
+// Write puts the report in a Lease.
+func (r Report) Write(lease *coordinationv1.Lease) error {
+	encoded, err := json.Marshal(r)
+	if err != nil {
+		return fmt.Errorf("encoding a report: %w", err)
+	}
+	if lease.Annotations == nil {
+		lease.Annotations = map[string]string{}
+	}
+	lease.Annotations[reportAnnotation] = string(encoded)
+	return nil
+}
