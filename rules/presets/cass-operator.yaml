@@ -1,0 +1,27 @@
+# cass-operator on its own. Checked against the source of v1.32.0.
+roots:
+- group: cassandra.datastax.com
+  kind: CassandraDatacenter
+  childLabels:
+  - name: cassandra.datastax.com/datacenter
+  # Datacenters of one cluster share a seed Service, and a superuser Secret labelled for the first.
+  groupBy: spec.clusterName
+  healthy: >-
+    self.status.cassandraOperatorProgress == 'Ready' &&
+    self.status.observedGeneration == self.metadata.generation
+
+# Tasks are history once they have run, so they never make a unit unhealthy.
+- group: control.k8ssandra.io
+  kind: CassandraTask
+  references:
+  - {path: spec.datacenter, kind: CassandraDatacenter}
+  healthy: "true"
+
+- group: control.k8ssandra.io
+  kind: ScheduledTask
+  references:
+  # The operator looks in the task's own namespace, whatever the reference says.
+  - {path: spec.taskDetails.datacenter.name, kind: CassandraDatacenter}
+  healthy: "true"
+
+leases: [b569adb7.cassandra.datastax.com]

@@ -1,0 +1,67 @@
+# CloudNativePG. Checked against the source of v1.30.0.
+#
+# ImageCatalogs and ClusterImageCatalogs are shared. A Cluster's own primary Lease is a child like
+# any other, and must not be listed under leases.
+roots:
+- group: postgresql.cnpg.io
+  kind: Cluster
+  childLabels:
+  - name: cnpg.io/cluster
+  references:
+  - {path: spec.bootstrap.recovery.backup, kind: Backup}
+  healthy: self.status.phase == 'Cluster in healthy state'
+
+- group: postgresql.cnpg.io
+  kind: Pooler
+  childLabels:
+  - name: cnpg.io/poolerName
+  references:
+  - {path: spec.cluster, kind: Cluster}
+  # Releases before 1.30 report no phase.
+  healthy: "!has(self.status.phase) || self.status.phase in ['active', 'paused']"
+
+# Seen without their Cluster, a Backup is set back to pending and a Database loses its finalizer.
+# None of the kinds below says anything about the operator's health.
+- group: postgresql.cnpg.io
+  kind: Backup
+  references:
+  - {path: spec.cluster, kind: Cluster}
+  healthy: "true"
+
+- group: postgresql.cnpg.io
+  kind: ScheduledBackup
+  references:
+  - {path: spec.cluster, kind: Cluster}
+  healthy: "true"
+
+- group: postgresql.cnpg.io
+  kind: Database
+  references:
+  - {path: spec.cluster, kind: Cluster}
+  healthy: "true"
+
+- group: postgresql.cnpg.io
+  kind: DatabaseRole
+  references:
+  - {path: spec.cluster, kind: Cluster}
+  healthy: "true"
+
+- group: postgresql.cnpg.io
+  kind: Publication
+  references:
+  - {path: spec.cluster, kind: Cluster}
+  healthy: "true"
+
+- group: postgresql.cnpg.io
+  kind: Subscription
+  references:
+  - {path: spec.cluster, kind: Cluster}
+  healthy: "true"
+
+leases: [db9c8771.cnpg.io]
+
+singletons:
+- {resource: secrets, name: cnpg-ca-secret}
+- {resource: secrets, name: cnpg-webhook-cert}
+- {group: admissionregistration.k8s.io, resource: mutatingwebhookconfigurations, name: cnpg-mutating-webhook-configuration}
+- {group: admissionregistration.k8s.io, resource: validatingwebhookconfigurations, name: cnpg-validating-webhook-configuration}
