@@ -5,16 +5,23 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // Operator describes how an operator works. A preset is one of these.
 type Operator struct {
 	// Roots are the kinds that the operator reconciles. An earlier kind leads a unit before a later one.
+	// +kubebuilder:validation:MaxItems=128
 	Roots []Root `json:"roots,omitempty"`
 	// Leases are the names of the operator's leader leases. Each shard gets its own copy.
+	// +kubebuilder:validation:MaxItems=32
 	Leases []string `json:"leases,omitempty"`
 	// Singletons are objects that every version rewrites. Only the default shard's writes are stored.
+	// +kubebuilder:validation:MaxItems=128
 	Singletons []Singleton `json:"singletons,omitempty"`
 	// Owners are kinds that links pass through, besides the built-in workloads and Services.
+	// +kubebuilder:validation:MaxItems=128
 	Owners []GroupKind `json:"owners,omitempty"`
 	// Children says whether other shards' children can be read. They can never be written. Default: Hidden.
 	Children ChildVisibility `json:"children,omitempty"`
 	// Settle is how long a shard waits between being shown a unit and writing to it. Default: 1s.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) <= duration('10m')",message="write a duration of at most 10m, such as 500ms or 2s"
 	Settle *metav1.Duration `json:"settle,omitempty"`
 }
 
@@ -23,6 +30,7 @@ type GroupKind struct {
 	// Group is the API group, empty for the core group.
 	Group string `json:"group,omitempty"`
 	// Kind is the kind, such as Elasticsearch.
+	// +kubebuilder:validation:MinLength=1
 	Kind string `json:"kind"`
 }
 
@@ -38,6 +46,7 @@ type Root struct {
 	// GroupBy is a field path. Roots of one namespace with equal values stay together.
 	GroupBy string `json:"groupBy,omitempty"`
 	// Healthy is CEL over self. Default: a true Ready condition, at the current generation.
+	// +kubebuilder:validation:MaxLength=4096
 	Healthy string `json:"healthy,omitempty"`
 }
 
@@ -54,6 +63,7 @@ type ChildLabel struct {
 // Reference is a field of a root that names another root.
 type Reference struct {
 	// Path leads to a name, or to an object with name and namespace. Lists on the way are flattened.
+	// +kubebuilder:validation:MinLength=1
 	Path string `json:"path"`
 	// Kind is the root kind referred to.
 	Kind string `json:"kind"`

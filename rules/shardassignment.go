@@ -9,6 +9,16 @@ import (
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=shardgate
+// +kubebuilder:printcolumn:name=Rules,type=string,JSONPath=`.metadata.labels.shardgate\.dev/rules`
+// +kubebuilder:printcolumn:name=Kind,type=string,JSONPath=`.spec.root.kind`
+// +kubebuilder:printcolumn:name=Namespace,type=string,JSONPath=`.spec.root.namespace`
+// +kubebuilder:printcolumn:name=Root,type=string,JSONPath=`.spec.root.name`
+// +kubebuilder:printcolumn:name=Shard,type=string,JSONPath=`.spec.shard`
+// +kubebuilder:printcolumn:name=Draining,type=boolean,JSONPath=`.spec.draining`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.spec.reason`
+// +kubebuilder:printcolumn:name=Lead,type=string,JSONPath=`.spec.unit.lead.name`,priority=1
+// +kubebuilder:printcolumn:name=Deleted,type=date,JSONPath=`.spec.deleted`,priority=1
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type ShardAssignment struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -44,7 +54,29 @@ type ShardAssignmentSpec struct {
 	Unit *Unit `json:"unit,omitempty"`
 	// Reason says why the root is where it is.
 	Reason string `json:"reason,omitempty"`
+	// Rule names the rule that put the root there. It is empty for the default shard.
+	Rule string `json:"rule,omitempty"`
+	// Since is when the drain began or, if there is none, when the root was last granted or held.
+	Since *metav1.MicroTime `json:"since,omitempty"`
+	// Previous names the last few shards that gave the root up, the latest first.
+	// It is empty only if none ever has.
+	Previous []string `json:"previous,omitempty"`
+	// Finding is what the root was when first seen without the version annotation.
+	Finding Finding `json:"finding,omitempty"`
+	// Mark is what a rollout has recorded about the root's unit.
+	Mark string `json:"mark,omitempty"`
 }
+
+// Finding tells a root that predates the version annotation from a new one.
+//
+// +kubebuilder:validation:Enum=New;Old
+type Finding string
+
+// The values of Finding.
+const (
+	FindingNew Finding = "New"
+	FindingOld Finding = "Old"
+)
 
 // RootReference names a root.
 type RootReference struct {
