@@ -1,0 +1,167 @@
+package harness
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+
+	"shardgate.dev/shardgate/internal/test/controlplane"
+)
+
+// SystemNamespace is where the controller and the proxies keep their Leases by default.
+const SystemNamespace = "shardgate-system"
+
+const (
+	shardgatePackage = "cmd/shardgate"
+	anyAdminPort     = "--admin-listen=127.0.0.1:0"
+)
+
+// Result is the outcome of a command.
+type Result struct {
+	Stdout, Stderr string
+	ExitCode       int
+}
+
+// Shardgate runs the shardgate command to its end, as the cluster's administrator.
+func (c *Cluster) Shardgate(t T, args ...string) Result {
+	t.Helper()
+	return c.ShardgateWithInput(t, "", args...)
+}
+
+// ShardgateWithInput is Shardgate with standard input.
+func (c *Cluster) ShardgateWithInput(t T, stdin string, args ...string) Result {
+	t.Helper()
+	binary := Build(t, shardgatePackage)
+	ctx, cancel := context.WithTimeout(t.Context(), 2*Timeout)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, binary, args...)
+	cmd.Env = append(append(os.Environ(), raceOptions), kubeEnv(c.Kubeconfig)...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
+	err := cmd.Run()
+	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && (!exited || ctx.Err() != nil) {
+		t.Fatalf("shardgate %s did not finish: %v\n%s%s", strings.Join(args, " "), err, &stdout, &stderr)
+	}
+	Check(t, dataRace("shardgate", stderr.String()))
+	return Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
+}
+
+// kubeEnv keeps a child away from the user's own kubeconfig and discovery cache.
+func kubeEnv(kubeconfig string) []string {
+	return []string{"KUBECONFIG=" + kubeconfig, "KUBECACHEDIR=" + kubeconfig + ".cache"}
+}
+
+// Install runs shardgate install, unless it has been run on this cluster.
+func (c *Cluster) Install(t T) {
+	t.Helper()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.installed {
+		return
+	}
+	if result := c.Shardgate(t, "install"); result.ExitCode != 0 {
+		t.Fatalf("shardgate install: %s", result.Stderr)
+	}
+	Eventually(t, "Shardgate's kinds are served", func() error { return c.servesShardgate(t.Context()) })
+	c.installed = true
+}
+
+// Controller installs Shardgate and returns the one controller that serves all tests of the cluster.
+// It lives as long as the cluster, so tests must not stop it.
+func (c *Cluster) Controller(t T) *Server {
+	t.Helper()
+	c.Install(t)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.controller == nil {
+		c.controller = &Server{c.newController(t, nil)}
+		c.controller.Start(t)
+	}
+	t.Cleanup(func() {
+		if t.Failed() {
+			c.controller.keepLog.Store(true)
+			t.Logf("%s", c.controller.recentLog())
+		}
+	})
+	c.controller.WaitReady(t)
+	return c.controller
+}
+
+// StartController installs Shardgate and starts a controller that is the test's to stop, kill or pause.
+// A controller serves every ShardRules, so the cluster must be the test's own too.
+func (c *Cluster) StartController(t T, flags ...string) *Server {
+	t.Helper()
+	c.Install(t)
+	controller := &Server{c.newController(t, flags)}
+	controller.endWith(t)
+	controller.Start(t)
+	controller.WaitReady(t)
+	return controller
+}
+
+func (c *Cluster) newController(t T, flags []string) *Program {
+	t.Helper()
+	return newProgram(t, "controller", Build(t, shardgatePackage), append([]string{"controller", anyAdminPort}, flags...), kubeEnv(c.Kubeconfig))
+}
+
+// Proxy is a running shardgate proxy. It has the same port and kubeconfig in every run.
+type Proxy struct {
+	Server
+	// Kubeconfig is the path of the file that the proxy writes.
+	Kubeconfig string
+	// Config and Clients come from that file. WaitReady sets them.
+	Config *rest.Config
+	Clients
+}
+
+// StartProxy starts a proxy and waits until it is ready. Its credentials are the administrator's,
+// unless the flags include --kubeconfig.
+func (c *Cluster) StartProxy(t T, rulesName, shard string, flags ...string) *Proxy {
+	t.Helper()
+	proxy := c.LaunchProxy(t, rulesName, shard, flags...)
+	proxy.WaitReady(t)
+	return proxy
+}
+
+// LaunchProxy is StartProxy without the wait.
+func (c *Cluster) LaunchProxy(t T, rulesName, shard string, flags ...string) *Proxy {
+	t.Helper()
+	binary := Build(t, shardgatePackage)
+	port, err := controlplane.FreePort(t.Context())
+	Check(t, err)
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	args := append([]string{
+		"proxy", "--rules=" + rulesName, "--shard=" + shard, "--write-kubeconfig=" + kubeconfig, "--listen=127.0.0.1:" + port, anyAdminPort,
+	}, flags...)
+	return &Proxy{Server: Server{StartProgram(t, "proxy-"+shard, binary, args, kubeEnv(c.Kubeconfig)...)}, Kubeconfig: kubeconfig}
+}
+
+// WaitReady waits until /readyz passes and the kubeconfig is there.
+func (p *Proxy) WaitReady(t T) {
+	t.Helper()
+	p.Server.WaitReady(t)
+	if p.Config != nil {
+		return
+	}
+	p.await(t, "has written its kubeconfig", func() (err error) {
+		p.Config, err = clientcmd.BuildConfigFromFlags("", p.Kubeconfig)
+		return err
+	})
+	p.Config.QPS = -1
+	p.Clients = NewClients(t, p.Config)
+}
+
+// Kubeconfig writes a configuration to a file, for a --kubeconfig flag. The namespace may be empty.
+func Kubeconfig(t T, config *rest.Config, namespace string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "kubeconfig")
+	Check(t, controlplane.WriteKubeconfig(path, config, namespace))
+	return path
+}
