@@ -17,6 +17,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,
 		&ShardRules{}, &ShardRulesList{},
 		&ShardAssignment{}, &ShardAssignmentList{},
+		&ShardRollout{}, &ShardRolloutList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
