@@ -1,0 +1,65 @@
+package wire
+
+import (
+	"slices"
+	"strings"
+	"unsafe"
+
+	"shardgate.dev/shardgate/internal/links"
+)
+
+// Meta is the metadata that filtering needs. Its strings point into the buffer it was read from, and
+// lists and watches reuse both: clone whatever has to outlive the next item or event.
+type Meta struct {
+	links.Object
+	UID, ResourceVersion string
+	// InitialEventsEnd marks the bookmark that ends a WatchList's initial events.
+	InitialEventsEnd bool
+}
+
+// Clone returns a copy that shares no memory with m.
+func (m *Meta) Clone() *Meta {
+	clone := &Meta{
+		Object:           links.Object{Namespace: strings.Clone(m.Namespace), Name: strings.Clone(m.Name)},
+		UID:              strings.Clone(m.UID),
+		ResourceVersion:  strings.Clone(m.ResourceVersion),
+		InitialEventsEnd: m.InitialEventsEnd,
+	}
+	for _, label := range m.Labels {
+		clone.Labels = append(clone.Labels, links.Label{Key: strings.Clone(label.Key), Value: strings.Clone(label.Value)})
+	}
+	for _, owner := range m.Owners {
+		clone.Owners = append(clone.Owners, links.Owner{
+			APIVersion: strings.Clone(owner.APIVersion), Kind: strings.Clone(owner.Kind), Name: strings.Clone(owner.Name),
+		})
+	}
+	return clone
+}
+
+// reset empties m but keeps its slices, which must not pin the buffer of an earlier object.
+func (m *Meta) reset() {
+	clear(m.Labels)
+	clear(m.Owners)
+	*m = Meta{Object: links.Object{Labels: m.Labels[:0], Owners: m.Owners[:0]}}
+}
+
+// settleLabels sorts the labels and leaves the last value of each key, as decoding into a map does.
+// Those that the API server wrote are in order already.
+func (m *Meta) settleLabels() {
+	for i := 1; i < len(m.Labels); i++ {
+		if m.Labels[i-1].Key >= m.Labels[i].Key {
+			slices.Reverse(m.Labels)
+			slices.SortStableFunc(m.Labels, func(a, b links.Label) int { return strings.Compare(a.Key, b.Key) })
+			m.Labels = slices.CompactFunc(m.Labels, func(a, b links.Label) bool { return a.Key == b.Key })
+			return
+		}
+	}
+}
+
+// alias makes a string without copying. It changes when data does.
+func alias(data []byte) string {
+	if len(data) == 0 {
+		return ""
+	}
+	return unsafe.String(&data[0], len(data)) //nolint:gosec // Meta documents how long its strings last.
+}
