@@ -1,6 +1,10 @@
 package rules
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -63,8 +67,8 @@ type ShardAssignmentSpec struct {
 	Previous []string `json:"previous,omitempty"`
 	// Finding is what the root was when first seen without the version annotation.
 	Finding Finding `json:"finding,omitempty"`
-	// Mark is what a rollout has recorded about the root's unit.
-	Mark string `json:"mark,omitempty"`
+	// Rollouts holds the UIDs of the rollouts that took the root's unit, the earliest first.
+	Rollouts []string `json:"rollouts,omitempty"`
 }
 
 // Finding tells a root that predates the version annotation from a new one.
@@ -104,4 +108,18 @@ type Unit struct {
 	Size int32 `json:"size"`
 	// Digest is a hash of the roots' names and UIDs.
 	Digest string `json:"digest"`
+}
+
+// AssignmentName returns the name of the assignment that a ShardRules has for a root.
+func AssignmentName(shardRules string, root RootReference) string {
+	readable := strings.Join(strings.FieldsFunc(strings.ToLower(shardRules+" "+root.String()), func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
+	}), "-")
+	digest := sha256.Sum256([]byte(shardRules + "/" + root.key()))
+	return fmt.Sprintf("%s-%x", strings.TrimRight(readable[:min(len(readable), 46)], "-"), digest[:8])
+}
+
+// key is unambiguous, since no part may hold a slash.
+func (r RootReference) key() string {
+	return r.Group + "/" + r.Kind + "/" + r.Namespace + "/" + r.Name
 }

@@ -98,10 +98,6 @@ spec:
                   It tells a proxy that missed events that the root was away.
                 format: int64
                 type: integer
-              mark:
-                description: Mark is what a rollout has recorded about the root's
-                  unit.
-                type: string
               previous:
                 description: |-
                   Previous names the last few shards that gave the root up, the latest first.
@@ -112,6 +108,12 @@ spec:
               reason:
                 description: Reason says why the root is where it is.
                 type: string
+              rollouts:
+                description: Rollouts holds the UIDs of the rollouts that took the
+                  root's unit, the earliest first.
+                items:
+                  type: string
+                type: array
               root:
                 description: Root is the root that was judged.
                 properties:

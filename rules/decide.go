@@ -1,0 +1,101 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/Masterminds/semver/v3"
+)
+
+// Decision is where the rules put a unit.
+//
+// +kubebuilder:object:generate=false
+type Decision struct {
+	// Shard is empty for a held unit.
+	Shard string
+	// Rule names the rule that won, if one did.
+	Rule   string
+	Reason string
+	// Refused names, in order, the shards that would have had the unit but for their `accepts`.
+	Refused []string
+}
+
+// Decide applies the rules. It fails if a rule cannot tell whether it matches.
+func (p *Policy) Decide(facts Facts) (Decision, error) {
+	var refused []string
+	decide := func(shard, rule, reason string) (Decision, error) {
+		if len(refused) > 0 {
+			reason += fmt.Sprintf("; version %s is not accepted by %s", facts.versionsText(), strings.Join(refused, ", "))
+		}
+		return Decision{Shard: shard, Rule: rule, Reason: reason, Refused: refused}, nil
+	}
+	for i, rule := range p.Spec.Rules {
+		matches, err := p.matchers[i].Matches(facts)
+		if err != nil {
+			return Decision{}, fmt.Errorf("rule %s: %w", rule.Name, err)
+		}
+		if !matches {
+			continue
+		}
+		if rule.Hold {
+			return decide("", rule.Name, "held by rule "+rule.Name)
+		}
+		for _, shard := range rule.candidates(facts.Lead) {
+			if p.Accepts(shard, facts) {
+				return decide(shard, rule.Name, "rule "+rule.Name+" matches")
+			}
+			refused = appendNew(refused, []string{shard})
+		}
+	}
+	if p.Accepts(p.Spec.DefaultShard, facts) {
+		return decide(p.Spec.DefaultShard, "", "the default shard takes what no rule places")
+	}
+	refused = appendNew(refused, []string{p.Spec.DefaultShard})
+	return decide("", "", "held")
+}
+
+// Accepts says whether a shard is listed, and may be given a unit with these versions.
+func (p *Policy) Accepts(shard string, facts Facts) bool {
+	accepted, listed := p.accepts[shard]
+	if accepted == nil {
+		return listed
+	}
+	return !slices.ContainsFunc(facts.versions(), func(version *semver.Version) bool { return !accepted.Check(version) })
+}
+
+func (f Facts) versions() []*semver.Version {
+	if f.Version == nil {
+		return f.OtherVersions
+	}
+	return append([]*semver.Version{f.Version}, f.OtherVersions...)
+}
+
+func (f Facts) versionsText() string {
+	var texts []string
+	for _, version := range f.versions() {
+		texts = append(texts, version.String())
+	}
+	slices.Sort(texts)
+	return strings.Join(slices.Compact(texts), " with ")
+}
+
+// candidates returns the rule's shards, the preferred one first. A spread is weighted rendezvous
+// hashing: a shard's score depends on its own weight alone, so changing one moves units only to or from it.
+func (r *Rule) candidates(lead RootReference) []string {
+	if r.Shard != "" {
+		return []string{r.Shard}
+	}
+	var shards []string
+	scores := make(map[string]float64, len(r.Spread))
+	for shard, weight := range r.Spread {
+		if weight > 0 {
+			shards = append(shards, shard)
+			scores[shard] = -float64(weight) / math.Log(uniform(shard+"/"+lead.key()))
+		}
+	}
+	slices.SortFunc(shards, func(a, b string) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), cmp.Compare(a, b)) })
+	return shards
+}

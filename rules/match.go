@@ -1,0 +1,127 @@
+package rules
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/Masterminds/semver/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+)
+
+// Facts is what a unit is judged by.
+//
+// +kubebuilder:object:generate=false
+type Facts struct {
+	Lead   RootReference
+	Labels map[string]string
+	// NamespaceLabels is nil if the lead's namespace is not known to exist.
+	NamespaceLabels map[string]string
+	Content         *Content
+	// Version is the lead's, or nil if it has none.
+	Version *semver.Version
+	// OtherVersions are those of the unit's other roots. A shard must accept them too.
+	OtherVersions []*semver.Version
+}
+
+// Matcher is a compiled Match.
+//
+// +kubebuilder:object:generate=false
+type Matcher struct {
+	match           Match
+	namespaceLabels labels.Selector
+	objectLabels    labels.Selector
+	version         *semver.Constraints
+	expression      *expression
+}
+
+// Compile checks the match. An error starts with the name of the field at fault.
+func (m *Match) Compile() (*Matcher, error) {
+	matcher := &Matcher{match: *m}
+	var err error
+	if err = checkGlobs(m.Namespaces); err != nil {
+		return nil, fmt.Errorf("namespaces: %w", err)
+	}
+	if err = checkGlobs(m.Names); err != nil {
+		return nil, fmt.Errorf("names: %w", err)
+	}
+	if matcher.namespaceLabels, err = metav1.LabelSelectorAsSelector(m.NamespaceSelector); err != nil {
+		return nil, fmt.Errorf("namespaceSelector: %w", err)
+	}
+	if matcher.objectLabels, err = metav1.LabelSelectorAsSelector(m.ObjectSelector); err != nil {
+		return nil, fmt.Errorf("objectSelector: %w", err)
+	}
+	if matcher.version, err = parseRange(m.Version); err != nil {
+		return nil, fmt.Errorf("version: %w", err)
+	}
+	if m.Percent != nil && (*m.Percent < 0 || *m.Percent > 100) {
+		return nil, fmt.Errorf("percent: %d is out of range: write 0 to 100", *m.Percent)
+	}
+	if m.Expression != "" {
+		if matcher.expression, err = compileExpression(m.Expression); err != nil {
+			return nil, fmt.Errorf("expression %w", err)
+		}
+	}
+	return matcher, nil
+}
+
+// Matches says whether every field holds. The fields that can fail come last,
+// so that they fail only on units that the others select.
+func (m *Matcher) Matches(facts Facts) (bool, error) {
+	match, lead := &m.match, facts.Lead
+	switch {
+	case len(match.Namespaces) > 0 && !anyGlob(match.Namespaces, lead.Namespace),
+		len(match.Names) > 0 && !anyGlob(match.Names, lead.Name),
+		len(match.Kinds) > 0 && !slices.Contains(match.Kinds, lead.Kind),
+		match.ObjectSelector != nil && !m.objectLabels.Matches(labels.Set(facts.Labels)),
+		m.version != nil && (facts.Version == nil || !m.version.Check(facts.Version)),
+		match.Percent != nil && lead.Share()*100 >= float64(*match.Percent),
+		match.NamespaceSelector != nil && lead.Namespace == "":
+		return false, nil
+	}
+	if match.NamespaceSelector != nil {
+		if facts.NamespaceLabels == nil {
+			return false, fmt.Errorf("namespace %s is not known to exist", lead.Namespace)
+		}
+		if !m.namespaceLabels.Matches(labels.Set(facts.NamespaceLabels)) {
+			return false, nil
+		}
+	}
+	if m.expression == nil {
+		return true, nil
+	}
+	holds, err := facts.Content.satisfies(m.expression)
+	if err != nil {
+		return false, fmt.Errorf("the expression fails on %s (%w): guard optional fields with has()", lead, err)
+	}
+	return holds, nil
+}
+
+// Share is the root's fixed place between 0 and 1. A percent of p selects the leads below p/100.
+func (r RootReference) Share() float64 { return uniform(r.key()) }
+
+// uniform hashes text into the open interval from 0 to 1. Changing it would move users' units.
+func uniform(text string) float64 {
+	digest := sha256.Sum256([]byte(text))
+	return (float64(binary.BigEndian.Uint64(digest[:])>>24) + 0.5) / (1 << 40)
+}
+
+func checkGlobs(globs []string) error {
+	for _, glob := range globs {
+		if _, err := path.Match(glob, ""); err != nil || glob == "" || strings.Contains(glob, "/") {
+			return fmt.Errorf("%q is not a glob: write a name, with * ? or [a-z] for the parts that vary", glob)
+		}
+	}
+	return nil
+}
+
+func anyGlob(globs []string, name string) bool {
+	return name != "" && slices.ContainsFunc(globs, func(glob string) bool {
+		matched, _ := path.Match(glob, name) // Compile has checked it.
+		return matched
+	})
+}

@@ -1,0 +1,152 @@
+package units
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+// Graph holds the roots and what joins them. Each operation costs as much as the unit that it touches.
+type Graph struct {
+	roots map[rules.RootReference]*Root
+	// The keys of referrers need not exist, so that a root joins those that have been waiting for it.
+	referrers   index[rules.RootReference]
+	groups      index[group]
+	byNamespace index[string]
+}
+
+type group struct{ namespace, value string }
+
+type index[K comparable] map[K]sets.Set[rules.RootReference]
+
+func (x index[K]) add(key K, ref rules.RootReference) {
+	if x[key] == nil {
+		x[key] = sets.New[rules.RootReference]()
+	}
+	x[key].Insert(ref)
+}
+
+func (x index[K]) remove(key K, ref rules.RootReference) {
+	if x[key].Delete(ref).Len() == 0 {
+		delete(x, key)
+	}
+}
+
+// NewGraph returns an empty graph.
+func NewGraph() *Graph {
+	return &Graph{roots: map[rules.RootReference]*Root{}, referrers: index[rules.RootReference]{}, groups: index[group]{}, byNamespace: index[string]{}}
+}
+
+// Get returns a root, or nil.
+func (g *Graph) Get(ref rules.RootReference) *Root { return g.roots[ref] }
+
+// All yields every root.
+func (g *Graph) All() iter.Seq[*Root] { return maps.Values(g.roots) }
+
+// InNamespace yields the roots of a namespace.
+func (g *Graph) InNamespace(namespace string) iter.Seq[rules.RootReference] {
+	return maps.Keys(g.byNamespace[namespace])
+}
+
+// Put adds or replaces a root. What it points at may not change while it is in the graph.
+func (g *Graph) Put(root *Root) {
+	g.Remove(root.Ref)
+	g.roots[root.Ref] = root
+	g.byNamespace.add(root.Ref.Namespace, root.Ref)
+	for _, target := range root.targets() {
+		g.referrers.add(target, root.Ref)
+	}
+	if root.Group != "" {
+		g.groups.add(root.group(), root.Ref)
+	}
+}
+
+// Remove drops a root, if it is there.
+func (g *Graph) Remove(ref rules.RootReference) {
+	root := g.roots[ref]
+	if root == nil {
+		return
+	}
+	delete(g.roots, ref)
+	g.byNamespace.remove(ref.Namespace, ref)
+	for _, target := range root.targets() {
+		g.referrers.remove(target, ref)
+	}
+	g.groups.remove(root.group(), ref)
+}
+
+func (r *Root) group() group { return group{r.Ref.Namespace, r.Group} }
+
+// targets lists the other roots that this one may point at. Each is there with its namespace and
+// without: a kind has one scope, which need not be known, so at most one of the two exists.
+func (r *Root) targets() []rules.RootReference {
+	targets := slices.Concat(r.References, r.Parents)
+	if r.Traced != nil {
+		targets = append(targets, r.Traced.Roots...)
+	}
+	for _, target := range targets {
+		target.Namespace = ""
+		targets = append(targets, target)
+	}
+	return slices.DeleteFunc(targets, func(target rules.RootReference) bool { return target == r.Ref })
+}
+
+// Unit returns the roots of the unit that a root is in, the lead first, or nil if there is no such root.
+// Creation times have whole seconds only, so of equally old roots one that already leads goes on leading.
+func (g *Graph) Unit(ref rules.RootReference, leads func(*Root) bool) []*Root {
+	var roots []*Root
+	seen, seenGroups, points := sets.New[rules.RootReference](), sets.New[group](), sets.New[*Root]()
+	visit := func(ref rules.RootReference) bool {
+		root := g.roots[ref]
+		if root != nil && !seen.Has(ref) {
+			seen.Insert(ref)
+			roots = append(roots, root)
+		}
+		return root != nil
+	}
+	visit(ref)
+	for i := 0; i < len(roots); i++ {
+		root := roots[i]
+		for _, target := range root.targets() {
+			if visit(target) {
+				points.Insert(root)
+			}
+		}
+		for referrer := range g.referrers[root.Ref] {
+			visit(referrer)
+		}
+		if root.Group != "" && !seenGroups.Has(root.group()) {
+			seenGroups.Insert(root.group())
+			for peer := range g.groups[root.group()] {
+				visit(peer)
+			}
+		}
+	}
+	slices.SortFunc(roots, func(a, b *Root) int {
+		return cmp.Or(
+			trueFirst(!points.Has(a), !points.Has(b)),
+			cmp.Compare(a.Rank, b.Rank),
+			a.Created.Compare(b.Created),
+			trueFirst(leads(a), leads(b)),
+			cmp.Compare(a.Ref.Namespace, b.Ref.Namespace),
+			cmp.Compare(a.Ref.Name, b.Ref.Name),
+		)
+	})
+	return roots
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	default:
+		return 1
+	}
+}

@@ -1,0 +1,157 @@
+package units
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/Masterminds/semver/v3"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+// Member is a root with its assignment, which may be nil, or that of an earlier root of the same name.
+type Member struct {
+	*Root
+	Assignment *rules.ShardAssignment
+}
+
+// Assigned says whether the assignment is this very root's.
+func (m Member) Assigned() bool {
+	return m.Assignment != nil && m.Assignment.Spec.UID == m.UID
+}
+
+// Leads says whether the assignment records the root as a lead.
+func (m Member) Leads() bool {
+	return m.Assigned() && (m.Assignment.Spec.Unit == nil || m.Assignment.Spec.Unit.Lead == m.Ref)
+}
+
+// Found returns the recorded finding, else the one that is still to be recorded.
+func (m Member) Found() rules.Finding {
+	if m.Assigned() && m.Assignment.Spec.Finding != "" {
+		return m.Assignment.Spec.Finding
+	}
+	return m.Finding
+}
+
+// Unsearched says whether the root's children must be looked for before it can be judged.
+func (m Member) Unsearched(policy *rules.Policy) bool {
+	return policy.Assumed != nil && m.Version == nil && m.VersionError == nil && m.Found() == "" && m.FindingError == nil
+}
+
+func (m Member) version(policy *rules.Policy) (*semver.Version, error) {
+	switch {
+	case m.VersionError != nil:
+		return nil, fmt.Errorf("annotation %s of %s: %w", policy.Spec.Versioning.Annotation, m.Ref, m.VersionError)
+	case m.Version != nil || policy.Assumed == nil:
+		return m.Version, nil
+	case m.Found() == rules.FindingOld:
+		return policy.Assumed, nil
+	case m.Found() == "" && m.FindingError != nil:
+		return nil, fmt.Errorf("cannot tell whether %s is new: %w", m.Ref, m.FindingError)
+	default:
+		return nil, nil
+	}
+}
+
+// Judge decides where units belong.
+type Judge struct {
+	Policy *rules.Policy
+	// Frozen leaves every assigned unit where it is.
+	Frozen bool
+	// Adopting, if not empty, is the only shard that may be given anything yet.
+	Adopting string
+	// Override may be nil.
+	Override Override
+	// NamespaceLabels returns nil for an unknown namespace.
+	NamespaceLabels func(namespace string) map[string]string
+	// Watches says whether a shard's operator watches all of these roots.
+	Watches func(shard string, roots []rules.RootReference) bool
+}
+
+// Unit judges the unit of these members, whose lead is the first.
+func (j *Judge) Unit(members []Member) Unit {
+	unit := j.describe(members)
+	var present Placement
+	if home := home(members); home != nil {
+		present = Placement{Shard: home.Shard, Rule: home.Rule, Reason: home.Reason, Rollouts: home.Rollouts}
+		unit.New, unit.Shard, unit.Rollouts = false, home.Shard, home.Rollouts
+	}
+	if unit.Doubt == nil {
+		unit.Ruled, unit.Doubt = j.Policy.Decide(unit.Facts)
+	}
+	switch {
+	case unit.Doubt != nil:
+		present.Reason = "stays where it is: " + unit.Doubt.Error()
+		if present.Shard == "" {
+			present.Reason = "held: " + unit.Doubt.Error()
+		}
+		unit.Ruled = rules.Decision{Shard: present.Shard, Rule: present.Rule, Reason: present.Reason}
+		unit.Target = present
+	case j.Frozen && !unit.New:
+		unit.Target = present
+	default:
+		j.place(&unit)
+	}
+	unit.Moving = !Arrived(members, unit.Target.Shard) || unit.Awaited != ""
+	return unit
+}
+
+func (j *Judge) describe(members []Member) Unit {
+	lead := members[0]
+	unit := Unit{
+		Facts:   rules.Facts{Lead: lead.Ref, Labels: lead.Labels, NamespaceLabels: j.NamespaceLabels(lead.Ref.Namespace), Content: lead.Content},
+		Created: lead.Created,
+		New:     true,
+		Healthy: true,
+	}
+	for i, member := range members {
+		unit.Roots = append(unit.Roots, member.Ref)
+		unit.Healthy = unit.Healthy && member.Healthy
+		version, err := member.version(j.Policy)
+		if member.Traced != nil && member.Traced.Err != nil {
+			err = fmt.Errorf("cannot follow the owners of %s: %w", member.Ref, member.Traced.Err)
+		}
+		if unit.Doubt == nil {
+			unit.Doubt = err
+		}
+		if i == 0 {
+			unit.Version = version
+		} else if version != nil {
+			unit.OtherVersions = append(unit.OtherVersions, version)
+		}
+	}
+	roots, watches := unit.Roots, j.Watches
+	unit.Watched = func(shard string) bool { return watches(shard, roots) }
+	return unit
+}
+
+func (j *Judge) place(unit *Unit) {
+	target := Placement{Shard: unit.Ruled.Shard, Rule: unit.Ruled.Rule, Reason: unit.Ruled.Reason, Rollouts: unit.Rollouts}
+	if j.Override != nil {
+		target = j.Override(j.Policy, unit, target)
+	}
+	if j.Adopting != "" && target.Shard != "" && target.Shard != j.Adopting {
+		unit.Awaited = fmt.Sprintf("the operator of %s to lead through its proxy", j.Adopting)
+		target.Reason = fmt.Sprintf("bound for %s (%s), and waiting for %s", target.Shard, target.Reason, unit.Awaited)
+		target.Shard, target.Rule = j.Adopting, ""
+		if !j.Policy.Accepts(j.Adopting, unit.Facts) {
+			target.Shard = ""
+		}
+	}
+	unit.Target = target
+}
+
+// home is the assignment that says where a unit is: the lead's, else the next root's that has one.
+func home(members []Member) *rules.ShardAssignmentSpec {
+	if i := slices.IndexFunc(members, Member.Assigned); i >= 0 {
+		return &members[i].Assignment.Spec
+	}
+	return nil
+}
+
+// Arrived says whether a shard has every one of the members.
+func Arrived(members []Member, shard string) bool {
+	return !slices.ContainsFunc(members, func(m Member) bool {
+		return !m.Assigned() || m.Assignment.Spec.Shard != shard || m.Assignment.Spec.Draining
+	})
+}

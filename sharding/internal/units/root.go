@@ -1,0 +1,91 @@
+package units
+
+import (
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+
+	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/rules"
+)
+
+// Root is what is kept of one version of a root.
+type Root struct {
+	Ref     rules.RootReference
+	UID     types.UID
+	Created time.Time
+	Labels  map[string]string
+	Content *rules.Content
+	rules.Traits
+	// Parents are the roots that its metadata links to directly.
+	Parents []rules.RootReference
+	// Owners are the objects through which it may link to more.
+	Owners []links.Link
+
+	// What follows takes requests to find out, and is carried from one version to the next.
+
+	// Traced is nil until Owners have been followed.
+	Traced *Traced
+	// Finding is empty until the root's children have been looked for. FindingError says why that failed.
+	Finding      rules.Finding
+	FindingError error
+}
+
+// Traced is where a root's owners lead.
+type Traced struct {
+	Roots []rules.RootReference
+	Err   error
+}
+
+// Pack keeps a root as JSON, without the two fields that only repeat the rest. It changes the object.
+func Pack(object *unstructured.Unstructured) (*rules.Content, error) {
+	unstructured.RemoveNestedField(object.Object, "metadata", "managedFields")
+	unstructured.RemoveNestedField(object.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+	encoded, err := object.MarshalJSON()
+	if err != nil {
+		return nil, fmt.Errorf("encoding %s %s: %w", object.GetKind(), object.GetName(), err)
+	}
+	return &rules.Content{JSON: encoded}, nil
+}
+
+// Reader reads roots as one policy describes them.
+type Reader struct {
+	policy *rules.Policy
+	Links  *links.Table
+}
+
+// NewReader returns the reader for a policy.
+func NewReader(policy *rules.Policy) *Reader {
+	return &Reader{policy: policy, Links: links.NewTable(policy.Configuration().Links)}
+}
+
+// Read reads what Pack kept of an object of a root kind.
+func (r *Reader) Read(kind rules.GroupKind, content *rules.Content) (*Root, error) {
+	fields, err := content.Decode()
+	if err != nil {
+		return nil, fmt.Errorf("decoding a %s: %w", kind.Kind, err)
+	}
+	object := &unstructured.Unstructured{Object: fields}
+	root := &Root{
+		Ref:     rules.RootReference{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()},
+		UID:     object.GetUID(),
+		Created: object.GetCreationTimestamp().Time,
+		Labels:  object.GetLabels(),
+		Content: content,
+		Traits:  r.policy.Traits(kind, object),
+	}
+	for _, link := range r.Links.Append(nil, links.ObjectOf(object)) {
+		if r.Links.IsRoot(link.Target.GroupKind) {
+			root.Parents = append(root.Parents, link.Target)
+		} else {
+			root.Owners = append(root.Owners, link)
+		}
+	}
+	return root, nil
+}
+
+// Untraced says whether the root's owners are still to be followed.
+func (r *Root) Untraced() bool { return len(r.Owners) > 0 && r.Traced == nil }

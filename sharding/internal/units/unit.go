@@ -1,0 +1,66 @@
+// Package units joins roots into units and judges where each belongs. It does no I/O,
+// so the controller and `shardgate plan` share it.
+package units
+
+import (
+	"time"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+// Unit is a judged unit.
+type Unit struct {
+	rules.Facts
+	// Roots has the lead first.
+	Roots []rules.RootReference
+	// Created is when the lead was.
+	Created time.Time
+	// New says that no root has been assigned yet.
+	New bool
+	// Shard has the unit, or is giving it up. It is empty for a held or new unit.
+	Shard string
+	// Rollouts are the marks in the lead's assignment, else in that of another root.
+	Rollouts []string
+	// Healthy says whether all roots are.
+	Healthy bool
+	// Ruled is what the rules alone say. With Doubt it is where the unit stays.
+	Ruled rules.Decision
+	// Doubt says why the unit cannot be judged. An Override is not asked about such a unit.
+	Doubt error
+	// Watched says whether the live proxies of a shard report watches that cover every root.
+	Watched func(shard string) bool
+
+	// An Override sees none of the fields below.
+
+	// Target is where the unit is to be.
+	Target Placement
+	// Awaited, if not empty, says what keeps the unit from the shard that was chosen for it.
+	Awaited string
+	// Moving says that some root is not yet, or no longer, in the target's hands.
+	Moving bool
+	// MayWrite says that Shard has a live proxy, and that each has opened the unit's fence. Only a snapshot has it.
+	MayWrite bool
+	// HealthChanged is when this controller saw Healthy change, or first saw the unit.
+	HealthChanged time.Time
+}
+
+// Placement is what is recorded in a unit's assignments.
+type Placement struct {
+	// Shard is empty to hold the unit.
+	Shard    string
+	Rule     string
+	Reason   string
+	Rollouts []string
+}
+
+// Override may replace the placement that the rules propose, which carries the unit's present Rollouts.
+// It is called at every judgement, under the controller's lock: it must be quick, and may not call back.
+type Override func(policy *rules.Policy, unit *Unit, proposed Placement) Placement
+
+// Snapshot is every unit of one ShardRules, in no order.
+type Snapshot struct {
+	Policy *rules.Policy
+	// Generation is that of the ShardRules that Policy came from.
+	Generation int64
+	Units      []Unit
+}
