@@ -39,18 +39,21 @@ const Timeout = 90 * time.Second
 const pollEvery = 100 * time.Millisecond
 
 var shared struct {
-	inMain  bool
+	options *controlplane.Options
 	once    sync.Once
 	cluster *Cluster
 	err     error
 }
 
 // Main is the body of a TestMain. It runs the tests, stops the shared cluster and exits.
-func Main(m interface{ Run() int }) {
+func Main(m interface{ Run() int }) { MainWith(m, controlplane.Options{}) }
+
+// MainWith is Main with options for the shared cluster.
+func MainWith(m interface{ Run() int }, options controlplane.Options) {
 	// These tests mostly wait, so more than one for each core can run. -parallel still overrides this.
 	_ = flag.Set("test.parallel", "4")
 	ctrllog.SetLogger(logr.Discard())
-	shared.inMain = true
+	shared.options = &options
 	code := m.Run()
 	if shared.cluster != nil {
 		if err := shared.cluster.stop(); err != nil {
@@ -64,10 +67,10 @@ func Main(m interface{ Run() int }) {
 // Shared returns the package's cluster, which starts on first use.
 func Shared(t T) *Cluster {
 	t.Helper()
-	if !shared.inMain {
+	if shared.options == nil {
 		t.Fatalf("nothing would stop the shared cluster: add func TestMain(m *testing.M) { harness.Main(m) }")
 	}
-	shared.once.Do(func() { shared.cluster, shared.err = startCluster(t.Context(), controlplane.Options{}) })
+	shared.once.Do(func() { shared.cluster, shared.err = startCluster(t.Context(), *shared.options) })
 	Check(t, shared.err)
 	return shared.cluster
 }

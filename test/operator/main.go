@@ -1,0 +1,93 @@
+// Operator is a small database operator for tests and the demo. It knows nothing of Shardgate, and
+// has the habits that make real operators hard to run side by side: each version rewrites the
+// StatefulSet to its own liking, and deletes the password of a Database that it cannot see.
+package main
+
+import (
+	"flag"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client/config"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+)
+
+type options struct {
+	version           string
+	group             string
+	namespace         string
+	versionAnnotation string
+	broken            bool
+	lease             string
+	leaseNamespace    string
+	leaseDuration     time.Duration
+}
+
+func main() {
+	var o options
+	flag.StringVar(&o.version, "version", "1.0.0", "the version to act as")
+	flag.StringVar(&o.group, "group", "example.com", "the API group of the kind Database")
+	flag.StringVar(&o.namespace, "namespace", "", "the only namespace to watch (default: all)")
+	flag.StringVar(&o.versionAnnotation, "version-annotation", "", "an annotation in which to record the version on each Database")
+	flag.BoolVar(&o.broken, "broken", false, "act as a bad release, whose Databases are never Ready")
+	flag.StringVar(&o.lease, "lease", "database-operator", "the leader lease's name; empty for no election")
+	flag.StringVar(&o.leaseNamespace, "lease-namespace", "default", "the leader lease's namespace")
+	flag.DurationVar(&o.leaseDuration, "lease-duration", 15*time.Second, "how long a silent leader is waited for")
+	flag.Parse()
+
+	log := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
+	ctrllog.SetLogger(log)
+	klog.SetLogger(log)
+	if err := run(o); err != nil {
+		log.Error(err, "exiting")
+		os.Exit(1)
+	}
+}
+
+func run(o options) error {
+	ctx := signals.SetupSignalHandler()
+	restConfig, err := config.GetConfig()
+	if err != nil {
+		return err
+	}
+	restConfig.UserAgent = "database-operator/" + o.version
+	restConfig.QPS, restConfig.Burst = 50, 100
+
+	scheme := runtime.NewScheme()
+	if err := clientgoscheme.AddToScheme(scheme); err != nil {
+		return err
+	}
+	addDatabase(scheme, o.group)
+	var watched cache.Options
+	if o.namespace != "" {
+		watched.DefaultNamespaces = map[string]cache.Config{o.namespace: {}}
+	}
+	mgr, err := manager.New(restConfig, manager.Options{
+		Scheme:                        scheme,
+		Cache:                         watched,
+		Metrics:                       metricsserver.Options{BindAddress: "0"},
+		LeaderElection:                o.lease != "",
+		LeaderElectionID:              o.lease,
+		LeaderElectionNamespace:       o.leaseNamespace,
+		LeaderElectionReleaseOnCancel: true,
+		LeaseDuration:                 &o.leaseDuration,
+		RenewDeadline:                 new(o.leaseDuration * 2 / 3),
+		RetryPeriod:                   new(min(time.Second, o.leaseDuration/5)),
+	})
+	if err != nil {
+		return err
+	}
+	if err := (&reconciler{options: o, client: mgr.GetClient()}).register(mgr); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}

@@ -1,0 +1,136 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// reconciler reads from the informers' cache alone, as real operators do.
+type reconciler struct {
+	options
+	client client.Client
+}
+
+func (r *reconciler) register(mgr manager.Manager) error {
+	return builder.ControllerManagedBy(mgr).
+		For(&Database{}).
+		Owns(&appsv1.StatefulSet{}).
+		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(r.labelledFor)).
+		Complete(r)
+}
+
+func (r *reconciler) nameLabel() string { return r.group + "/database" }
+
+func (r *reconciler) labelledFor(_ context.Context, secret client.Object) []reconcile.Request {
+	name := secret.GetLabels()[r.nameLabel()]
+	if name == "" {
+		return nil
+	}
+	return []reconcile.Request{{NamespacedName: client.ObjectKey{Namespace: secret.GetNamespace(), Name: name}}}
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	var database Database
+	if err := r.client.Get(ctx, request.NamespacedName, &database); apierrors.IsNotFound(err) {
+		return reconcile.Result{}, r.deletePassword(ctx, request.NamespacedName)
+	} else if err != nil {
+		return reconcile.Result{}, err
+	}
+	for _, step := range []func(context.Context, *Database) error{r.ensurePassword, r.ensureStatefulSet, r.recordVersion, r.updateStatus} {
+		if err := step(ctx, &database); err != nil {
+			return reconcile.Result{}, err
+		}
+	}
+	return reconcile.Result{}, nil
+}
+
+// The password has no ownerReference, so the operator itself must clean it up.
+func (r *reconciler) deletePassword(ctx context.Context, database client.ObjectKey) error {
+	var secrets corev1.SecretList
+	if err := r.client.List(ctx, &secrets, client.InNamespace(database.Namespace), client.MatchingLabels{r.nameLabel(): database.Name}); err != nil {
+		return err
+	}
+	for _, secret := range secrets.Items {
+		ctrllog.FromContext(ctx).Info("deleting the password of a Database that is gone")
+		if err := r.client.Delete(ctx, &secret); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func passwordName(database *Database) string { return database.Name + "-password" }
+
+func (r *reconciler) ensurePassword(ctx context.Context, database *Database) error {
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: database.Namespace, Name: passwordName(database)}}
+	return r.createOrUpdate(ctx, "Secret", secret, func() error {
+		metav1.SetMetaDataLabel(&secret.ObjectMeta, r.nameLabel(), database.Name)
+		if secret.Data == nil {
+			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
+		}
+		return nil
+	})
+}
+
+func (r *reconciler) ensureStatefulSet(ctx context.Context, database *Database) error {
+	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: database.Namespace, Name: database.Name}}
+	return r.createOrUpdate(ctx, "StatefulSet", set, func() error {
+		pod := &set.Spec.Template
+		if set.ResourceVersion == "" {
+			pod.Labels = map[string]string{r.nameLabel(): database.Name}
+			pod.Spec.Containers = []corev1.Container{{
+				Name: "database",
+				EnvFrom: []corev1.EnvFromSource{{
+					SecretRef: &corev1.SecretEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: passwordName(database)}},
+				}},
+			}}
+			set.Spec.Selector = &metav1.LabelSelector{MatchLabels: pod.Labels}
+		}
+		pod.Spec.Containers[0].Image = "example.com/database:" + r.version
+		set.Spec.Replicas = new(max(1, database.Spec.Replicas))
+		return controllerutil.SetControllerReference(database, set, r.client.Scheme())
+	})
+}
+
+func (r *reconciler) createOrUpdate(ctx context.Context, kind string, object client.Object, mutate func() error) error {
+	outcome, err := controllerutil.CreateOrUpdate(ctx, r.client, object, mutate)
+	if outcome != controllerutil.OperationResultNone {
+		ctrllog.FromContext(ctx).Info(string(outcome) + " the " + kind)
+	}
+	return err
+}
+
+func (r *reconciler) recordVersion(ctx context.Context, database *Database) error {
+	if r.versionAnnotation == "" || database.Annotations[r.versionAnnotation] == r.version {
+		return nil
+	}
+	before := database.clone()
+	metav1.SetMetaDataAnnotation(&database.ObjectMeta, r.versionAnnotation, r.version)
+	return r.client.Patch(ctx, database, client.MergeFrom(before))
+}
+
+// No Pod runs without a kubelet, so a Database is Ready as soon as its objects are written.
+func (r *reconciler) updateStatus(ctx context.Context, database *Database) error {
+	ready := metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Reconciled", ObservedGeneration: database.Generation}
+	if r.broken || database.Spec.Broken {
+		ready.Status, ready.Reason = metav1.ConditionFalse, "Broken"
+	}
+	if changed := meta.SetStatusCondition(&database.Status.Conditions, ready); !changed && database.Status.OperatorVersion == r.version {
+		return nil
+	}
+	database.Status.OperatorVersion = r.version
+	return r.client.Status().Update(ctx, database)
+}
