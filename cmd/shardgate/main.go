@@ -18,6 +18,7 @@ import (
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
 		newInstallCommand(a),
+		newInjectCommand(a),
 		newVersionCommand(a),
 	}
 }

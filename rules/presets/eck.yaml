@@ -159,3 +159,6 @@ singletons:
 - {resource: configmaps, name: elastic-operator-uuid}
 - {resource: secrets, name: elastic-webhook-server-cert}
 - {group: admissionregistration.k8s.io, resource: validatingwebhookconfigurations, name: elastic-webhook.k8s.elastic.co}
+# The same two, as the Helm chart names them.
+- {resource: secrets, name: elastic-operator-webhook-cert}
+- {group: admissionregistration.k8s.io, resource: validatingwebhookconfigurations, name: elastic-operator.elastic-system.k8s.elastic.co}

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"shardgate.dev/shardgate/internal/inject"
+	"shardgate.dev/shardgate/internal/manifest"
+)
+
+func newInjectCommand(a *app) *cobra.Command {
+	var (
+		options  inject.Options
+		file     string
+		remove   bool
+		alsoRead []string
+		output   outputFormat
+	)
+	cmd := &cobra.Command{
+		Use:   "inject [-f FILE] --rules NAME --shard NAME --image IMAGE",
+		Short: "Add the proxy to an operator's manifests",
+		Long: `Add the proxy to an operator's manifests, as a sidecar with the RBAC that it needs.
+The result goes to standard output, and the cluster is not contacted. Other documents pass unchanged.`,
+		Example: `  # Put a running operator behind the proxy
+  shardgate inject -f operator.yaml --rules eck --shard stable --image "$IMAGE" | kubectl apply -f -
+
+  # Run the next version beside it
+  shardgate inject -f next.yaml --rules eck --shard canary --image "$IMAGE" --rename | kubectl apply -f -
+
+  # Get the original manifests back
+  shardgate inject --remove < injected.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			options.Namespace = *a.kube.Namespace
+			for _, resource := range alsoRead {
+				options.AlsoRead = append(options.AlsoRead, schema.ParseGroupResource(resource))
+			}
+			if !remove {
+				if options.Rules == "" || options.Shard == "" || options.Image == "" {
+					return usageErrorf("--rules, --shard and --image are required, unless --remove is given")
+				}
+				if err := options.Validate(); err != nil {
+					return usageErrorf("%w", err)
+				}
+			}
+			documents, err := manifest.ReadFile(file, a.In)
+			if err != nil {
+				return err
+			}
+			var result inject.Result
+			if remove {
+				result, err = inject.Remove(documents, options.Workloads)
+			} else {
+				result, err = inject.Add(documents, options)
+			}
+			if err != nil {
+				return err
+			}
+			for _, note := range result.Notes {
+				_, _ = fmt.Fprintln(a.ErrOut, yellow.paint(a.ErrOut, "note:"), note)
+			}
+			if output == "json" {
+				return output.print(a.Out, result.List, nil)
+			}
+			_, err = a.Out.Write(result.Manifests)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&file, "filename", "f", "-", "`File` with the operator's manifests, or - for standard input")
+	flags.StringVar(&options.Rules, "rules", "", "`Name` of the ShardRules")
+	flags.StringVar(&options.Shard, "shard", "", "`Name` of the shard that this version of the operator serves")
+	flags.StringVar(&options.Image, "image", "", "Shardgate's container `image`")
+	flags.BoolVar(&options.Rename, "rename", false, "Add the shard to the workload's name and selector, so that it can run beside the original")
+	flags.BoolVar(&options.InCluster, "in-cluster", false, "Redirect an operator that ignores KUBECONFIG, by replacing its service account mount")
+	flags.BoolVar(&remove, "remove", false, "Undo an earlier inject")
+	flags.StringSliceVar(&options.Workloads, "workload", nil, "`Names` of the operator's Deployments or StatefulSets, if the input has several")
+	flags.StringVar(&options.Container, "container", "", "`Name` of the operator's container, if its Pod has several")
+	flags.BoolVar(&options.KeepUser, "keep-user", false, "Set no runAsUser, for platforms such as OpenShift that give all containers of a Pod the same")
+	flags.StringSliceVar(&alsoRead, "also-read", nil, "Root or owner `resources` that the operator cannot read, such as k8ssandraclusters.k8ssandra.io")
+	flags.Int32Var(&options.Port, "port", 6444, "Loopback `port` on which the proxy serves the operator")
+	flags.Int32Var(&options.AdminPort, "admin-port", 6445, "`Port` of the proxy's metrics and probes")
+	addSystemNamespaceFlag(cmd, &options.SystemNamespace)
+	addOutputFlag(cmd, &output)
+	_ = cmd.MarkFlagFilename("filename", "yaml", "yml", "json")
+	return cmd
+}
