@@ -18,9 +18,10 @@ demo:
 tools:
 	go run ./test/prepare
 
-# Rewrites the CRDs and the deepcopy functions.
+# Rewrites the CRDs, the chart's copy of them, and the deepcopy functions.
 generate:
 	go generate ./...
+	cp deploy/crds/*.yaml deploy/chart/files/crds/
 
 lint:
 	golangci-lint run --allow-serial-runners ./...

@@ -1,0 +1,784 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: shardrules.shardgate.dev
+spec:
+  group: shardgate.dev
+  names:
+    categories:
+    - shardgate
+    kind: ShardRules
+    listKind: ShardRulesList
+    plural: shardrules
+    singular: shardrules
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.defaultShard
+      name: Default
+      type: string
+    - jsonPath: .status.moving
+      name: Moving
+      type: integer
+    - jsonPath: .status.held
+      name: Held
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: ShardRules divides the objects of one operator, or of several
+          chained ones, between shards.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: ShardRulesSpec names the shards, says what each gets, and
+              describes the operator.
+            properties:
+              children:
+                description: 'Children says whether other shards'' children can be
+                  read. They can never be written. Default: Hidden.'
+                enum:
+                - Hidden
+                - Visible
+                type: string
+              defaultShard:
+                description: DefaultShard takes all that no rule matches, new namespaces
+                  included.
+                maxLength: 63
+                type: string
+              leases:
+                description: Leases are the names of the operator's leader leases.
+                  Each shard gets its own copy.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+              owners:
+                description: Owners are kinds that links pass through, besides the
+                  built-in workloads and Services.
+                items:
+                  description: GroupKind names a kind in any of its versions.
+                  properties:
+                    group:
+                      description: Group is the API group, empty for the core group.
+                      type: string
+                    kind:
+                      description: Kind is the kind, such as Elasticsearch.
+                      minLength: 1
+                      type: string
+                  required:
+                  - kind
+                  type: object
+                maxItems: 128
+                type: array
+              preset:
+                description: Preset names built-in operator descriptions. What is
+                  written here adds to them.
+                items:
+                  type: string
+                maxItems: 32
+                type: array
+              roots:
+                description: Roots are the kinds that the operator reconciles. An
+                  earlier kind leads a unit before a later one.
+                items:
+                  description: Root is a kind that the operator reconciles.
+                  properties:
+                    childLabels:
+                      description: ChildLabels are labels whose value is the name
+                        of a root of this kind.
+                      items:
+                        description: ChildLabel links the objects that carry it to
+                          a root.
+                        properties:
+                          name:
+                            description: Name is the key of the label that holds the
+                              root's name.
+                            type: string
+                          namespace:
+                            description: 'Namespace is the key of the label that holds
+                              the root''s namespace. Default: the child''s own namespace.'
+                            type: string
+                          when:
+                            additionalProperties:
+                              type: string
+                            description: When lists labels that the child must also
+                              have.
+                            type: object
+                        required:
+                        - name
+                        type: object
+                      type: array
+                    group:
+                      description: Group is the API group, empty for the core group.
+                      type: string
+                    groupBy:
+                      description: GroupBy is a field path. Roots of one namespace
+                        with equal values stay together.
+                      type: string
+                    healthy:
+                      description: 'Healthy is CEL over self. Default: a true Ready
+                        condition, at the current generation.'
+                      maxLength: 4096
+                      type: string
+                    kind:
+                      description: Kind is the kind, such as Elasticsearch.
+                      minLength: 1
+                      type: string
+                    optional:
+                      description: Optional skips the kind without complaint until
+                        it is installed. Kinds from a preset always are.
+                      type: boolean
+                    references:
+                      description: References are fields that name other roots, which
+                        must stay in the same shard.
+                      items:
+                        description: Reference is a field of a root that names another
+                          root.
+                        properties:
+                          group:
+                            description: Group is that kind's group, needed only when
+                              two root kinds share a name.
+                            type: string
+                          kind:
+                            description: Kind is the root kind referred to.
+                            type: string
+                          path:
+                            description: Path leads to a name, or to an object with
+                              name and namespace. Lists on the way are flattened.
+                            minLength: 1
+                            type: string
+                        required:
+                        - kind
+                        - path
+                        type: object
+                      type: array
+                  required:
+                  - kind
+                  type: object
+                maxItems: 128
+                type: array
+              rules:
+                description: Rules are tried in order. The first that matches a unit's
+                  lead, and whose shard accepts it, wins.
+                items:
+                  description: Rule sends the units that it matches to exactly one
+                    of shard, spread and hold.
+                  properties:
+                    hold:
+                      description: Hold gives the matched units to no shard.
+                      type: boolean
+                    match:
+                      description: Match selects units. An empty one selects all.
+                      properties:
+                        expression:
+                          description: Expression is CEL over the lead, called self.
+                          maxLength: 4096
+                          type: string
+                        kinds:
+                          description: Kinds must include the lead's kind.
+                          items:
+                            type: string
+                          maxItems: 128
+                          minItems: 1
+                          type: array
+                        names:
+                          description: Names are globs, one of which must match the
+                            lead's name.
+                          items:
+                            type: string
+                          maxItems: 4096
+                          minItems: 1
+                          type: array
+                        namespaceSelector:
+                          description: NamespaceSelector selects by the labels of
+                            the lead's namespace.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: |-
+                                  A label selector requirement is a selector that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: |-
+                                      operator represents a key's relationship to a set of values.
+                                      Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: |-
+                                      values is an array of string values. If the operator is In or NotIn,
+                                      the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                      the values array must be empty. This array is replaced during a strategic
+                                      merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: |-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        namespaces:
+                          description: Namespaces are globs, one of which must match
+                            the lead's namespace.
+                          items:
+                            type: string
+                          maxItems: 4096
+                          minItems: 1
+                          type: array
+                        objectSelector:
+                          description: ObjectSelector selects by the lead's labels.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: |-
+                                  A label selector requirement is a selector that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: |-
+                                      operator represents a key's relationship to a set of values.
+                                      Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: |-
+                                      values is an array of string values. If the operator is In or NotIn,
+                                      the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                      the values array must be empty. This array is replaced during a strategic
+                                      merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                    x-kubernetes-list-type: atomic
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                              x-kubernetes-list-type: atomic
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: |-
+                                matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                                map is equivalent to an element of matchExpressions, whose key field is "key", the
+                                operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        percent:
+                          description: 'Percent is a stable share of units: raising
+                            it only adds units.'
+                          format: int32
+                          maximum: 100
+                          minimum: 0
+                          type: integer
+                        version:
+                          description: Version is a semver range. It never holds for
+                            a new root, which has no version.
+                          maxLength: 256
+                          type: string
+                      type: object
+                    name:
+                      description: Name identifies the rule in reasons and plans.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    shard:
+                      description: Shard takes every matched unit.
+                      maxLength: 63
+                      type: string
+                    spread:
+                      additionalProperties:
+                        format: int32
+                        type: integer
+                      description: Spread divides the matched units by weight. A change
+                        of weights moves only what it must.
+                      maxProperties: 32
+                      type: object
+                      x-kubernetes-validations:
+                      - message: weights may not be negative, and one must be above
+                          0
+                        rule: self.all(name, self[name] >= 0) && self.exists(name,
+                          self[name] > 0)
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: a rule needs exactly one of shard, spread and hold
+                    rule: '(has(self.shard) ? 1 : 0) + (has(self.spread) ? 1 : 0)
+                      + (has(self.hold) && self.hold ? 1 : 0) == 1'
+                maxItems: 256
+                type: array
+                x-kubernetes-validations:
+                - message: give each rule a name of its own
+                  rule: self.all(a, self.exists_one(b, a.name == b.name))
+              settle:
+                description: 'Settle is how long a shard waits between being shown
+                  a unit and writing to it. Default: 1s.'
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: write a duration of at most 10m, such as 500ms or 2s
+                  rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
+                    <= duration('10m')
+              shards:
+                description: Shards are the operator versions that share the fleet.
+                items:
+                  description: Shard is one operator version or replica group.
+                  properties:
+                    accepts:
+                      description: Accepts is a semver range. The shard is never given
+                        a unit whose version is outside it.
+                      maxLength: 256
+                      type: string
+                    keepLeases:
+                      description: KeepLeases keeps the lease names that the operator
+                        had before Shardgate. At most one shard has it.
+                      type: boolean
+                    name:
+                      description: Name is what a proxy's --shard flag names.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 32
+                minItems: 1
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                x-kubernetes-validations:
+                - message: at most one shard may have keepLeases
+                  rule: size(self.filter(s, has(s.keepLeases) && s.keepLeases)) <=
+                    1
+              singletons:
+                description: Singletons are objects that every version rewrites. Only
+                  the default shard's writes are stored.
+                items:
+                  description: Singleton is an object of which there is one for all
+                    shards.
+                  properties:
+                    group:
+                      description: Group is the API group, empty for the core group.
+                      type: string
+                    name:
+                      description: Name is the object's name.
+                      type: string
+                    namespace:
+                      description: 'Namespace narrows the entry to one namespace.
+                        Default: any.'
+                      type: string
+                    resource:
+                      description: Resource is the plural resource name, such as configmaps.
+                      type: string
+                  required:
+                  - name
+                  - resource
+                  type: object
+                maxItems: 128
+                type: array
+              versioning:
+                description: Versioning turns on routing by the version that an operator
+                  records on its roots.
+                properties:
+                  annotation:
+                    description: Annotation holds a root's version.
+                    minLength: 1
+                    type: string
+                  unmarked:
+                    description: Unmarked gives a version to roots that predate the
+                      annotation.
+                    properties:
+                      assume:
+                        description: Assume is the version of such a root.
+                        minLength: 1
+                        type: string
+                      withChildren:
+                        description: WithChildren lists resources, such as pods. A
+                          root that has such children when first seen is old.
+                        items:
+                          type: string
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                    required:
+                    - assume
+                    - withChildren
+                    type: object
+                required:
+                - annotation
+                type: object
+            required:
+            - defaultShard
+            - shards
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .defaultShard
+              messageExpression: '''unknown shard '' + self.defaultShard + '': add
+                it to spec.shards, or name one that is there'''
+              rule: self.shards.exists(s, s.name == self.defaultShard)
+            - fieldPath: .rules
+              messageExpression: '''unknown shard %s: add it to spec.shards, or name
+                one that is there''.format([self.rules.filter(r, has(r.shard) && !self.shards.exists(s,
+                s.name == r.shard))[0].shard])'
+              rule: '!has(self.rules) || self.rules.all(r, !has(r.shard) || self.shards.exists(s,
+                s.name == r.shard))'
+            - fieldPath: .rules
+              message: 'a spread names an unknown shard: add it to spec.shards, or
+                name one that is there'
+              rule: '!has(self.rules) || self.rules.all(r, !has(r.spread) || r.spread.all(name,
+                self.shards.exists(s, s.name == name)))'
+            - message: 'say what the operator reconciles: set preset or roots'
+              rule: (has(self.preset) && size(self.preset) > 0) || (has(self.roots)
+                && size(self.roots) > 0)
+            - message: accepts and match.version need spec.versioning, which says
+                where versions are recorded
+              rule: has(self.versioning) || (self.shards.all(s, !has(s.accepts)) &&
+                (!has(self.rules) || self.rules.all(r, !has(r.match) || !has(r.match.version))))
+          status:
+            description: ShardRulesStatus reports how far the fleet is from the spec.
+            properties:
+              adoption:
+                description: Adoption follows the leader leases of the shard that
+                  has keepLeases.
+                properties:
+                  acquired:
+                    description: Acquired names the leases that have been acquired
+                      through a proxy so far.
+                    items:
+                      type: string
+                    type: array
+                  complete:
+                    description: Complete is true once other shards may be given units.
+                      It never turns false again.
+                    type: boolean
+                type: object
+              conditions:
+                description: Conditions has Ready, true when every unit is where this
+                  generation puts it.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              configuration:
+                description: Configuration is the last good configuration, which proxies
+                  follow.
+                properties:
+                  defaultShard:
+                    description: DefaultShard writes singletons, and orphans that
+                      have no last shard.
+                    type: string
+                  draining:
+                    description: Draining shuts every fence of every shard. It precedes
+                      each change of Links.
+                    type: boolean
+                  keepLeases:
+                    description: KeepLeases names the shard, if any, whose leases
+                      are not renamed.
+                    type: string
+                  leases:
+                    description: Leases are the names of the operator's leader leases.
+                    items:
+                      type: string
+                    type: array
+                  links:
+                    description: Links says what belongs to what.
+                    properties:
+                      children:
+                        description: Children says whether other shards' children
+                          can be read.
+                        enum:
+                        - Hidden
+                        - Visible
+                        type: string
+                      owners:
+                        description: Owners are the kinds that links pass through,
+                          besides the built-in ones.
+                        items:
+                          description: GroupKind names a kind in any of its versions.
+                          properties:
+                            group:
+                              description: Group is the API group, empty for the core
+                                group.
+                              type: string
+                            kind:
+                              description: Kind is the kind, such as Elasticsearch.
+                              minLength: 1
+                              type: string
+                          required:
+                          - kind
+                          type: object
+                        type: array
+                      roots:
+                        description: Roots are all root kinds, installed or not, so
+                          that a kind is filtered from its first object on.
+                        items:
+                          description: RootLinks is a root kind with the labels that
+                            link to it.
+                          properties:
+                            childLabels:
+                              description: ChildLabels are labels whose value is the
+                                name of a root of this kind.
+                              items:
+                                description: ChildLabel links the objects that carry
+                                  it to a root.
+                                properties:
+                                  name:
+                                    description: Name is the key of the label that
+                                      holds the root's name.
+                                    type: string
+                                  namespace:
+                                    description: 'Namespace is the key of the label
+                                      that holds the root''s namespace. Default: the
+                                      child''s own namespace.'
+                                    type: string
+                                  when:
+                                    additionalProperties:
+                                      type: string
+                                    description: When lists labels that the child
+                                      must also have.
+                                    type: object
+                                required:
+                                - name
+                                type: object
+                              type: array
+                            group:
+                              description: Group is the API group, empty for the core
+                                group.
+                              type: string
+                            kind:
+                              description: Kind is the kind, such as Elasticsearch.
+                              minLength: 1
+                              type: string
+                          required:
+                          - kind
+                          type: object
+                        type: array
+                    required:
+                    - roots
+                    type: object
+                  revision:
+                    description: Revision differs whenever another field does, also
+                      between two ShardRules of one name.
+                    type: string
+                  settle:
+                    description: Settle is the wait between showing a unit and opening
+                      its fence.
+                    type: string
+                  shards:
+                    description: Shards names the shards. A removed one stays until
+                      it is empty.
+                    items:
+                      type: string
+                    type: array
+                  singletons:
+                    description: Singletons are written by the default shard alone.
+                    items:
+                      description: Singleton is an object of which there is one for
+                        all shards.
+                      properties:
+                        group:
+                          description: Group is the API group, empty for the core
+                            group.
+                          type: string
+                        name:
+                          description: Name is the object's name.
+                          type: string
+                        namespace:
+                          description: 'Namespace narrows the entry to one namespace.
+                            Default: any.'
+                          type: string
+                        resource:
+                          description: Resource is the plural resource name, such
+                            as configmaps.
+                          type: string
+                      required:
+                      - name
+                      - resource
+                      type: object
+                    type: array
+                required:
+                - defaultShard
+                - links
+                - revision
+                - settle
+                - shards
+                type: object
+              held:
+                description: Held counts the units that no shard has.
+                format: int32
+                type: integer
+              lastGoodSpec:
+                description: LastGoodSpec is the spec that Configuration came from.
+                  It places new roots while the spec is invalid.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              moving:
+                description: Moving counts the units that are being handed over, or
+                  wait to be.
+                format: int32
+                type: integer
+              observedGeneration:
+                description: ObservedGeneration is the generation that this status
+                  describes.
+                format: int64
+                type: integer
+              shards:
+                description: Shards counts each shard's units and live proxies.
+                items:
+                  description: ShardStatus is one shard's share of the fleet.
+                  properties:
+                    liveProxies:
+                      description: LiveProxies counts the proxies that serve the shard.
+                      format: int32
+                      type: integer
+                    name:
+                      description: Name is the shard's name.
+                      type: string
+                    unhealthy:
+                      description: Unhealthy counts the shard's units that have a
+                        root that is not healthy.
+                      format: int32
+                      type: integer
+                    units:
+                      description: Units counts the units that the shard has.
+                      format: int32
+                      type: integer
+                    unwatched:
+                      description: Unwatched counts the shard's units that have a
+                        root where its operator does not watch.
+                      format: int32
+                      type: integer
+                  required:
+                  - liveProxies
+                  - name
+                  - units
+                  type: object
+                type: array
+              splits:
+                description: Splits samples the objects that no shard may write, each
+                  with the way to mend it.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: 'the name is used as a label value: shorten it to 63 characters'
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}
