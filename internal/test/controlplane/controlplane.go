@@ -99,11 +99,11 @@ func (c *ControlPlane) start(ctx context.Context, options Options) error {
 		return err
 	}
 
-	credentialFlags, err := c.writeCredentials("https://127.0.0.1:"+port, options.Users)
-	if err != nil {
+	var err error
+	if c.APIServer.Args, err = c.writeCredentials("https://127.0.0.1:"+port, options.Users); err != nil {
 		return err
 	}
-	c.APIServer.Args = append(credentialFlags,
+	c.APIServer.Args = append(c.APIServer.Args,
 		"--etcd-servers="+etcdURL,
 		"--bind-address=127.0.0.1",
 		"--secure-port="+port,
