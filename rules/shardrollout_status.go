@@ -98,7 +98,7 @@ type UnitInFlight struct {
 
 // FlightState says what a unit in flight is waiting for.
 //
-// +kubebuilder:validation:Enum=Moving;Verifying;Relapsed;Returning
+// +kubebuilder:validation:Enum=Moving;Verifying;Relapsed;Starting;Returning
 type FlightState string
 
 const (
@@ -108,6 +108,8 @@ const (
 	FlightVerifying FlightState = "Verifying"
 	// FlightRelapsed is a unit of the new shard that turned unhealthy. It stops all moves until it has been healthy for minHealthy.
 	FlightRelapsed FlightState = "Relapsed"
+	// FlightStarting is a unit that was created in the new shard, until it is healthy. It takes no place of maxInFlight.
+	FlightStarting FlightState = "Starting"
 	// FlightReturning lasts until the old shard may write the unit again.
 	FlightReturning FlightState = "Returning"
 )
@@ -116,7 +118,7 @@ const (
 type UnitPassedOver struct {
 	// Lead is the unit's lead.
 	Lead RootReference `json:"lead"`
-	// Reason is Unhealthy, NotAccepted, Unwatched or Moving.
+	// Reason is Unhealthy, NotAccepted, Unwatched or InDoubt.
 	Reason string `json:"reason"`
 	// Message says the same in words.
 	Message string `json:"message"`

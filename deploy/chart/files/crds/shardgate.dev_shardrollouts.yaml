@@ -781,6 +781,7 @@ spec:
                       - Moving
                       - Verifying
                       - Relapsed
+                      - Starting
                       - Returning
                       type: string
                   required:
@@ -827,7 +828,7 @@ spec:
                       type: string
                     reason:
                       description: Reason is Unhealthy, NotAccepted, Unwatched or
-                        Moving.
+                        InDoubt.
                       type: string
                   required:
                   - lead

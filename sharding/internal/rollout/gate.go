@@ -1,0 +1,108 @@
+package rollout
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+const (
+	defaultRetries  = 3
+	defaultInterval = 10 * time.Second
+)
+
+// Turn identifies one attempt at an analysis, so that its verdict counts once, and for its own gate alone.
+type Turn struct {
+	Analysis       string
+	step, failures int32
+	after          int64
+}
+
+// gate passes the current step, whose units have all moved, or says what it is waiting for.
+func (p *pass) gate() summary {
+	manual := p.Status.ValidationMode == rules.ValidationManual
+	soak := duration(p.Spec.Steps[p.Status.Step-1].Soak, 0)
+	soaked := manual || p.now.Sub(p.Status.GateReached.Time) >= soak
+	stopper := p.stopper()
+	if !soaked && stopper == nil {
+		return p.progressing("Soaking", "soaking until %s", p.Status.GateReached.Add(soak).UTC().Format(time.RFC3339))
+	}
+
+	waiting := slices.IndexFunc(p.Spec.Analysis, func(a rules.Analysis) bool { return p.result(a.Name).Outcome != rules.AnalysisPassed })
+	switch {
+	case waiting >= 0 && stopper == nil:
+		return p.analyse()
+	case waiting < 0 && manual && !p.finalStep() && p.Spec.Promote != p.Status.Step:
+		message := "awaiting promotion"
+		if stopper != nil {
+			message += fmt.Sprintf(", but %s is not healthy", stopper.Lead)
+		}
+		return summary{phase: rules.PhaseAwaitingPromotion, reason: "AwaitingPromotion", message: p.atStep(message)}
+	case stopper != nil:
+		return p.unhealthy(stopper)
+	case p.finalStep():
+		return summary{phase: rules.PhaseCompleted, reason: "Completed", message: fmt.Sprintf("Moved from %s to %s", p.Spec.From, p.Spec.To)}
+	}
+	p.Status.Step++
+	p.Status.GateReached = nil
+	return p.progressing("Moving", "moving units from %s to %s", p.Spec.From, p.Spec.To)
+}
+
+// result returns where an analysis stands in the current step. Before the first attempt it has no outcome.
+func (p *pass) result(name string) rules.AnalysisResult {
+	for _, result := range p.Status.Analysis {
+		if result.Name == name && result.Step == p.Status.Step {
+			return result
+		}
+	}
+	return rules.AnalysisResult{Name: name, Step: p.Status.Step}
+}
+
+// analyse records the verdicts that have come in, and asks for the attempts that are due.
+func (p *pass) analyse() summary {
+	var results []rules.AnalysisResult
+	var failure string
+	for _, check := range p.Spec.Analysis {
+		result := p.attempt(check)
+		if result.Outcome != "" {
+			results = append(results, result)
+		}
+		if result.Outcome == rules.AnalysisFailed {
+			failure = cmp.Or(failure, fmt.Sprintf("analysis %s failed: %s", check.Name, result.Message))
+		}
+	}
+	p.Status.Analysis = results
+	if failure != "" {
+		p.due = nil
+		return p.fail(reasonAnalysis, failure)
+	}
+	return p.progressing("Analysing", "analysing")
+}
+
+func (p *pass) attempt(check rules.Analysis) rules.AnalysisResult {
+	result := p.result(check.Name)
+	if result.Outcome == rules.AnalysisPassed || result.Outcome == rules.AnalysisFailed {
+		return result
+	}
+	turn := Turn{Analysis: check.Name, step: p.Status.Step, failures: p.Status.Failures, after: result.Time.UnixMicro()}
+	verdict, ended := p.Verdicts[turn]
+	if !ended {
+		if result.Outcome == "" || p.now.Sub(result.Time.Time) >= duration(check.Interval, defaultInterval) {
+			p.due = append(p.due, turn)
+		}
+		return result
+	}
+	result.Outcome, result.Message, result.Execution, result.Time = verdict.Outcome, verdict.Message, verdict.Execution, p.now
+	if verdict.Outcome == rules.AnalysisError {
+		if result.Errors++; result.Errors > ptr.Deref(check.Retries, defaultRetries) {
+			result.Outcome, result.Execution = rules.AnalysisFailed, nil
+			result.Message = fmt.Sprintf("no verdict in %s: %s", plural(int(result.Errors), "attempt"), verdict.Message)
+		}
+	}
+	return result
+}

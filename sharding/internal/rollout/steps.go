@@ -1,0 +1,94 @@
+package rollout
+
+import (
+	"fmt"
+	"slices"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+// steps is a spec's steps and last groups, compiled.
+type steps struct {
+	list []step
+	last []*rules.Matcher
+}
+
+type step struct {
+	rules.Step
+	matcher *rules.Matcher
+}
+
+func compileSteps(spec *rules.ShardRolloutSpec, compile func(*rules.Match) (*rules.Matcher, error)) (steps, error) {
+	var compiled steps
+	for i, written := range spec.Steps {
+		next := step{Step: written}
+		if written.Match != nil {
+			var err error
+			if next.matcher, err = compile(written.Match); err != nil {
+				return steps{}, fmt.Errorf("the match of step %d: %w", i+1, err)
+			}
+		}
+		compiled.list = append(compiled.list, next)
+	}
+	for i, match := range spec.Last {
+		group, err := compile(&match)
+		if err != nil {
+			return steps{}, fmt.Errorf("group %d of last: %w", i+1, err)
+		}
+		compiled.last = append(compiled.last, group)
+	}
+	return compiled, nil
+}
+
+func movesAll(list []rules.Step) bool {
+	return slices.ContainsFunc(list, func(s rules.Step) bool { return s.Percent == 100 })
+}
+
+// group is 0 for an ordinary unit, and otherwise the number of the latest group of last that matches it.
+// A group that cannot tell keeps the unit.
+func (s steps) group(unit subject) (int, error) {
+	for i, group := range slices.Backward(s.last) {
+		if matches, err := group.Matches(unit.Facts); err != nil {
+			return i + 1, fmt.Errorf("group %d of last: %w", i+1, err)
+		} else if matches {
+			return i + 1, nil
+		}
+	}
+	return 0, nil
+}
+
+// names says whether a match among the first n steps holds for the unit. It fails if none does and one cannot tell.
+func (s steps) names(unit subject, n int) (named bool, doubt error) {
+	for i, step := range s.list[:n] {
+		if step.matcher == nil {
+			continue
+		}
+		if matches, err := step.matcher.Matches(unit.Facts); err != nil {
+			doubt = fmt.Errorf("the match of step %d: %w", i+1, err)
+		} else if matches {
+			return true, nil
+		}
+	}
+	return false, doubt
+}
+
+// quota is how many of total units the counts and percents among the first n steps ask for.
+func (s steps) quota(total, n int) int {
+	quota := 0
+	for _, step := range s.list[:n] {
+		quota = max(quota, int(step.Count), (total*int(step.Percent)+99)/100)
+	}
+	return quota
+}
+
+// covers says whether a new unit belongs to the first n steps. A count is full, so it covers none.
+func (s steps) covers(unit subject, n int) bool {
+	if n < 1 || n > len(s.list) {
+		return false
+	}
+	if group, _ := s.group(unit); group > 0 && n < len(s.list) {
+		return false
+	}
+	named, _ := s.names(unit, n)
+	return named || slices.ContainsFunc(s.list[:n], func(s step) bool { return unit.Lead.Share()*100 < float64(s.Percent) })
+}

@@ -1,0 +1,76 @@
+package rollout
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/analysis"
+)
+
+// validate finds what the CRD's schema cannot. It returns the reason of a refusal, and its cause.
+func validate(spec *rules.ShardRolloutSpec, policy *rules.Policy) (reason string, err error) {
+	for _, shard := range []string{spec.From, spec.To} {
+		if !policy.HasShard(shard) {
+			var names []string
+			for _, declared := range policy.Spec.Shards {
+				names = append(names, declared.Name)
+			}
+			return "UnknownShard", fmt.Errorf("unknown shard %q: ShardRules %s has %s", shard, spec.ShardRules, strings.Join(names, ", "))
+		}
+	}
+	if spec.From == spec.To {
+		return "UnknownShard", errors.New("from and to must be different shards")
+	}
+	if err := validateOrder(spec.Steps); err != nil {
+		return "InvalidSteps", err
+	}
+	if _, err := compileSteps(spec, policy.CompileMatch); err != nil {
+		return "InvalidSteps", err
+	}
+	for _, check := range spec.Analysis {
+		if err := analysis.Validate(check); err != nil {
+			return "InvalidAnalysis", fmt.Errorf("analysis %s: %w", check.Name, err)
+		}
+	}
+	return "", nil
+}
+
+// validateOrder compares counts with counts and percents with percents. How they compare with
+// each other depends on the size of the fleet, which changes.
+func validateOrder(list []rules.Step) error {
+	if len(list) == 0 {
+		return errors.New("there are no steps: add one, such as {percent: 100}")
+	}
+	const cumulative = "steps are cumulative, so each must include those before it"
+	var count, percent int32
+	for i, step := range list {
+		switch {
+		case step.Count > 0 && step.Count < count:
+			return fmt.Errorf("step %d goes backwards, from count %d to %d: %s", i+1, count, step.Count, cumulative)
+		case step.Percent > 0 && step.Percent < percent:
+			return fmt.Errorf("step %d goes backwards, from percent %d to %d: %s", i+1, percent, step.Percent, cumulative)
+		case step.Percent == 0 && percent == 100:
+			return fmt.Errorf("step %d goes backwards, after percent 100: %s", i+1, cumulative)
+		}
+		count, percent = max(count, step.Count), max(percent, step.Percent)
+	}
+	return nil
+}
+
+// competitor returns the active rollout that keeps this one from starting, or from going on.
+func competitor(rollout *rules.ShardRollout, all []rules.ShardRollout) *rules.ShardRollout {
+	for i := range all {
+		other := &all[i]
+		active := other.Status.Sequence > 0 && !other.Status.Phase.Final()
+		if active && other.Name != rollout.Name && (rollout.Status.Sequence == 0 || startOrder(other, rollout) < 0) {
+			return other
+		}
+	}
+	return nil
+}
+
+func competing(other *rules.ShardRollout) string {
+	return fmt.Sprintf("rollout %s is active for ShardRules %s, and must complete or be aborted first", other.Name, other.Spec.ShardRules)
+}
