@@ -19,6 +19,7 @@ func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
 		newInstallCommand(a),
 		newInjectCommand(a),
+		newRolloutCommand(a),
 		newVersionCommand(a),
 	}
 }

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"shardgate.dev/shardgate/internal/steer"
+	"shardgate.dev/shardgate/rules"
+)
+
+const rolloutExitCodes = `With --wait, the command ends when the rollout is no longer Progressing, and exits with
+0 for Completed, 3 for AwaitingPromotion, 4 for Paused and 5 for Aborted. 1 is an error, 2 wrong usage.`
+
+func newRolloutCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rollout",
+		Short: "Follow and steer a ShardRollout",
+		Long:  "Follow and steer a ShardRollout.\n\n" + rolloutExitCodes,
+		Example: `  shardgate rollout status eck-3-5 --wait
+  shardgate rollout promote eck-3-5 --wait`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	var step uint16
+	promote := newRolloutVerb(a, "promote", "Open the gate at which a manual rollout waits", func() steer.Action { return steer.Promote(int32(step)) })
+	promote.Flags().Uint16Var(&step, "step", 0, "Promote only the step of this `number`, which makes the command safe to repeat")
+	cmd.AddCommand(
+		newRolloutVerb(a, "status", "Show a rollout's progress", nil),
+		promote,
+		newRolloutVerb(a, "pause", "Start no more moves", func() steer.Action { return steer.Pause }),
+		newRolloutVerb(a, "resume", "Go on after a pause or a failure", func() steer.Action { return steer.Resume }),
+		newRolloutVerb(a, "abort", "Return the moved units to the old shard", func() steer.Action { return steer.Abort }),
+	)
+	return cmd
+}
+
+type rolloutFlags struct {
+	wait    bool
+	timeout time.Duration
+	output  outputFormat
+}
+
+// newRolloutVerb takes a function that gives the action once the flags are parsed, or nil to change nothing.
+func newRolloutVerb(a *app, verb, short string, action func() steer.Action) *cobra.Command {
+	var flags rolloutFlags
+	cmd := &cobra.Command{
+		Use:               verb + " NAME",
+		Short:             short,
+		Long:              short + ".\n\n" + rolloutExitCodes,
+		Example:           fmt.Sprintf("  shardgate rollout %[1]s eck-3-5\n  shardgate rollout %[1]s eck-3-5 --wait --timeout 2h", verb),
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completeRollouts,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			if flags.timeout > 0 {
+				var cancel context.CancelFunc
+				ctx, cancel = context.WithTimeoutCause(ctx, flags.timeout, fmt.Errorf("--timeout of %s passed", flags.timeout))
+				defer cancel()
+			}
+			return a.steerRollout(ctx, args[0], action, flags)
+		},
+	}
+	cmd.Flags().BoolVar(&flags.wait, "wait", false, "Wait until the rollout is no longer Progressing, and exit with its phase's code")
+	cmd.Flags().DurationVar(&flags.timeout, "timeout", 0, "Give up after this long, with exit code 1. 0 is no limit")
+	addOutputFlag(cmd, &flags.output)
+	return cmd
+}
+
+func (a *app) steerRollout(ctx context.Context, name string, action func() steer.Action, flags rolloutFlags) error {
+	kube, err := a.client(ctx)
+	if err != nil {
+		return err
+	}
+	var rollout *rules.ShardRollout
+	var done string
+	if action == nil {
+		rollout, err = steer.Get(ctx, kube, name)
+	} else {
+		rollout, done, err = steer.Apply(ctx, kube, name, action())
+	}
+	if err != nil {
+		return err
+	}
+
+	display := &steer.Display{Out: io.Discard, Terminal: isTerminal(a.Out), Paint: a.paintPhase}
+	if flags.output == "" {
+		display.Out = a.Out
+	}
+	if done != "" {
+		if _, err := fmt.Fprintf(display.Out, "rollout %s: %s\n", name, done); err != nil || (!flags.wait && flags.output == "") {
+			return err
+		}
+	}
+	if flags.wait {
+		if rollout, err = steer.Follow(ctx, kube, rollout, display.Update); err != nil {
+			return err
+		}
+	}
+	rollout.ManagedFields = nil
+	if err := flags.output.print(a.Out, rollout, func(io.Writer) error { return display.Finish(rollout) }); err != nil || !flags.wait {
+		return err
+	}
+	return exitError{code: steer.ExitCode(rollout.Status.Phase)}
+}
+
+func (a *app) paintPhase(phase rules.RolloutPhase) string {
+	switch phase {
+	case rules.PhaseCompleted:
+		return green.paint(a.Out, string(phase))
+	case rules.PhaseAborted:
+		return red.paint(a.Out, string(phase))
+	case rules.PhaseProgressing:
+		return string(phase)
+	default:
+		return yellow.paint(a.Out, string(phase))
+	}
+}
+
+func (a *app) completeRollouts(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	var list rules.ShardRolloutList
+	if kube, err := a.client(cmd.Context()); err == nil && len(args) == 0 && kube.List(cmd.Context(), &list) == nil {
+		for _, rollout := range list.Items {
+			names = append(names, rollout.Name)
+		}
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}

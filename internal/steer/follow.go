@@ -1,0 +1,62 @@
+package steer
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+const (
+	pollEvery = 300 * time.Millisecond
+	// outageLimit lets a wait of hours outlive a restart of the API server.
+	outageLimit = 2 * time.Minute
+)
+
+// Follow shows a rollout as it changes, and returns it once a status of its latest spec is not Progressing.
+func Follow(ctx context.Context, c client.Reader, rollout *rules.ShardRollout, show func(*rules.ShardRollout)) (*rules.ShardRollout, error) {
+	for answered := time.Now(); !current(rollout) || rollout.Status.Phase == rules.PhaseProgressing; {
+		show(rollout)
+		if err := sleep(ctx); err != nil {
+			return nil, fmt.Errorf("stopped waiting for rollout %s, which goes on (%s): %w", rollout.Name, Message(rollout), err)
+		}
+		switch latest, err := Get(ctx, c, rollout.Name); {
+		case err == nil && latest.UID != rollout.UID:
+			return nil, fmt.Errorf("rollout %s was deleted and created again", rollout.Name)
+		case err == nil:
+			rollout, answered = latest, time.Now()
+		case apierrors.IsNotFound(err), time.Since(answered) > outageLimit:
+			return nil, err
+		}
+	}
+	return rollout, nil
+}
+
+func sleep(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(pollEvery):
+		return nil
+	}
+}
+
+// ExitCode is what a command that has waited exits with.
+func ExitCode(phase rules.RolloutPhase) int {
+	switch phase {
+	case rules.PhaseCompleted:
+		return 0
+	case rules.PhaseAwaitingPromotion:
+		return 3
+	case rules.PhasePaused:
+		return 4
+	case rules.PhaseAborted:
+		return 5
+	default:
+		return 1
+	}
+}
