@@ -20,6 +20,7 @@ func commands(a *app) []*cobra.Command {
 		newInstallCommand(a),
 		newInjectCommand(a),
 		newRolloutCommand(a),
+		newProxyCommand(a),
 		newVersionCommand(a),
 	}
 }

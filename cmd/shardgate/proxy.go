@@ -1,0 +1,60 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"shardgate.dev/shardgate/proxy"
+)
+
+func newProxyCommand(a *app) *cobra.Command {
+	options := proxy.Options{Log: a.log}
+	cmd := &cobra.Command{
+		Use:   "proxy --rules NAME --shard NAME --write-kubeconfig FILE",
+		Short: "Serve the Kubernetes API to one shard",
+		Long: `Serve the Kubernetes API to one shard, on loopback. Point the operator's KUBECONFIG at the
+file that appears once the proxy is ready. The operator then acts with the proxy's credentials.`,
+		Example: `  shardgate proxy --rules eck --shard canary --write-kubeconfig /tmp/canary/kubeconfig &
+  KUBECONFIG=/tmp/canary/kubeconfig kubectl get elasticsearches -A`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if a.readsKubeconfig(options.Kubeconfig) {
+				return usageErrorf("--write-kubeconfig %s is the kubeconfig that the proxy itself reads: name another file, and set KUBECONFIG to it for the operator alone", options.Kubeconfig)
+			}
+			if options.Config, err = a.restConfig(); err != nil {
+				return err
+			}
+			if options.Namespace, _, err = a.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+				return fmt.Errorf("finding the operator's namespace: %w", err)
+			}
+			return proxy.Run(cmd.Context(), options)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Rules, "rules", "", "`Name` of the ShardRules")
+	flags.StringVar(&options.Shard, "shard", "", "`Name` of the shard to serve")
+	flags.StringVar(&options.Kubeconfig, "write-kubeconfig", "", "`File` to write for the operator. The proxy keeps its state beside it")
+	flags.StringVar(&options.ServiceAccountDir, "write-service-account", "", "`Folder` that also gets token, ca.crt and namespace, for operators that ignore KUBECONFIG")
+	flags.StringVar(&options.Listen, "listen", "127.0.0.1:6444", "Loopback `address` to serve on. Port 0 picks a free one")
+	addSystemNamespaceFlag(cmd, &options.SystemNamespace)
+	addAdminListenFlag(cmd, &options.AdminListen)
+	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("rules"), cmd.MarkFlagRequired("shard"), cmd.MarkFlagRequired("write-kubeconfig")))
+	return cmd
+}
+
+// readsKubeconfig guards the user's own kubeconfig from being replaced.
+func (a *app) readsKubeconfig(path string) bool {
+	written, err := os.Stat(path)
+	if err != nil {
+		return false
+	}
+	for _, source := range a.kube.ToRawKubeConfigLoader().ConfigAccess().GetLoadingPrecedence() {
+		if read, err := os.Stat(source); err == nil && os.SameFile(read, written) {
+			return true
+		}
+	}
+	return false
+}

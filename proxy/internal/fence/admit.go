@@ -1,0 +1,87 @@
+package fence
+
+import (
+	"context"
+	"slices"
+
+	"shardgate.dev/shardgate/proxy/internal/leases"
+	"shardgate.dev/shardgate/proxy/internal/ledger"
+)
+
+// admit judges a write to stored, which is nil for a new object, that gives it the submitted links.
+// The ticket must be ended once the write has been answered.
+func (w *write) admit(ctx context.Context, stored *storedObject, submitted []ledger.Ref, closeStream func()) (*ledger.Ticket, error) {
+	in := intent{
+		removes:       w.Verb == "delete" || w.Verb == "deletecollection" || w.Subresource == "eviction",
+		vital:         w.GroupResource() == leases.Resource || isEvents(w.GroupResource()),
+		showsChildren: w.graph.ShowsChildren(),
+	}
+	var err error
+	switch {
+	case stored == nil:
+	case stored.Root:
+		in.isRoot, in.stored = true, []claim{{root: stored.Links[0], uid: stored.UID}}
+	default:
+		if in.stored, err = w.claims(ctx, stored.Links); err != nil {
+			return nil, err
+		}
+	}
+	if stored == nil || !slices.Equal(stored.Links, submitted) {
+		if in.submitted, err = w.claims(ctx, submitted); err != nil {
+			return nil, err
+		}
+		if in.isRoot { // beside the root itself, a link to an absent one counts for nothing
+			in.submitted = append(in.submitted, in.stored...)
+		}
+	}
+
+	ticket := w.Ledger.Begin(w.epoch, rootsOf(slices.Concat(in.stored, in.submitted)), closeStream)
+	refused := decide(in, ticket.Snapshot)
+	if refused == nil {
+		return ticket, nil
+	}
+	ticket.End()
+	if refused.reason == split && stored != nil {
+		w.splits.note(w.GroupResource(), w.Namespace, w.name, rootsOf(in.stored))
+		w.Ledger.Announce()
+	}
+	return nil, w.refuse(refused)
+}
+
+func rootsOf(claims []claim) []ledger.Ref {
+	roots := make([]ledger.Ref, len(claims))
+	for i, c := range claims {
+		roots[i] = c.root
+	}
+	return roots
+}
+
+// claims follows links to their roots, and finds out which of those exist.
+func (w *write) claims(ctx context.Context, links []ledger.Ref) ([]claim, error) {
+	roots, err := w.graph.Roots(ctx, links)
+	if err != nil {
+		return nil, err
+	}
+	claims := make([]claim, len(roots))
+	for i, root := range roots {
+		if claims[i].uid, err = w.rootUID(ctx, root); err != nil {
+			return nil, err
+		}
+		claims[i].root = root
+	}
+	return claims, nil
+}
+
+// rootUID does not take the assignment's word that one of this shard's roots exists. Had the root been
+// made anew while the controller is down, it would be hidden, and its operator would clean up its children.
+func (w *write) rootUID(ctx context.Context, root ledger.Ref) (string, error) {
+	if standing := w.Ledger.Standing(root); standing.Assigned {
+		if !standing.Ours {
+			return standing.UID, nil
+		}
+		if seen, watched := w.Views.Root(root); watched && seen.UID == standing.UID {
+			return seen.UID, nil
+		}
+	}
+	return w.graph.ReadRoot(ctx, root)
+}

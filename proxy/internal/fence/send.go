@@ -1,0 +1,65 @@
+package fence
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
+	"time"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/ledger"
+)
+
+// sendWithin keeps a slow dial from using up the pause that one writer allows between judging and sending.
+const sendWithin = member.WaitOut - member.FenceAfter - member.WriteTimeout - time.Second
+
+// unansweredError is for a write that went upstream and got no answer.
+type unansweredError struct{ error }
+
+// send forwards an admitted write, and ends its ticket when the write can no longer commit.
+// A client that hangs up does not cancel it, because the API server might commit it all the same.
+func (w *write) send(request *http.Request, ticket *ledger.Ticket) (*http.Response, error) {
+	timeout := member.WriteTimeout
+	if asked, err := time.ParseDuration(request.URL.Query().Get("timeout")); err == nil && asked > 0 {
+		timeout = min(timeout, asked)
+	}
+	call.SetQuery(request, "timeout", timeout.String())
+
+	waitedOut := time.Now().Add(member.WaitOut)
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(request.Context()), waitedOut)
+	var connected atomic.Bool
+	tooLate := time.AfterFunc(sendWithin, cancel)
+	defer tooLate.Stop()
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn:      func(httptrace.GotConnInfo) { connected.Store(true) },
+		WroteHeaders: func() { tooLate.Stop() },
+	})
+
+	response, err := w.Upstream.Multiplexed.RoundTrip(request.WithContext(ctx))
+	// After a 5xx the write may still be on its way to etcd.
+	if err == nil && response.StatusCode >= http.StatusInternalServerError || err != nil && connected.Load() {
+		ticket.EndAt(waitedOut)
+	} else {
+		ticket.End()
+	}
+	if err != nil {
+		cancel()
+		return nil, unansweredError{fmt.Errorf("the API server did not answer the write: %w", err)}
+	}
+	response.Body = &releasingBody{ReadCloser: response.Body, release: cancel}
+	return response, nil
+}
+
+type releasingBody struct {
+	io.ReadCloser
+	release func()
+}
+
+func (b *releasingBody) Close() error {
+	defer b.release()
+	return b.ReadCloser.Close()
+}

@@ -1,0 +1,115 @@
+package fence
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+
+	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/upstream"
+	"shardgate.dev/shardgate/proxy/internal/wire"
+)
+
+// storedObject is the object that a write is aimed at.
+type storedObject struct {
+	directory.Subject
+	resourceVersion string
+	live            bool // read just now, as opposed to known from a watch
+}
+
+// errUnreadable is for a target whose resource has nothing to read: an Event for most operators,
+// or the parent of an aggregated API's subresource. Only what is submitted can be judged.
+var errUnreadable = errors.New("the resource cannot be read")
+
+// stored finds the target in the views, or else reads it. It is nil if there is no such object.
+func (w *write) stored(ctx context.Context) (*storedObject, error) {
+	if known, found := w.Views.Object(w.GroupResource(), w.Namespace, w.name); found && known.Version != 0 {
+		return &storedObject{Subject: known.Subject, resourceVersion: strconv.FormatUint(known.Version, 10)}, nil
+	}
+	return w.readStored(ctx)
+}
+
+func (w *write) readStored(ctx context.Context) (*storedObject, error) {
+	meta, err := readAsAnyone(ctx, w.get)
+	if apierrors.IsForbidden(err) && !isEvents(w.GroupResource()) {
+		var listed []*wire.Meta
+		byName := url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", w.name).String()}}
+		if listed, err = w.list(ctx, byName); len(listed) > 0 {
+			meta = listed[0]
+		}
+	}
+	switch {
+	case err == nil && meta != nil:
+		return w.storedFrom(meta), nil
+	case err == nil, call.IsAbsent(err, w.name):
+		return nil, nil
+	case apierrors.IsForbidden(err) && isEvents(w.GroupResource()), apierrors.IsMethodNotSupported(err):
+		return nil, errUnreadable
+	case apierrors.IsNotFound(err) && w.Subresource != "" && w.rootKind.Kind == "":
+		return nil, errUnreadable
+	}
+	return nil, err
+}
+
+func (w *write) storedFrom(meta *wire.Meta) *storedObject {
+	return &storedObject{Subject: w.graph.Subject(w.rootKind, meta), resourceVersion: meta.ResourceVersion, live: true}
+}
+
+// readAsAnyone reads with the proxy's credentials, and with the caller's if those may not.
+func readAsAnyone[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
+	result, err := read(call.AsProxy(ctx))
+	if apierrors.IsForbidden(err) && !call.From(ctx).IsProxy() {
+		return read(ctx)
+	}
+	return result, err
+}
+
+func (w *write) get(ctx context.Context) (*wire.Meta, error) {
+	request := call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace)+"/"+w.name, nil, upstream.AcceptMetadata)
+	response, err := upstream.Checked(w.Upstream.Dedicated.RoundTrip(request))
+	if err != nil {
+		return nil, err
+	}
+	return readMeta(response)
+}
+
+func readMeta(response *http.Response) (*wire.Meta, error) {
+	codec, body, err := upstream.ReadObject(response)
+	if err != nil {
+		return nil, err
+	}
+	return codec.Object(body)
+}
+
+func (w *write) list(ctx context.Context, selectors url.Values) ([]*wire.Meta, error) {
+	listed, err := readAsAnyone(ctx, func(ctx context.Context) (listed []*wire.Meta, err error) {
+		request := call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectors, upstream.AcceptMetadataList)
+		response, err := upstream.Checked(w.Upstream.Dedicated.RoundTrip(request))
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = response.Body.Close() }()
+		codec, err := upstream.Open(response)
+		if err != nil {
+			return nil, err
+		}
+		_, err = codec.FilterList(io.Discard, response.Body, func(meta *wire.Meta) (bool, error) {
+			listed = append(listed, meta.Clone())
+			return false, nil
+		}, wire.ListOptions{})
+		return listed, err
+	})
+	if apierrors.IsForbidden(err) {
+		return nil, apierrors.NewForbidden(w.GroupResource(), w.name,
+			fmt.Errorf("shardgate must read %s to tell whose they are: grant the proxy get and list on them", w.GroupResource()))
+	}
+	return listed, err
+}

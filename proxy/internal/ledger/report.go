@@ -1,0 +1,65 @@
+package ledger
+
+import (
+	"time"
+
+	"shardgate.dev/shardgate/internal/member"
+)
+
+// Renewed says that a write to the proxy's Lease, sent at the given time, has succeeded.
+func (l *Ledger) Renewed(sent time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.validUntil = sent.Add(member.FenceAfter)
+}
+
+// Joined says that the configuration and the assignments have been read since the Lease was made.
+func (l *Ledger) Joined() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.synced = true
+	l.Announce()
+}
+
+// Lapse shuts every fence until Joined is called again.
+func (l *Ledger) Lapse() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.synced = false
+	l.closeStreams(func(*Ticket) bool { return true })
+}
+
+// Serving says whether the proxy is a member in good standing.
+func (l *Ledger) Serving() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.serving()
+}
+
+func (l *Ledger) serving() bool { return l.synced && time.Now().Before(l.validUntil) }
+
+// Report returns the ledger's part of what the proxy tells the controller.
+func (l *Ledger) Report() member.Report {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	if !l.loaded {
+		return member.Report{}
+	}
+	var draining, opening []string
+	for ref, r := range l.pending {
+		switch {
+		case !r.draining:
+			opening = append(opening, r.name)
+		case r.stage != elsewhere || l.writes[ref] > 0:
+			draining = append(draining, r.name)
+		}
+	}
+	report := member.Report{Reached: l.reached, Draining: member.NewPending(draining), Opening: member.NewPending(opening)}
+	if !l.synced || l.blindSince != 0 || l.config.Draining {
+		report.Opening = member.Pending{All: true}
+	}
+	if !l.config.Draining || len(l.tickets) == 0 {
+		report.Configuration = l.config.Revision
+	}
+	return report
+}

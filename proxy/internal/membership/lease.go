@@ -1,0 +1,126 @@
+package membership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/proxy/internal/follow"
+	"shardgate.dev/shardgate/rules"
+)
+
+const (
+	// The first report after a quiet spell goes at once. Later ones gather for this long.
+	reportSpacing = 25 * time.Millisecond
+	retrySpacing  = 500 * time.Millisecond
+)
+
+var errGivenUp = errors.New("the proxy's Lease was deleted")
+
+// join creates the Lease, or takes it up again after a lapse. It returns when it began.
+func (m *Member) join(ctx context.Context) (time.Time, error) {
+	began := time.Now()
+	ctx, cancel := context.WithTimeout(ctx, member.FenceAfter)
+	defer cancel()
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: m.leaseName, Labels: map[string]string{rules.RulesLabel: m.Rules, member.ShardLabel: m.Ledger.Shard()}},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &m.holder, LeaseDurationSeconds: new(int32(member.WaitOut.Seconds()))},
+	}
+	if err := m.stamp(lease); err != nil {
+		return began, err
+	}
+	created, err := m.leases.Create(ctx, lease, metav1.CreateOptions{})
+	switch {
+	case apierrors.IsAlreadyExists(err):
+		if created, err = m.leases.Get(ctx, m.leaseName, metav1.GetOptions{}); err != nil {
+			return began, err
+		}
+		m.lease = created
+		return began, m.renew(ctx)
+	case err == nil:
+		m.lease = created
+	}
+	return began, err
+}
+
+func (m *Member) stamp(lease *coordinationv1.Lease) error {
+	lease.Spec.RenewTime = new(metav1.NowMicro())
+	return m.Report().Write(lease)
+}
+
+func (m *Member) renew(ctx context.Context) error {
+	if err := m.stamp(m.lease); err != nil {
+		return err
+	}
+	renewed, err := m.leases.Update(ctx, m.lease, metav1.UpdateOptions{})
+	conflict := err
+	if apierrors.IsConflict(err) { // an update whose answer was lost may have been stored
+		renewed, err = m.leases.Get(ctx, m.leaseName, metav1.GetOptions{})
+	}
+	switch {
+	case apierrors.IsNotFound(err), err == nil && renewed.UID != m.lease.UID:
+		return errGivenUp
+	case err != nil:
+		return err
+	}
+	m.lease = renewed
+	return conflict
+}
+
+// keepAlive renews the Lease, and reports through it, until ctx ends or the Lease lapses.
+func (m *Member) keepAlive(ctx context.Context, renewed time.Time) error {
+	for {
+		m.Ledger.Renewed(renewed)
+		follow.Pause(ctx, reportSpacing)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-m.Ledger.News():
+		case <-time.After(time.Until(renewed.Add(member.RenewEvery))):
+		}
+		var err error
+		if renewed, err = m.renewBefore(ctx, renewed.Add(member.FenceAfter)); err != nil {
+			return err
+		}
+	}
+}
+
+func (m *Member) renewBefore(ctx context.Context, lapse time.Time) (time.Time, error) {
+	ctx, cancel := context.WithDeadline(ctx, lapse)
+	defer cancel()
+	for {
+		sent := time.Now()
+		err := m.renew(ctx)
+		if errors.Is(err, errGivenUp) || err == nil && time.Now().Before(lapse) {
+			return sent, err
+		}
+		if !follow.Pause(ctx, retrySpacing) {
+			return sent, fmt.Errorf("the Lease was not renewed for %v: %w", member.FenceAfter, errors.Join(err, ctx.Err()))
+		}
+	}
+}
+
+// Leave deletes the Lease once no write is in flight, so that no handover waits for this proxy.
+// If ctx ends first the Lease stays, and the controller waits it out. Run must have returned.
+func (m *Member) Leave(ctx context.Context) error {
+	if m.lease == nil {
+		return nil
+	}
+	for !m.Ledger.Idle() {
+		select {
+		case <-m.Ledger.News():
+		case <-ctx.Done():
+			return errors.New("a write has had no answer")
+		}
+	}
+	if err := m.leases.Delete(ctx, m.leaseName, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package upstream
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"shardgate.dev/shardgate/proxy/internal/wire"
+)
+
+// Media types that ask for metadata alone, or else for whole objects from a server that cannot give that.
+const (
+	AcceptMetadata     = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+	AcceptMetadataList = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+)
+
+// Open prepares a response for filtering: it finds the codec, and makes Body yield plain bytes.
+func Open(response *http.Response) (wire.Codec, error) {
+	codec, err := wire.For(response.Header.Get("Content-Type"))
+	if err != nil {
+		return codec, fmt.Errorf("the API server's answer cannot be filtered: %w", err)
+	}
+	if response.Header.Get("Content-Encoding") == "gzip" {
+		plain, err := gzip.NewReader(response.Body)
+		if err != nil {
+			return codec, fmt.Errorf("reading the API server's answer: %w", err)
+		}
+		response.Body = struct {
+			io.Reader
+			io.Closer
+		}{plain, response.Body}
+		response.Header.Del("Content-Encoding")
+		response.ContentLength = -1
+	}
+	return codec, nil
+}
+
+// ReadObject reads and closes a response that holds one object.
+func ReadObject(response *http.Response) (wire.Codec, []byte, error) {
+	defer response.Body.Close()
+	codec, err := Open(response)
+	if err != nil {
+		return codec, nil, err
+	}
+	body := bytes.NewBuffer(make([]byte, 0, min(max(response.ContentLength, 8<<10), wire.MaxObject)+bytes.MinRead))
+	if _, err := body.ReadFrom(io.LimitReader(response.Body, wire.MaxObject+1)); err != nil {
+		return codec, nil, fmt.Errorf("reading the API server's answer: %w", err)
+	}
+	if body.Len() > wire.MaxObject {
+		return codec, nil, wire.ErrTooLarge
+	}
+	return codec, body.Bytes(), nil
+}
+
+// SetBody replaces the body of a response.
+func SetBody(response *http.Response, body []byte) {
+	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	response.Header.Set("Content-Length", strconv.Itoa(len(body)))
+}
+
+// Succeeded says whether a response has a 2xx code.
+func Succeeded(response *http.Response) bool { return response.StatusCode/100 == 2 }
+
+// Checked turns a response that is no success into its Status, and closes it.
+func Checked(response *http.Response, err error) (*http.Response, error) {
+	if err != nil || Succeeded(response) {
+		return response, err
+	}
+	if codec, body, err := ReadObject(response); err == nil {
+		if status, err := codec.DecodeStatus(body); err == nil && int(status.Code) == response.StatusCode {
+			return nil, &apierrors.StatusError{ErrStatus: *status}
+		}
+	}
+	retryAfter, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+	return nil, apierrors.NewGenericServerResponse(response.StatusCode, "", schema.GroupResource{}, "", response.Status, retryAfter, true)
+}

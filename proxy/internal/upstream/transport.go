@@ -1,0 +1,116 @@
+// Package upstream sends requests to the API server with the credentials of the caller.
+package upstream
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+
+	"shardgate.dev/shardgate/proxy/internal/call"
+)
+
+// Client reaches the API server. Its transports take a path and a query, and find the caller in the context.
+type Client struct {
+	// Dedicated gives each request an HTTP/1.1 connection to itself. That costs the least CPU per byte,
+	// lets SPDY through, and keeps leases from waiting behind a large list.
+	Dedicated http.RoundTripper
+	// Multiplexed uses HTTP/2, where a GOAWAY says for certain that a write was not taken,
+	// and a short watch can be dropped without dropping a connection.
+	Multiplexed http.RoundTripper
+}
+
+// New returns a client of the server in config. It does no I/O but to read credentials.
+func New(config *rest.Config) (*Client, error) {
+	dedicated, err := newRoute(config, "http/1.1")
+	if err != nil {
+		return nil, err
+	}
+	multiplexed, err := newRoute(config, "h2", "http/1.1")
+	if err != nil {
+		return nil, err
+	}
+	return &Client{Dedicated: dedicated, Multiplexed: multiplexed}, nil
+}
+
+type route struct {
+	server         *url.URL
+	own, anonymous http.RoundTripper
+}
+
+func newRoute(config *rest.Config, protocols ...string) (*route, error) {
+	config = rest.CopyConfig(config)
+	config.NextProtos, config.DisableCompression = protocols, true
+	server, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("reading the API server's address: %w", err)
+	}
+	own, ownErr := rest.TransportFor(config)
+	anonymous, anonymousErr := rest.TransportFor(rest.AnonymousClientConfig(config))
+	if err := errors.Join(ownErr, anonymousErr); err != nil {
+		return nil, fmt.Errorf("reading the proxy's credentials: %w", err)
+	}
+	return &route{server: server, own: own, anonymous: anonymous}, nil
+}
+
+func (t *route) RoundTrip(r *http.Request) (*http.Response, error) {
+	caller := call.From(r.Context()).Caller
+	out := r.Clone(r.Context())
+	out.RequestURI, out.Host = "", ""
+	out.URL.Scheme, out.URL.Host = t.server.Scheme, t.server.Host
+	if prefix := strings.TrimSuffix(t.server.Path, "/"); prefix != "" {
+		out.URL.Path, out.URL.RawPath = prefix+r.URL.Path, prefix+r.URL.EscapedPath()
+	}
+	// Identity comes from the context alone, so that no header trick can trade it for the proxy's.
+	maps.Copy(out.Header, caller.Identity)
+	out.Header.Del("Authorization")
+	switch {
+	case caller.Own:
+		return t.own.RoundTrip(out)
+	case caller.Token != "":
+		out.Header.Set("Authorization", "Bearer "+caller.Token)
+		return t.anonymous.RoundTrip(out)
+	default:
+		return nil, errors.New("the request has no credentials")
+	}
+}
+
+// WithTokenRotation returns a config that reads its token file again as soon as the token is rejected,
+// and repeats the request. Left alone, client-go sends a revoked token for up to a minute,
+// and some operators exit on a 401.
+func WithTokenRotation(config *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	if config.BearerTokenFile == "" {
+		return config
+	}
+	config.Wrap(transport.ResettableTokenSourceWrapTransport(transport.NewCachedFileTokenSource(config.BearerTokenFile)))
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+			response, err := next.RoundTrip(r)
+			if err != nil || response.StatusCode != http.StatusUnauthorized || r.ContentLength != 0 && r.GetBody == nil {
+				return response, err
+			}
+			_ = response.Body.Close()
+			r = r.Clone(r.Context())
+			if r.GetBody != nil {
+				if r.Body, err = r.GetBody(); err != nil {
+					return nil, err
+				}
+			}
+			return next.RoundTrip(r)
+		})
+	})
+	config.BearerToken, config.BearerTokenFile = "", ""
+	return config
+}
+
+// RoundTripFunc makes a function a transport.
+type RoundTripFunc func(*http.Request) (*http.Response, error)
+
+// RoundTrip calls the function.
+func (f RoundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }

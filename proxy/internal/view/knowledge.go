@@ -1,0 +1,92 @@
+package view
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/ledger"
+)
+
+// Known is an object as the open watches last saw it.
+type Known struct {
+	directory.Subject
+	Version uint64
+}
+
+// Object returns what the open watches know of an object, which spares the fence a read.
+func (r *Registry) Object(resource schema.GroupResource, namespace, name string) (Known, bool) {
+	return r.known(namespace, name, func(v *view) bool { return v.query.resource() == resource })
+}
+
+// Root does the same for a root.
+func (r *Registry) Root(ref ledger.Ref) (Known, bool) {
+	root := ref.Value()
+	return r.known(root.Namespace, root.Name, func(v *view) bool { return v.rootKind == root.GroupKind })
+}
+
+// known answers only if the watches agree: the client may be acting on any of them.
+func (r *Registry) known(namespace, name string, ofResource func(*view) bool) (known Known, found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, v := range r.views {
+		if v.phase != connected || !ofResource(v) || !v.query.covers(namespace) {
+			continue
+		}
+		seen, has := v.lookUp(namespace, name)
+		if !has && v.query.selects() {
+			continue
+		}
+		if !has || found && seen.Version != known.Version {
+			return Known{}, false
+		}
+		known, found = seen, true
+	}
+	return known, found
+}
+
+func (v *view) lookUp(namespace, name string) (Known, bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	e := v.state.find(namespace, name)
+	if e == nil || e.told != present {
+		return Known{}, false
+	}
+	return Known{Subject: v.subject(e), Version: e.version}, true
+}
+
+// Watches says where the operator watches root kinds.
+func (r *Registry) Watches() []member.Watch {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var watches []member.Watch
+	for _, v := range r.views {
+		watch := member.Watch{GroupKind: v.rootKind, Namespace: v.query.Namespace}
+		if v.watched && v.counts && v.isOfRoots() && !v.single && !slices.Contains(watches, watch) {
+			watches = append(watches, watch)
+		}
+	}
+	return watches
+}
+
+// Splits lists the watched objects whose roots are in several shards, this one among them.
+func (r *Registry) Splits() []member.Split {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var splits []member.Split
+	for _, v := range r.views {
+		if v.phase != connected {
+			continue
+		}
+		v.mu.Lock()
+		for e := range v.state.splits {
+			namespace, name, _ := strings.Cut(e.key(), "/")
+			splits = append(splits, directory.NewSplit(v.query.resource(), namespace, name, v.graph.RootsOf(e.chain)))
+		}
+		v.mu.Unlock()
+	}
+	return splits
+}

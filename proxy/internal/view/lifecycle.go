@@ -1,0 +1,160 @@
+package view
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"shardgate.dev/shardgate/proxy/internal/ledger"
+)
+
+// accepted says that the API server has answered a view's first request, so its client is entitled to be waited for.
+func (r *Registry) accepted(v *view) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	v.counts = v.phase != void
+}
+
+// finishPage keeps a list's view for the next page, or for the watch that may follow.
+func (r *Registry) finishPage(v *view, version uint64, nextPage string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if nextPage == "" {
+		r.issue(v.query, version, issue{revision: v.revision, listed: true})
+	}
+	if v.phase == void {
+		return
+	}
+	if v.nextPage = nextPage; nextPage == "" {
+		v.mu.Lock()
+		v.state.position = version
+		v.state.mark()
+		v.mu.Unlock()
+	}
+	r.shelve(v)
+}
+
+func (r *Registry) shelve(v *view) {
+	v.enter(listed)
+	r.later(v, listCountsFor, func() {
+		v.release()
+		r.trim(v.query)
+	})
+	r.later(v, listKeptFor, func() { r.remove(v) })
+}
+
+// takePage returns the view that a continue token belongs to, if it is still there.
+func (r *Registry) takePage(q query, token string) *view {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, v := range slices.Backward(r.views) {
+		if v.phase == listed && v.query == q && v.nextPage == token {
+			v.enter(listing)
+			return v
+		}
+	}
+	return nil
+}
+
+// connect makes a view an open watch. It fails if the view has expired meanwhile.
+func (r *Registry) connect(v *view, peer string, interrupt context.CancelCauseFunc) bool {
+	r.mu.Lock()
+	alive := v.phase != void
+	if alive {
+		v.enter(connected)
+		v.vacant, v.watched, v.counts = !v.watched, true, true
+		v.opened, v.peer, v.left, v.interrupt = v.since, peer, make(chan struct{}), interrupt
+	}
+	r.mu.Unlock()
+	r.remember()
+	return alive
+}
+
+// steady says that a watch has told its client everything, and so can stand in for an earlier one.
+func (r *Registry) steady(v *view) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if old := r.predecessor(v); old != nil && v.phase == connected {
+		r.replace(old, v)
+	}
+}
+
+// predecessor finds a watch of the same query that has no connection, unless v has replaced one already.
+func (r *Registry) predecessor(v *view) *view {
+	for _, old := range r.views {
+		if v.vacant && old != v && old.query == v.query && old.counts && old.watched && (old.phase == parked || old.phase == void) {
+			return old
+		}
+	}
+	return nil
+}
+
+func (r *Registry) replace(old, by *view) {
+	by.vacant = false
+	if old.release(); old.phase == void {
+		r.remove(old)
+	}
+	r.trim(old.query)
+}
+
+// disconnect ends a watch's connection. unanswered are the waiters that it had taken.
+func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []*waiter) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	defer close(v.left)
+	v.waiters, v.end = append(v.waiters, unanswered...), end
+	// A watch that ends before it is steady inherits the wait, so that its client needs one replacement and not two.
+	if old := r.predecessor(v); old != nil && old.since.Before(v.opened) {
+		v.waiters, old.waiters = append(v.waiters, old.waiters...), nil
+		r.replace(old, v)
+	}
+	v.vacant = false
+	switch {
+	case v.phase == void && !v.counts:
+		v.release()
+		return
+	case v.phase == void:
+	case resumable:
+		r.park(v)
+	default:
+		r.invalidate(v)
+	}
+	for _, next := range r.views {
+		if next.vacant && next.query == v.query && time.Since(next.opened) < overlap {
+			next.wantsSteady = true
+			next.poke()
+		}
+	}
+}
+
+func (r *Registry) park(v *view) {
+	v.enter(parked)
+	r.later(v, parkedFor, func() { r.giveUp(v) })
+}
+
+// abandon puts back a view for which no watch could be opened.
+func (r *Registry) abandon(v *view, resumable bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case v.phase == void:
+	case !resumable:
+		r.invalidate(v)
+	case v.watched:
+		r.park(v)
+	default:
+		r.shelve(v)
+	}
+}
+
+// takeInbox hands a watch the changes and the waiters that have come since it last asked.
+func (r *Registry) takeInbox(v *view) (dirty map[ledger.Ref]struct{}, waiters []*waiter, wantsSteady bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(v.dirty) > 0 {
+		dirty, v.dirty = v.dirty, map[ledger.Ref]struct{}{}
+	}
+	waiters, wantsSteady = v.waiters, v.wantsSteady
+	v.waiters, v.wantsSteady = nil, false
+	return dirty, waiters, wantsSteady
+}

@@ -1,0 +1,71 @@
+package view
+
+import (
+	"net/url"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"shardgate.dev/shardgate/proxy/internal/call"
+)
+
+// query identifies a list or a watch, whatever its version, format and path. The fields are stored in a file.
+type query struct {
+	Group     string `json:"group,omitempty"`
+	Resource  string `json:"resource"`
+	Namespace string `json:"namespace,omitempty"`
+	Labels    string `json:"labels,omitempty"`
+	Fields    string `json:"fields,omitempty"`
+}
+
+func queryOf(c *call.Call, parameters url.Values) query {
+	q := query{
+		Group: c.APIGroup, Resource: c.Resource, Namespace: c.Namespace,
+		Labels: parameters.Get("labelSelector"), Fields: parameters.Get("fieldSelector"),
+	}
+	if c.Name != "" && q.Fields == "" { // the legacy path of one object
+		q = q.named(c.Name)
+	}
+	return q
+}
+
+func (q query) named(name string) query {
+	q.Fields = strings.TrimPrefix(q.Fields+","+fields.OneTermEqualSelector("metadata.name", name).String(), ",")
+	return q
+}
+
+func (q query) resource() schema.GroupResource {
+	return schema.GroupResource{Group: q.Group, Resource: q.Resource}
+}
+
+func (q query) covers(namespace string) bool { return q.Namespace == "" || q.Namespace == namespace }
+
+func (q query) selects() bool { return q.Labels != "" || q.Fields != "" }
+
+func (q query) parameters() url.Values {
+	parameters := url.Values{}
+	if q.Labels != "" {
+		parameters.Set("labelSelector", q.Labels)
+	}
+	if q.Fields != "" {
+		parameters.Set("fieldSelector", q.Fields)
+	}
+	return parameters
+}
+
+// isSet reads a boolean parameter as the API server does: all but 0 and false is true.
+func isSet(parameters url.Values, name string) bool {
+	value := parameters.Get(name)
+	return parameters.Has(name) && value != "0" && !strings.EqualFold(value, "false")
+}
+
+// keepRowMetadata asks upstream for the metadata of Table rows even if the client does not want it,
+// and says whether it must then be stripped.
+func keepRowMetadata(parameters url.Values) bool {
+	if parameters.Get("includeObject") != "None" {
+		return false
+	}
+	parameters.Set("includeObject", "Metadata")
+	return true
+}

@@ -1,0 +1,202 @@
+package view
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/watch"
+
+	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/ledger"
+)
+
+// belief is what the client has been told about one object.
+type belief uint8
+
+const (
+	absent belief = iota
+	present
+	unsure // the event that would decide it may have been lost with a connection
+)
+
+// object is one object as a list or the upstream watch gave it.
+type object struct {
+	namespace, name string
+	version         uint64
+	directory.Subject
+}
+
+// entry is all that is kept of an object, hidden or not.
+type entry struct {
+	id           string // namespace/name, then the UID, in one allocation
+	version      uint64
+	links, chain []ledger.Ref
+	keyLength    uint16
+	told         belief
+	wanted       bool // what the client should believe; meaningful while the entry is owed
+	ahead        bool // a fetch found a newer version, so the stream will bring the object
+}
+
+func (e *entry) key() string { return e.id[:e.keyLength] }
+func (e *entry) uid() string { return e.id[e.keyLength:] }
+
+// state is one view: what upstream has, what the client has been told, and the difference that it is owed.
+// It does no I/O and is not safe for concurrent use.
+type state struct {
+	entries map[string]*entry
+	byRef   map[ledger.Ref][]*entry
+	owed    map[*entry]struct{}
+	owing   map[ledger.Ref]int  // the owed entries of each ref
+	suspect map[*entry]struct{} // to be reconsidered
+	splits  map[*entry]struct{}
+	// position is the resourceVersion up to which the upstream watch has been applied.
+	position uint64
+	history  history
+}
+
+func newState() *state {
+	return &state{
+		entries: map[string]*entry{}, byRef: map[ledger.Ref][]*entry{},
+		owed: map[*entry]struct{}{}, owing: map[ledger.Ref]int{}, suspect: map[*entry]struct{}{}, splits: map[*entry]struct{}{},
+	}
+}
+
+func (s *state) find(namespace, name string) *entry { return s.entries[namespace+"/"+name] }
+
+// list records an object that a list, or the start of a WatchList, has given or withheld.
+func (s *state) list(o object, sight directory.Sight) {
+	e := s.put(o, sight)
+	if e.told = absent; sight.Visible {
+		e.told = present
+	}
+}
+
+// observe applies an upstream event, and returns the event that the client gets for it, if any.
+func (s *state) observe(eventType watch.EventType, o object, sight directory.Sight) watch.EventType {
+	s.position = max(s.position, o.version)
+	e := s.put(o, sight)
+	before := e.told
+	var out watch.EventType
+	switch wanted := sight.Visible && !sight.Waits || before == present && sight.Waits; {
+	case eventType == watch.Deleted:
+		s.drop(e)
+		if before != absent {
+			out = watch.Deleted
+		}
+	case wanted && before == present:
+		out = watch.Modified
+	case wanted:
+		out, e.told = watch.Added, present
+	case before != absent && !sight.Waits:
+		out, e.told = watch.Deleted, absent
+	}
+	if out != "" {
+		s.history.add(sent{version: o.version, position: s.position, entry: e, before: before})
+	}
+	return out
+}
+
+// question marks the entries that depend on ref as suspect.
+func (s *state) question(ref ledger.Ref) {
+	for _, e := range s.byRef[ref] {
+		s.suspect[e] = struct{}{}
+	}
+}
+
+// reconsider applies a new sight of an unchanged object.
+func (s *state) reconsider(e *entry, sight directory.Sight) {
+	delete(s.suspect, e)
+	s.forgive(e)
+	s.link(e, sight)
+	if agreed := e.told == present && sight.Visible || e.told == absent && !sight.Visible; agreed || sight.Waits {
+		return
+	}
+	e.wanted = sight.Visible
+	s.owed[e] = struct{}{}
+	for _, ref := range e.chain {
+		s.owing[ref]++
+	}
+}
+
+// fetchable says whether the client is owed an event that only a fetch can supply.
+// An object newer than the position would take the client ahead of the stream.
+func (s *state) fetchable(e *entry) bool {
+	_, owed := s.owed[e]
+	return owed && !e.ahead && e.version <= s.position
+}
+
+// inject takes a fetched object, and returns the event that the client gets for it, if any.
+// Only the very version that the stream last gave will do: any other would bend the object's history.
+func (s *state) inject(e *entry, version uint64) watch.EventType {
+	if !s.fetchable(e) || version < e.version {
+		return ""
+	}
+	if e.ahead = version > e.version; e.ahead {
+		return ""
+	}
+	s.history.add(sent{version: version, position: s.position, entry: e, before: e.told, injected: true})
+	s.forgive(e)
+	if e.wanted {
+		e.told = present
+		return watch.Added
+	}
+	e.told = absent
+	return watch.Deleted
+}
+
+// mark records that the client was given the position, in a bookmark or as the version of a list.
+func (s *state) mark() { s.history.add(sent{version: s.position, position: s.position}) }
+
+func (s *state) put(o object, sight directory.Sight) *entry {
+	e := s.find(o.namespace, o.name)
+	if e == nil || e.uid() != o.UID {
+		told := absent
+		if e != nil {
+			told = e.told
+			s.drop(e)
+		}
+		e = &entry{id: o.namespace + "/" + o.name + o.UID, keyLength: uint16(len(o.namespace) + 1 + len(o.name)), told: told}
+		s.entries[e.key()] = e
+	}
+	s.forgive(e)
+	e.version, e.links, e.ahead = o.version, o.Links, false
+	s.link(e, sight)
+	return e
+}
+
+func (s *state) drop(e *entry) {
+	s.forgive(e)
+	s.link(e, directory.Sight{})
+	delete(s.suspect, e)
+	delete(s.entries, e.key())
+}
+
+func (s *state) forgive(e *entry) {
+	if _, owed := s.owed[e]; !owed {
+		return
+	}
+	delete(s.owed, e)
+	for _, ref := range e.chain {
+		if s.owing[ref]--; s.owing[ref] == 0 {
+			delete(s.owing, ref)
+		}
+	}
+}
+
+func (s *state) link(e *entry, sight directory.Sight) {
+	if sight.Split && sight.Visible {
+		s.splits[e] = struct{}{}
+	} else {
+		delete(s.splits, e)
+	}
+	if !slices.Equal(e.chain, sight.Chain) {
+		for _, ref := range e.chain {
+			if s.byRef[ref] = slices.DeleteFunc(s.byRef[ref], func(other *entry) bool { return other == e }); len(s.byRef[ref]) == 0 {
+				delete(s.byRef, ref)
+			}
+		}
+		for _, ref := range sight.Chain {
+			s.byRef[ref] = append(s.byRef[ref], e)
+		}
+	}
+	e.chain = sight.Chain
+}

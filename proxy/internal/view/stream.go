@@ -1,0 +1,209 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strconv"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/metrics"
+	"shardgate.dev/shardgate/proxy/internal/wire"
+)
+
+// stream is one connection of a watch. The handler's goroutine relays upstream events,
+// a second one attends to moves, and fetches and probes have their own.
+type stream struct {
+	*reading
+	view          *view
+	series        metrics.Watch
+	interrupt     context.CancelCauseFunc
+	codec         wire.Codec
+	accept        string
+	includeObject string
+	bookmarks     bool
+	workers       sync.WaitGroup
+
+	// mu guards the rest. It is held from judging an object to sending it, so that no move can slip between.
+	mu      sync.Mutex
+	client  sink
+	columns wire.Columns
+	initial bool   // a WatchList's initial events are still coming
+	sample  []byte // a bookmark of this watch's kind
+	spoken  bool   // an event has been sent
+	unsent  bool
+	askew   bool // an injected event has taken the client's resume point back
+	refused bool // upstream ended the watch with an error, after which clients start again
+	moves
+}
+
+func (s *stream) run(ctx context.Context, events *wire.EventReader) {
+	s.series.Open.Inc()
+	defer s.series.Open.Dec()
+	s.workers.Go(func() { s.attend(ctx) })
+	s.interrupt(s.relayEvents(ctx, events))
+	s.workers.Wait()
+
+	end := cut
+	if s.finish(context.Cause(ctx)) == nil {
+		end = finished
+	}
+	s.Registry.disconnect(s.view, end, !s.initial && !s.refused, s.unanswered())
+	s.client.close()
+}
+
+func (s *stream) relayEvents(ctx context.Context, events *wire.EventReader) error {
+	for {
+		event, err := events.Next()
+		if err != nil {
+			return err
+		}
+		s.mu.Lock()
+		if err = s.relayEvent(ctx, event); err == nil && s.unsent && !events.Buffered() {
+			err = s.flush()
+		}
+		if s.busy() {
+			s.view.poke()
+		}
+		s.mu.Unlock()
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (s *stream) relayEvent(ctx context.Context, event *wire.Event) error {
+	if event.Type == watch.Error {
+		s.refused = true
+		return s.send(event.Type, event.Object)
+	}
+	s.columns.Note(event.Object)
+	s.keepSample(event)
+	if event.Type == watch.Bookmark {
+		return s.relayBookmark(event)
+	}
+	changed, since := s.object(event.Meta), s.began
+	if !s.initial {
+		since = time.Now()
+	}
+	var sight directory.Sight
+	if event.Type != watch.Deleted {
+		var err error
+		if sight, err = s.look(ctx, changed.Subject, since); err != nil {
+			return err
+		}
+	}
+	out := s.apply(event.Type, changed, sight)
+	if out == "" {
+		s.series.Hidden.Inc()
+		return nil
+	}
+	s.series.Delivered.Inc()
+	s.askew = false
+	return s.send(out, event.Object)
+}
+
+func (s *stream) apply(eventType watch.EventType, changed object, sight directory.Sight) watch.EventType {
+	s.view.mu.Lock()
+	defer s.view.mu.Unlock()
+	state := s.view.state
+	if s.initial && eventType == watch.Added {
+		if state.list(changed, sight); sight.Visible {
+			return watch.Added
+		}
+		return ""
+	}
+	if e := state.find(changed.namespace, changed.name); e != nil && eventType == watch.Deleted {
+		sight.Chain = e.chain
+	}
+	out := state.observe(eventType, changed, sight)
+	if out == watch.Added || out == watch.Deleted {
+		s.noteArrival(sight.Chain)
+	}
+	return out
+}
+
+func (s *stream) relayBookmark(event *wire.Event) error {
+	if event.Meta.InitialEventsEnd {
+		s.initial = false
+		s.view.poke()
+	}
+	s.view.mu.Lock()
+	s.view.state.position = max(s.view.state.position, ledger.ParseVersion(event.Meta.ResourceVersion))
+	if !s.initial && (s.bookmarks || event.Meta.InitialEventsEnd) {
+		s.view.state.mark()
+	}
+	s.view.mu.Unlock()
+	if !s.bookmarks {
+		return nil
+	}
+	s.askew = false
+	return s.send(event.Type, event.Object)
+}
+
+func (s *stream) keepSample(event *wire.Event) {
+	if s.sample == nil && s.bookmarks {
+		s.sample, _ = s.codec.Bookmark(event.Object, "1") // with none, the client does without
+	}
+}
+
+func (s *stream) send(eventType watch.EventType, object []byte) error {
+	s.spoken, s.unsent = true, true
+	return s.client.send(eventType, s.columns.Dress(object))
+}
+
+// sendBookmark puts the client's resume point at the stream's position.
+func (s *stream) sendBookmark() error {
+	s.askew = false
+	position := s.view.state.position
+	if s.sample == nil || s.initial || position == 0 {
+		return nil
+	}
+	bookmark, err := s.codec.Bookmark(s.sample, strconv.FormatUint(position, 10))
+	if err != nil {
+		return err
+	}
+	s.view.mu.Lock()
+	s.view.state.mark()
+	s.view.mu.Unlock()
+	return s.send(watch.Bookmark, bookmark)
+}
+
+func (s *stream) flush() error {
+	if s.askew {
+		if err := s.sendBookmark(); err != nil {
+			return err
+		}
+	}
+	s.unsent = false
+	return s.client.flush()
+}
+
+// finish tells the client why its watch ends, if it needs to know. It returns nil if the client can have read it all.
+func (s *stream) finish(cause error) error {
+	var err error
+	switch cause = s.failure(cause); {
+	case errors.Is(cause, errExpired):
+		s.series.Relists.Inc()
+		err = s.send(watch.Error, s.codec.Status(call.StatusOf(errGone)))
+	case apierrors.IsInternalError(cause): // resuming would only meet the same again
+		s.Log.Warn("a watch failed", "resource", s.call.Resource, "cause", cause)
+		err = s.send(watch.Error, s.codec.Status(call.StatusOf(cause)))
+	case errors.Is(cause, context.Canceled):
+		return cause
+	default:
+		if !errors.Is(cause, io.EOF) {
+			s.Log.Debug("ending a watch, which the client can resume", "resource", s.call.Resource, "cause", cause)
+		}
+		// A reflector relists after a short watch with no event.
+		s.askew = s.askew || !s.spoken && time.Since(s.began) < time.Second
+	}
+	return errors.Join(err, s.flush())
+}
