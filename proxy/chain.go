@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/util/httpstream"
+	"k8s.io/streaming/pkg/httpstream"
 
 	"shardgate.dev/shardgate/proxy/internal/call"
 	"shardgate.dev/shardgate/proxy/internal/credentials"

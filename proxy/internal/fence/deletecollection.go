@@ -77,9 +77,12 @@ func (w *write) deleteSelected(meta *wire.Meta, options metav1.DeleteOptions) ([
 	one := *w
 	one.name = meta.Name
 	ctx := w.request.Context()
-	response, err := upstream.Checked(one.deleteStored(ctx, w.narrowed(meta.Name), w.storedFrom(meta), options))
+	response, err := one.deleteStored(ctx, w.narrowed(meta.Name), w.storedFrom(meta), options)
 	if err != nil {
 		return nil, err
+	}
+	if !upstream.Succeeded(response) {
+		return nil, upstream.Failure(response)
 	}
 	deleted, err := readDeleted(response)
 	return deleted.Items, err

@@ -74,7 +74,7 @@ func readAsAnyone[T any](ctx context.Context, read func(context.Context) (T, err
 
 func (w *write) get(ctx context.Context) (*wire.Meta, error) {
 	request := call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace)+"/"+w.name, nil, upstream.AcceptMetadata)
-	response, err := upstream.Checked(w.Upstream.Dedicated.RoundTrip(request))
+	response, err := upstream.Send(w.Upstream.Dedicated, request)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func readMeta(response *http.Response) (*wire.Meta, error) {
 func (w *write) list(ctx context.Context, selectors url.Values) ([]*wire.Meta, error) {
 	listed, err := readAsAnyone(ctx, func(ctx context.Context) (listed []*wire.Meta, err error) {
 		request := call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectors, upstream.AcceptMetadataList)
-		response, err := upstream.Checked(w.Upstream.Dedicated.RoundTrip(request))
+		response, err := upstream.Send(w.Upstream.Dedicated, request)
 		if err != nil {
 			return nil, err
 		}

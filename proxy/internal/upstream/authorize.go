@@ -33,7 +33,7 @@ func (c *Client) Authorize(ctx context.Context) error {
 	request := call.NewRequest(ctx, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", nil, "application/json")
 	request.Header.Set("Content-Type", "application/json")
 	call.SetBody(request, body)
-	response, err := Checked(c.Multiplexed.RoundTrip(request))
+	response, err := Send(c.Multiplexed, request)
 	if err != nil {
 		return err
 	}

@@ -67,16 +67,22 @@ func SetBody(response *http.Response, body []byte) {
 // Succeeded says whether a response has a 2xx code.
 func Succeeded(response *http.Response) bool { return response.StatusCode/100 == 2 }
 
-// Checked turns a response that is no success into its Status, and closes it.
-func Checked(response *http.Response, err error) (*http.Response, error) {
+// Send makes a request of the proxy's own, and turns an answer that is no success into its Status.
+func Send(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
+	response, err := transport.RoundTrip(request)
 	if err != nil || Succeeded(response) {
 		return response, err
 	}
+	return nil, Failure(response)
+}
+
+// Failure reads and closes a response that is no success.
+func Failure(response *http.Response) error {
 	if codec, body, err := ReadObject(response); err == nil {
 		if status, err := codec.DecodeStatus(body); err == nil && int(status.Code) == response.StatusCode {
-			return nil, &apierrors.StatusError{ErrStatus: *status}
+			return &apierrors.StatusError{ErrStatus: *status}
 		}
 	}
 	retryAfter, _ := strconv.Atoi(response.Header.Get("Retry-After"))
-	return nil, apierrors.NewGenericServerResponse(response.StatusCode, "", schema.GroupResource{}, "", response.Status, retryAfter, true)
+	return apierrors.NewGenericServerResponse(response.StatusCode, "", schema.GroupResource{}, "", response.Status, retryAfter, true)
 }

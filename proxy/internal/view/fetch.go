@@ -147,7 +147,7 @@ func (s *stream) sideWatch(ctx context.Context, q query, version string, timeout
 		parameters.Set("includeObject", s.includeObject)
 	}
 	request := call.NewRequest(ctx, http.MethodGet, s.call.CollectionPath(q.Namespace), parameters, s.accept)
-	response, err := upstream.Checked(s.Upstream.Multiplexed.RoundTrip(request))
+	response, err := upstream.Send(s.Upstream.Multiplexed, request)
 	if err != nil {
 		return err
 	}

@@ -141,7 +141,7 @@ func (r *reading) viewOfWatch(ctx context.Context, parameters url.Values, peer s
 func (r *reading) seed(ctx context.Context, v *view, version uint64) error {
 	list := func(parameters url.Values) (wire.ListMeta, error) {
 		request := call.NewRequest(ctx, http.MethodGet, r.call.CollectionPath(v.query.Namespace), parameters, upstream.AcceptMetadataList)
-		response, err := upstream.Checked(r.Upstream.Dedicated.RoundTrip(request))
+		response, err := upstream.Send(r.Upstream.Dedicated, request)
 		if err != nil {
 			return wire.ListMeta{}, err
 		}
