@@ -18,6 +18,7 @@ import (
 func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
 		newInstallCommand(a),
+		newControllerCommand(a),
 		newInjectCommand(a),
 		newRolloutCommand(a),
 		newProxyCommand(a),

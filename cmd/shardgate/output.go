@@ -52,7 +52,7 @@ func (f *outputFormat) print(out io.Writer, value any, text func(io.Writer) erro
 
 func isTerminal(out io.Writer) bool {
 	file, ok := out.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) //nolint:gosec // Descriptors are small.
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // colour is an ANSI foreground code.

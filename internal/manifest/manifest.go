@@ -39,7 +39,7 @@ func ReadFile(name string, stdin io.Reader) ([]Document, error) {
 	if name == "-" {
 		return Read("standard input", stdin)
 	}
-	file, err := os.Open(name) //nolint:gosec // The user names the file.
+	file, err := os.Open(name)
 	if err != nil {
 		return nil, err
 	}

@@ -96,16 +96,16 @@ func (r *Root) targets() []rules.RootReference {
 	return slices.DeleteFunc(targets, func(target rules.RootReference) bool { return target == r.Ref })
 }
 
-// Unit returns the roots of the unit that a root is in, the lead first, or nil if there is no such root.
+// Unit returns the members of the unit that a root is in, the lead first, or nil if there is no such root.
 // Creation times have whole seconds only, so of equally old roots one that already leads goes on leading.
-func (g *Graph) Unit(ref rules.RootReference, leads func(*Root) bool) []*Root {
-	var roots []*Root
-	seen, seenGroups, points := sets.New[rules.RootReference](), sets.New[group](), sets.New[*Root]()
+func (g *Graph) Unit(ref rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment) []Member {
+	var roots []Member
+	seen, seenGroups, points := sets.New[rules.RootReference](), sets.New[group](), sets.New[Member]()
 	visit := func(ref rules.RootReference) bool {
 		root := g.roots[ref]
 		if root != nil && !seen.Has(ref) {
 			seen.Insert(ref)
-			roots = append(roots, root)
+			roots = append(roots, Member{root, assignment(ref)})
 		}
 		return root != nil
 	}
@@ -127,12 +127,12 @@ func (g *Graph) Unit(ref rules.RootReference, leads func(*Root) bool) []*Root {
 			}
 		}
 	}
-	slices.SortFunc(roots, func(a, b *Root) int {
+	slices.SortFunc(roots, func(a, b Member) int {
 		return cmp.Or(
 			trueFirst(!points.Has(a), !points.Has(b)),
 			cmp.Compare(a.Rank, b.Rank),
 			a.Created.Compare(b.Created),
-			trueFirst(leads(a), leads(b)),
+			trueFirst(a.leads(), b.leads()),
 			cmp.Compare(a.Ref.Namespace, b.Ref.Namespace),
 			cmp.Compare(a.Ref.Name, b.Ref.Name),
 		)

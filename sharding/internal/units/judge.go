@@ -20,8 +20,8 @@ func (m Member) Assigned() bool {
 	return m.Assignment != nil && m.Assignment.Spec.UID == m.UID
 }
 
-// Leads says whether the assignment records the root as a lead.
-func (m Member) Leads() bool {
+// leads says whether the assignment records the root as a lead.
+func (m Member) leads() bool {
 	return m.Assigned() && (m.Assignment.Spec.Unit == nil || m.Assignment.Spec.Unit.Lead == m.Ref)
 }
 
@@ -72,9 +72,11 @@ type Judge struct {
 func (j *Judge) Unit(members []Member) Unit {
 	unit := j.describe(members)
 	var present Placement
-	if home := home(members); home != nil {
+	if home := unit.locate(members); home != nil {
 		present = Placement{Shard: home.Shard, Rule: home.Rule, Reason: home.Reason, Rollouts: home.Rollouts}
-		unit.New, unit.Shard, unit.Rollouts = false, home.Shard, home.Rollouts
+		if home.Draining {
+			present.Reason = "stays where it is while the rules are invalid or being deleted"
+		}
 	}
 	if unit.Doubt == nil {
 		unit.Ruled, unit.Doubt = j.Policy.Decide(unit.Facts)
@@ -92,7 +94,7 @@ func (j *Judge) Unit(members []Member) Unit {
 	default:
 		j.place(&unit)
 	}
-	unit.Moving = !Arrived(members, unit.Target.Shard) || unit.Awaited != ""
+	unit.Follow(members)
 	return unit
 }
 
@@ -132,7 +134,7 @@ func (j *Judge) place(unit *Unit) {
 	}
 	if j.Adopting != "" && target.Shard != "" && target.Shard != j.Adopting {
 		unit.Awaited = fmt.Sprintf("the operator of %s to lead through its proxy", j.Adopting)
-		target.Reason = fmt.Sprintf("bound for %s (%s), and waiting for %s", target.Shard, target.Reason, unit.Awaited)
+		target.Reason = target.WaitingReason(unit.Awaited)
 		target.Shard, target.Rule = j.Adopting, ""
 		if !j.Policy.Accepts(j.Adopting, unit.Facts) {
 			target.Shard = ""
@@ -141,17 +143,26 @@ func (j *Judge) place(unit *Unit) {
 	unit.Target = target
 }
 
-// home is the assignment that says where a unit is: the lead's, else the next root's that has one.
-func home(members []Member) *rules.ShardAssignmentSpec {
-	if i := slices.IndexFunc(members, Member.Assigned); i >= 0 {
-		return &members[i].Assignment.Spec
+// locate returns the assignment that says where the unit is: the lead's, else the next root's that has one.
+func (u *Unit) locate(members []Member) *rules.ShardAssignmentSpec {
+	i := slices.IndexFunc(members, Member.Assigned)
+	if i < 0 {
+		return nil
 	}
-	return nil
+	home := &members[i].Assignment.Spec
+	u.New, u.Shard, u.Rollouts = false, home.Shard, home.Rollouts
+	return home
 }
 
-// Arrived says whether a shard has every one of the members.
-func Arrived(members []Member, shard string) bool {
-	return !slices.ContainsFunc(members, func(m Member) bool {
-		return !m.Assigned() || m.Assignment.Spec.Shard != shard || m.Assignment.Spec.Draining
+// Follow brings a judged unit up to date with its members' assignments.
+func (u *Unit) Follow(members []Member) {
+	u.locate(members)
+	u.Moving = u.Awaited != "" || slices.ContainsFunc(members, func(m Member) bool {
+		return !m.Assigned() || m.Assignment.Spec.Shard != u.Target.Shard || m.Assignment.Spec.Draining
 	})
+}
+
+// WaitingReason is the reason of a unit that cannot go to its target yet.
+func (p Placement) WaitingReason(awaited string) string {
+	return fmt.Sprintf("bound for %s (%s), and waiting for %s", p.Shard, p.Reason, awaited)
 }

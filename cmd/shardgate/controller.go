@@ -1,0 +1,46 @@
+package main
+
+import (
+	"cmp"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"shardgate.dev/shardgate/sharding"
+)
+
+const validationModeVariable = "SHARDGATE_VALIDATION_MODE"
+
+func newControllerCommand(a *app) *cobra.Command {
+	options := sharding.ControllerOptions{Log: a.log}
+	cmd := &cobra.Command{
+		Use:   "controller",
+		Short: "Assign units to shards, and run rollouts",
+		Long: `Assign units to shards, and run rollouts, for every ShardRules of the cluster.
+Replicas elect one leader. While none is up, shards keep the units they have.`,
+		Example: "  shardgate controller --admin-listen :8080",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			options.DefaultValidationMode = cmp.Or(options.DefaultValidationMode, os.Getenv(validationModeVariable), "auto")
+			if mode := options.DefaultValidationMode; mode != "auto" && mode != "manual" {
+				return usageErrorf("unknown validation mode %q: set --default-validation-mode or %s to auto or manual", mode, validationModeVariable)
+			}
+			if options.LeaseDuration < time.Second {
+				return usageErrorf("--leader-elect-lease-duration must be at least 1s")
+			}
+			config, err := a.connect(cmd.Context())
+			if err != nil {
+				return err
+			}
+			a.log.Info("starting the controller", "version", buildVersion())
+			return sharding.RunController(cmd.Context(), config, options)
+		},
+	}
+	cmd.Flags().StringVar(&options.DefaultValidationMode, "default-validation-mode", "", "`Mode` of rollouts that name none: auto or manual (default $"+validationModeVariable+", else auto)")
+	cmd.Flags().DurationVar(&options.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "How long replicas wait for a silent leader")
+	_ = cmd.RegisterFlagCompletionFunc("default-validation-mode", cobra.FixedCompletions([]string{"auto", "manual"}, cobra.ShellCompDirectiveNoFileComp))
+	addSystemNamespaceFlag(cmd, &options.SystemNamespace)
+	addAdminListenFlag(cmd, &options.AdminListen)
+	return cmd
+}

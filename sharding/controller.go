@@ -1,0 +1,123 @@
+// Package sharding is Shardgate's controller, and the questions that can be asked about its decisions.
+package sharding
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"golang.org/x/sync/errgroup"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	leases "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"shardgate.dev/shardgate/internal/admin"
+	"shardgate.dev/shardgate/sharding/internal/cluster"
+	"shardgate.dev/shardgate/sharding/internal/fleet"
+	"shardgate.dev/shardgate/sharding/internal/tenure"
+)
+
+// ControllerLease is the Lease, in the system namespace, through which controllers elect their leader.
+const ControllerLease = "shardgate-controller"
+
+// ControllerOptions configure RunController.
+type ControllerOptions struct {
+	// SystemNamespace holds the Leases of the controller and the proxies.
+	SystemNamespace string
+	// AdminListen, if not empty, is the address of /metrics, /healthz and /readyz.
+	AdminListen string
+	// DefaultValidationMode is auto or manual, for rollouts that name neither.
+	DefaultValidationMode string
+	// LeaseDuration is how long a silent leader is waited for. Default: 15s.
+	LeaseDuration time.Duration
+	// Log defaults to slog's own default.
+	Log *slog.Logger
+}
+
+// RunController serves every ShardRules while it leads. It returns nil when ctx ends, and an error if it is deposed.
+func RunController(ctx context.Context, config *rest.Config, options ControllerOptions) error {
+	options.LeaseDuration = cmp.Or(options.LeaseDuration, 15*time.Second)
+	options.Log = cmp.Or(options.Log, slog.Default())
+	renewDeadline := options.LeaseDuration * 2 / 3
+
+	lock, err := newLock(ctx, config, options, renewDeadline/2)
+	if err != nil {
+		return err
+	}
+	config = rest.CopyConfig(config)
+	config.Wrap(lock.Guard)
+	clients, err := cluster.New(config)
+	if err != nil {
+		return err
+	}
+	mgr, err := manager.New(config, manager.Options{
+		Scheme:                              clients.Scheme(),
+		Logger:                              logr.FromSlogHandler(options.Log.Handler()),
+		Metrics:                             metricsserver.Options{BindAddress: "0"},
+		LeaderElection:                      true,
+		LeaderElectionID:                    ControllerLease,
+		LeaderElectionResourceLockInterface: lock,
+		LeaderElectionReleaseOnCancel:       true,
+		LeaseDuration:                       &options.LeaseDuration,
+		RenewDeadline:                       &renewDeadline,
+		RetryPeriod:                         new(options.LeaseDuration / 15),
+	})
+	if err != nil {
+		return fmt.Errorf("setting up the controller: %w", err)
+	}
+
+	fleets := &fleet.Fleets{Cluster: clients, SystemNamespace: options.SystemNamespace, Log: options.Log}
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(fleets, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if err := setUpRollouts(mgr, fleets, metrics, options); err != nil {
+		return err
+	}
+	if err := fleets.SetUp(mgr); err != nil {
+		return err
+	}
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return mgr.Start(ctx) })
+	// A replica that stands by is ready too, or a rolling update could never replace the leader.
+	group.Go(func() error {
+		return admin.Serve(ctx, options.AdminListen, metrics, func() error { return nil }, options.Log)
+	})
+	return group.Wait()
+}
+
+func newLock(ctx context.Context, config *rest.Config, options ControllerOptions, timeout time.Duration) (*tenure.Lock, error) {
+	config = rest.CopyConfig(config)
+	config.Timeout = max(timeout, 2*time.Second)
+	client, err := leases.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	name := metav1.ObjectMeta{Namespace: options.SystemNamespace, Name: ControllerLease}
+
+	// Leader election would retry these two for ever.
+	_, err = client.Leases(name.Namespace).Create(ctx, &coordinationv1.Lease{ObjectMeta: name}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("namespace %s does not exist: run `shardgate install`, or name another with --system-namespace", name.Namespace)
+	} else if apierrors.IsForbidden(err) {
+		return nil, cluster.Remedy(err)
+	}
+
+	host, err := os.Hostname()
+	if err != nil {
+		return nil, err
+	}
+	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}
+	return &tenure.Lock{Interface: &resourcelock.LeaseLock{LeaseMeta: name, Client: client, LockConfig: identity}, Duration: options.LeaseDuration}, nil
+}

@@ -1,0 +1,137 @@
+// Package handover says what to write next to a unit's assignments. It is a pure function of their state:
+//
+//	          drain              every proxy of A has let go
+//	in A ─────────────▶ draining ───────────────────────────▶ in B, or held
+//	  ▲                    │
+//	  └──── called off ────┘               new or held ──▶ in B, at once
+package handover
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/units"
+)
+
+const maxPrevious = 8
+
+// Circumstances is what the next step depends on, besides the assignments.
+type Circumstances struct {
+	Now time.Time
+	// Live says whether a shard has a live proxy.
+	Live func(shard string) bool
+	// Released says whether every proxy of its shard has let go of this version of a draining assignment.
+	Released func(*rules.ShardAssignment) bool
+}
+
+// Step is what a unit's assignments are to say next.
+type Step struct {
+	// Specs has one entry for each member, nil where a new root must wait for its assignment.
+	Specs []*rules.ShardAssignmentSpec
+	// Awaited, if not empty, says why a move cannot start.
+	Awaited string
+}
+
+// Next returns the next step toward a target. The lead is the first member.
+func Next(members []units.Member, target units.Placement, c Circumstances) Step {
+	step := Step{Specs: make([]*rules.ShardAssignmentSpec, len(members))}
+	places := make([]units.Placement, len(members))
+	mayMove := target.Shard == "" || c.Live(target.Shard)
+	released := true
+	for i, member := range members {
+		places[i] = target
+		switch {
+		case mayMove:
+		case served(member) && member.Assignment.Spec.Shard != target.Shard:
+			step.Awaited = "a live proxy of " + target.Shard
+			places[i].Shard, places[i].Rule = member.Assignment.Spec.Shard, member.Assignment.Spec.Rule
+			places[i].Reason = target.WaitingReason(step.Awaited)
+		case !served(member):
+			places[i] = places[0]
+		}
+		if leaves(member, places[i]) {
+			released = released && member.Assignment.Spec.Draining && c.Released(member.Assignment)
+		}
+	}
+
+	unit := identify(members)
+	for i, member := range members {
+		switch {
+		case !released && leaves(member, places[i]):
+			step.Specs[i] = drain(member, places[i], unit, c.Now)
+		case !released && !served(member) && leaves(members[0], places[0]):
+			// It joins once the lead has arrived, so that no shard sees it alone.
+			if member.Assignment != nil {
+				step.Specs[i] = &member.Assignment.Spec
+			}
+		default:
+			step.Specs[i] = grant(member, places[i], unit, c.Now)
+		}
+	}
+	return step
+}
+
+// served says whether a shard has been given this very root.
+func served(member units.Member) bool {
+	return member.Assigned() && member.Assignment.Spec.Shard != ""
+}
+
+// leaves says whether another shard has the member's name, be it for an earlier root.
+func leaves(member units.Member, place units.Placement) bool {
+	return member.Assignment != nil && member.Assignment.Spec.Shard != "" && member.Assignment.Spec.Shard != place.Shard
+}
+
+func drain(member units.Member, place units.Placement, unit *rules.Unit, now time.Time) *rules.ShardAssignmentSpec {
+	spec := member.Assignment.Spec
+	if spec.Draining {
+		return &spec // A rewrite would have to be acknowledged again.
+	}
+	spec.Draining, spec.Since = true, &metav1.MicroTime{Time: now}
+	spec.Reason = "moving to " + place.Shard + ": " + place.Reason
+	if place.Shard == "" {
+		spec.Reason = "about to be " + place.Reason
+	}
+	if member.Assigned() {
+		spec.Unit, spec.Rollouts, spec.Finding = unit, place.Rollouts, member.Found()
+	}
+	return &spec
+}
+
+func grant(member units.Member, place units.Placement, unit *rules.Unit, now time.Time) *rules.ShardAssignmentSpec {
+	var before rules.ShardAssignmentSpec
+	if member.Assignment != nil {
+		before = member.Assignment.Spec
+	}
+	spec := &rules.ShardAssignmentSpec{
+		Root: member.Ref, UID: member.UID, Unit: unit, Finding: member.Found(),
+		Shard: place.Shard, Rule: place.Rule, Reason: place.Reason, Rollouts: place.Rollouts,
+		Grant: before.Grant, Since: before.Since, Previous: before.Previous,
+	}
+	if !member.Assigned() || before.Draining || before.Deleted != nil || before.Shard != place.Shard {
+		spec.Grant, spec.Since = before.Grant+1, &metav1.MicroTime{Time: now}
+	}
+	if leaves(member, place) {
+		previous := slices.Compact(append([]string{before.Shard}, before.Previous...))
+		spec.Previous = previous[:min(len(previous), maxPrevious)]
+	}
+	return spec
+}
+
+func identify(members []units.Member) *rules.Unit {
+	if len(members) == 1 {
+		return nil
+	}
+	names := make([]string, len(members))
+	for i, member := range members {
+		names[i] = fmt.Sprintln(member.Ref.Group, member.Ref, member.UID)
+	}
+	slices.Sort(names)
+	digest := sha256.Sum256(fmt.Append(nil, names))
+	return &rules.Unit{Lead: members[0].Ref, Size: int32(len(members)), Digest: hex.EncodeToString(digest[:12])}
+}

@@ -1,0 +1,107 @@
+// Package roster follows the proxies of one ShardRules through their Leases.
+package roster
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/rules"
+)
+
+// Proxy is one version of a proxy's Lease.
+type Proxy struct {
+	Lease *coordinationv1.Lease
+	Shard string
+	// Report acknowledges nothing if it cannot be read.
+	Report member.Report
+
+	// seen is by this process's monotonic clock, and is all that waiting out relies on.
+	seen time.Time
+	// renewed only decides whether a move may start, so it may come from the proxy's clock.
+	renewed time.Time
+}
+
+// Read reads a Lease that has just been received.
+func Read(lease *coordinationv1.Lease) (*Proxy, error) {
+	report, _ := member.Read(lease)
+	now := time.Now()
+	return &Proxy{Lease: lease, Shard: lease.Labels[member.ShardLabel], Report: report, seen: now, renewed: now}, nil
+}
+
+// Shard sums up the live proxies of a shard.
+type Shard struct {
+	Proxies []*Proxy
+	// Report has the Watches, Acquired and Splits of them all.
+	member.Report
+}
+
+// Watched says whether every one of the roots is covered.
+func (s Shard) Watched(roots []rules.RootReference) bool {
+	return !slices.ContainsFunc(roots, func(root rules.RootReference) bool { return !s.Covers(root) })
+}
+
+// Opened says whether there is a proxy, and every one lets its operator write under the assignment.
+func (s Shard) Opened(assignment *rules.ShardAssignment) bool {
+	return len(s.Proxies) > 0 && !slices.ContainsFunc(s.Proxies, func(p *Proxy) bool { return !p.Report.Opened(assignment) })
+}
+
+// Roster is the proxies by the names of their Leases.
+type Roster map[string]*Proxy
+
+// Put records a change that a watch delivered.
+func (r Roster) Put(proxy *Proxy) { r[proxy.Lease.Name] = proxy }
+
+// Replace records a listing, which does not show when a Lease last changed.
+func (r Roster) Replace(listed []*Proxy) {
+	for _, proxy := range listed {
+		if known := r[proxy.Lease.Name]; known != nil && known.Lease.ResourceVersion == proxy.Lease.ResourceVersion {
+			proxy.seen, proxy.renewed = known.seen, known.renewed
+		} else if renewed := proxy.Lease.Spec.RenewTime; renewed != nil && renewed.Time.Before(proxy.seen) {
+			proxy.renewed = renewed.Time
+		}
+	}
+	clear(r)
+	for _, proxy := range listed {
+		r.Put(proxy)
+	}
+}
+
+// Live returns the shards that have a live proxy.
+func (r Roster) Live(now time.Time) map[string]Shard {
+	shards := map[string]Shard{}
+	for _, proxy := range r {
+		if now.Sub(proxy.renewed) > member.FenceAfter {
+			continue
+		}
+		shard := shards[proxy.Shard]
+		shard.Proxies = append(shard.Proxies, proxy)
+		shard.Watches = append(shard.Watches, proxy.Report.Watches...)
+		shard.Acquired = append(shard.Acquired, proxy.Report.Acquired...)
+		shard.Splits = append(shard.Splits, proxy.Report.Splits...)
+		shards[proxy.Shard] = shard
+	}
+	for name, shard := range shards {
+		slices.SortFunc(shard.Watches, func(a, b member.Watch) int {
+			return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace))
+		})
+		shard.Watches = slices.Compact(shard.Watches)
+		shards[name] = shard
+	}
+	return shards
+}
+
+// Silent returns the Leases that have not been seen to change for member.WaitOut.
+// Only deleting one, on condition of its resourceVersion, proves that it has not.
+func (r Roster) Silent(now time.Time) []*coordinationv1.Lease {
+	var silent []*coordinationv1.Lease
+	for _, proxy := range r {
+		if now.Sub(proxy.seen) >= member.WaitOut {
+			silent = append(silent, proxy.Lease)
+		}
+	}
+	return silent
+}
