@@ -92,11 +92,12 @@ func (s *state) rewind(version uint64, end ending) {
 		if i <= first {
 			break
 		}
-		if event.streamed() {
-			s.position = s.history.events[last].position
-		}
 		if event.entry == nil {
 			continue
+		}
+		// No fetch can bring an event that was streamed, nor an object that is gone. The stream must repeat them.
+		if event.streamed() || s.entries[event.entry.key()] != event.entry {
+			s.position = min(s.position, s.history.events[i-1].position)
 		}
 		e := s.restore(event.entry)
 		if e.told = event.before; i <= last {
@@ -107,7 +108,7 @@ func (s *state) rewind(version uint64, end ending) {
 	s.history = history{events: []sent{{version: version, position: s.position}}}
 }
 
-// restore brings back an entry whose deletion the client has not seen. The stream will repeat it.
+// restore brings back an entry whose deletion the client has not seen.
 func (s *state) restore(e *entry) *entry {
 	if current := s.entries[e.key()]; current != e {
 		if current != nil {

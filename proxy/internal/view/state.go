@@ -73,6 +73,9 @@ func (s *state) list(o object, sight directory.Sight) {
 // observe applies an upstream event, and returns the event that the client gets for it, if any.
 func (s *state) observe(eventType watch.EventType, o object, sight directory.Sight) watch.EventType {
 	s.position = max(s.position, o.version)
+	if e := s.find(o.namespace, o.name); e != nil && e.told == unsure && o.version < e.version {
+		return "" // repeated after a rewind, and the client may have the newer one
+	}
 	e := s.put(o, sight)
 	before := e.told
 	var out watch.EventType

@@ -1,0 +1,81 @@
+package fence
+
+import (
+	"strings"
+	"testing"
+	"unique"
+
+	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/rules"
+)
+
+func TestWriteTable(t *testing.T) {
+	standings := map[ledger.Ref]ledger.Standing{}
+	root := func(name, foundUID string, standing ledger.Standing) claim {
+		ref := unique.Make(rules.RootReference{GroupKind: rules.GroupKind{Kind: "Database"}, Namespace: "ns", Name: name})
+		standings[ref] = standing
+		return claim{ref, foundUID}
+	}
+	var (
+		ours      = root("ours", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
+		settling  = root("settling", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true})
+		leaving   = root("leaving", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Draining: true})
+		remade    = root("remade", "2", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
+		theirs    = root("theirs", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "stable"})
+		held      = root("held", "1", ledger.Standing{Assigned: true, UID: "1"})
+		fresh     = root("fresh", "1", ledger.Standing{})
+		wasOurs   = root("was-ours", "", ledger.Standing{Shard: "canary", Ours: true})
+		wasTheirs = root("was-theirs", "", ledger.Standing{Shard: "stable"})
+		unknown   = root("unknown", "", ledger.Standing{})
+	)
+	const forwarded, notFound, conflict = "forwarded", "404", "409"
+	for _, test := range []struct {
+		name           string
+		in             intent
+		at             ledger.Snapshot
+		update, remove string
+		why            reason
+	}{
+		{name: "shared", update: forwarded, remove: forwarded},
+		{name: "own unit", in: intent{stored: []claim{ours}}, update: forwarded, remove: forwarded},
+		{name: "own unit beside an absent root", in: intent{stored: []claim{wasTheirs, ours}}, update: forwarded, remove: forwarded},
+		{name: "not yet settled", in: intent{stored: []claim{settling}}, update: conflict, remove: conflict, why: handover},
+		{name: "draining", in: intent{stored: []claim{leaving}}, update: notFound, remove: notFound, why: hidden},
+		{name: "another shard's", in: intent{stored: []claim{theirs}}, update: notFound, remove: notFound, why: hidden},
+		{name: "root made anew", in: intent{stored: []claim{remade}}, update: notFound, remove: notFound, why: hidden},
+		{name: "root not yet assigned", in: intent{stored: []claim{fresh}}, update: notFound, remove: notFound, why: hidden},
+		{name: "visible child", in: intent{stored: []claim{theirs}, showsChildren: true}, update: conflict, remove: notFound, why: foreign},
+		{name: "root of visible children", in: intent{stored: []claim{theirs}, isRoot: true, showsChildren: true}, update: notFound, remove: notFound, why: hidden},
+		{name: "held, children visible", in: intent{stored: []claim{held}, showsChildren: true}, update: notFound, remove: notFound, why: hidden},
+		{name: "split", in: intent{stored: []claim{ours, theirs}}, update: conflict, remove: notFound, why: split},
+		{name: "linked to another shard", in: intent{stored: []claim{ours}, submitted: []claim{theirs}}, update: conflict, remove: conflict, why: foreign},
+		{name: "linked to a new root", in: intent{submitted: []claim{fresh}}, update: conflict, remove: conflict, why: unassigned},
+		{name: "own orphan", in: intent{stored: []claim{wasOurs, unknown}}, update: forwarded, remove: forwarded},
+		{name: "another shard's orphan", in: intent{stored: []claim{wasTheirs}}, at: ledger.Snapshot{DefaultShard: "canary"}, update: conflict, remove: notFound, why: orphan},
+		{name: "old orphan", in: intent{stored: []claim{unknown}}, update: conflict, remove: notFound, why: orphan},
+		{name: "old orphan in the default shard", in: intent{stored: []claim{unknown}}, at: ledger.Snapshot{DefaultShard: "canary"}, update: forwarded, remove: forwarded},
+		{name: "lapsed", in: intent{stored: []claim{ours}}, at: ledger.Snapshot{Lapsed: true}, update: conflict, remove: conflict, why: lapsed},
+		{name: "shared while relinking", at: ledger.Snapshot{Relinking: true}, update: conflict, remove: conflict, why: relinking},
+		{name: "shared while clients relist", at: ledger.Snapshot{Blind: true}, update: forwarded, remove: conflict, why: relinking},
+		{name: "Event while lapsed", in: intent{vital: true}, at: ledger.Snapshot{Lapsed: true}, update: forwarded, remove: forwarded},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			test.at.Shard, test.at.Standings = "canary", standings
+			for removes, want := range map[bool]string{false: test.update, true: test.remove} {
+				test.in.removes = removes
+				refused, got := decide(test.in, test.at), forwarded
+				if refused != nil {
+					if got = conflict; refused.notFound {
+						got = notFound
+					}
+					if refused.reason != test.why || !strings.Contains(refused.message, `shard "canary"`) {
+						t.Errorf("refused as %q with %q, want the reason %q and the shard's name", refused.reason, refused.message, test.why)
+					}
+				}
+				if got != want {
+					t.Errorf("with removes=%v the answer is %s, want %s", removes, got, want)
+				}
+			}
+		})
+	}
+}
