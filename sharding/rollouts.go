@@ -4,10 +4,16 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/fleet"
+	"shardgate.dev/shardgate/sharding/internal/rolloutctl"
 )
 
-// setUpRollouts is where rollouts plug in: it may set fleets.Hook, and add to the manager and the metrics.
-func setUpRollouts(manager.Manager, *fleet.Fleets, prometheus.Registerer, ControllerOptions) error {
-	return nil
+func setUpRollouts(mgr manager.Manager, fleets *fleet.Fleets, metrics prometheus.Registerer, options ControllerOptions) error {
+	return rolloutctl.SetUp(mgr, fleets, rolloutctl.Options{
+		DefaultMode:     rules.ValidationMode(options.DefaultValidationMode),
+		SystemNamespace: options.SystemNamespace,
+		Metrics:         metrics,
+		Log:             options.Log,
+	})
 }

@@ -88,7 +88,7 @@ func (p *pass) run() summary {
 		p.Status.InFlight = nil
 		return p.aborted(0)
 	case p.RulesMissing:
-		return refused("RulesNotFound", "ShardRules %s does not exist", p.Spec.ShardRules)
+		return refused("RulesNotFound", "ShardRules %s does not exist, or is being deleted", p.Spec.ShardRules)
 	case p.Fleet == nil:
 		if halt, isHalted := p.halt(); isHalted && !p.Status.Aborting {
 			return halt

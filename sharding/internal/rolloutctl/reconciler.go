@@ -1,0 +1,205 @@
+package rolloutctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/fleet"
+	"shardgate.dev/shardgate/sharding/internal/rollout"
+)
+
+// finalizer keeps a rollout for as long as some unit's shard depends on it.
+const finalizer = "shardgate.dev/rollout"
+
+// The fleet is polled, so that a changed root costs the same however large the fleet is.
+const (
+	busyPoll     = 200 * time.Millisecond
+	idlePoll     = time.Second
+	finishedPoll = 3 * time.Second
+	// restFactor keeps the polling of a large fleet to a small part of one core.
+	restFactor = 10
+	// patience is how long a fleet may be unjudged, as it is after each edit of its rules, before its rollouts say so.
+	patience = 5 * time.Second
+)
+
+var errStale = errors.New("the watch of ShardRollouts is behind")
+
+// reconciler has one worker. A request names a ShardRules, and covers all of its rollouts.
+type reconciler struct {
+	Options
+	client   client.Client
+	live     client.Reader
+	events   events.EventRecorder
+	fleets   *fleet.Fleets
+	store    *store
+	attempts *attempts
+	metrics  *metrics
+	// unjudged says since when each ShardRules has had no snapshot.
+	unjudged map[string]time.Time
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	poll, err := r.reconcile(ctx, request.Name)
+	r.metrics.show(request.Name, r.store.family(request.Name).rollouts)
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) || errors.Is(err, errStale) {
+		return reconcile.Result{RequeueAfter: busyPoll}, nil
+	}
+	return reconcile.Result{RequeueAfter: poll}, err
+}
+
+// reconcile returns the time to the next poll, or 0 if none is needed.
+func (r *reconciler) reconcile(ctx context.Context, rulesName string) (time.Duration, error) {
+	began := time.Now()
+	family := r.store.family(rulesName)
+	state, usable, err := r.observe(ctx, rulesName)
+	if err != nil {
+		return 0, err
+	} else if !usable {
+		return busyPoll, nil
+	}
+	if state.Fleet != nil {
+		if leads := family.chain.Misplaced(state.Fleet); len(leads) > 0 {
+			r.fleets.Rejudge(rulesName, leads...)
+		}
+	}
+	rest := restFactor * time.Since(began)
+
+	var poll time.Duration
+	var errs []error
+	state.Rollouts = family.rollouts
+	r.attempts.forgetOthers(rulesName, family.rollouts)
+	for i := range family.rollouts {
+		current := &family.rollouts[i]
+		state.Verdicts = r.attempts.verdicts(current)
+		began = time.Now()
+		next := rollout.Advance(current, state, began)
+		rest += restFactor * time.Since(began)
+
+		wrote, err := r.apply(ctx, current, next, state, family.chain)
+		if wrote { // The others were weighed against what it replaced. The store has asked for another pass.
+			return busyPoll, err
+		}
+		errs = append(errs, err)
+		if after := pollAfter(next); after > 0 && (poll == 0 || after < poll) {
+			poll = after
+		}
+	}
+	if err := errors.Join(errs...); err != nil || poll == 0 {
+		return 0, err
+	}
+	return max(poll, rest), nil
+}
+
+func pollAfter(next rollout.Next) time.Duration {
+	switch {
+	case next.Status.Retired:
+		return 0
+	case next.Status.Phase.Final():
+		return finishedPoll
+	case next.Status.Phase == rules.PhaseProgressing && len(next.Status.InFlight)+len(next.Due) > 0:
+		return busyPoll
+	default:
+		return idlePoll
+	}
+}
+
+// observe returns the state of a ShardRules. It is not usable while a snapshot may be about to come.
+func (r *reconciler) observe(ctx context.Context, rulesName string) (state rollout.State, usable bool, err error) {
+	state.DefaultMode = r.DefaultMode
+	if snapshot, judged := r.fleets.Snapshot(rulesName); judged {
+		delete(r.unjudged, rulesName)
+		state.Fleet = &snapshot
+		return state, true, nil
+	}
+	var shardRules rules.ShardRules
+	err = r.live.Get(ctx, client.ObjectKey{Name: rulesName}, &shardRules)
+	if apierrors.IsNotFound(err) || (err == nil && shardRules.DeletionTimestamp != nil) {
+		delete(r.unjudged, rulesName)
+		state.RulesMissing = true
+		return state, true, nil
+	}
+	if r.unjudged[rulesName].IsZero() {
+		r.unjudged[rulesName] = time.Now()
+	}
+	return state, time.Since(r.unjudged[rulesName]) > patience, err
+}
+
+// apply makes at most one write.
+func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, next rollout.Next, state rollout.State, chain rollout.Chain) (wrote bool, err error) {
+	guarded := slices.Contains(current.Finalizers, finalizer)
+	deleting := current.DeletionTimestamp != nil
+	switch {
+	case deleting && !guarded && current.Status.Sequence == 0:
+		return false, nil
+	case !deleting && !guarded && next.Status.Sequence > 0 && !next.Status.Retired:
+		return r.editFinalizer(ctx, current, controllerutil.AddFinalizer)
+	case guarded && current.Status.Retired:
+		return r.editFinalizer(ctx, current, controllerutil.RemoveFinalizer)
+	case guarded && deleting && (current.Status.Sequence == 0 || state.RulesMissing || (state.Fleet != nil && !chain.Needed(current.Name, state.Fleet))):
+		if err := r.checkFamily(ctx, state.Rollouts); err != nil {
+			return false, err
+		}
+		return r.editFinalizer(ctx, current, controllerutil.RemoveFinalizer)
+	case equality.Semantic.DeepEqual(current.Status, next.Status):
+		r.attempts.want(ctx, current, next.Due)
+		return false, nil
+	}
+
+	// The write is conditional on this rollout alone, and these decisions rest on the others too.
+	if next.Status.Sequence != current.Status.Sequence || next.Status.Failures != current.Status.Failures || next.Status.Retired != current.Status.Retired {
+		if err := r.checkFamily(ctx, state.Rollouts); err != nil {
+			return false, err
+		}
+	}
+	updated := current.DeepCopy()
+	updated.Status = next.Status
+	if err := r.client.Status().Update(ctx, updated); err != nil {
+		return false, fmt.Errorf("updating the status of ShardRollout %s: %w", current.Name, err)
+	}
+	r.store.wrote(updated)
+	r.attempts.want(ctx, updated, next.Due)
+	r.metrics.count(current, updated)
+	for _, event := range eventsBetween(&current.Status, &updated.Status) {
+		r.events.Eventf(updated, nil, event.kind, event.reason, "Rollout", "%s", event.message)
+		r.Log.Info("rollout changed", "rollout", updated.Name, "rules", updated.Spec.ShardRules, "reason", event.reason, "message", event.message)
+	}
+	return true, nil
+}
+
+// checkFamily fails unless these are the latest versions of all the rollouts of their ShardRules.
+func (r *reconciler) checkFamily(ctx context.Context, rollouts []rules.ShardRollout) error {
+	var list rules.ShardRolloutList
+	if err := r.live.List(ctx, &list); err != nil {
+		return fmt.Errorf("listing ShardRollouts: %w", err)
+	}
+	stored := slices.DeleteFunc(list.Items, func(other rules.ShardRollout) bool { return other.Spec.ShardRules != rollouts[0].Spec.ShardRules })
+	unknown := func(other rules.ShardRollout) bool {
+		return !slices.ContainsFunc(rollouts, func(known rules.ShardRollout) bool { return known.ResourceVersion == other.ResourceVersion })
+	}
+	if len(stored) != len(rollouts) || slices.ContainsFunc(stored, unknown) {
+		return errStale
+	}
+	return nil
+}
+
+// editFinalizer patches, because an update would rewrite the spec's durations and so show as drift.
+func (r *reconciler) editFinalizer(ctx context.Context, current *rules.ShardRollout, edit func(client.Object, string) bool) (wrote bool, err error) {
+	updated := current.DeepCopy()
+	edit(updated, finalizer)
+	if err := r.client.Patch(ctx, updated, client.MergeFromWithOptions(current, client.MergeFromWithOptimisticLock{})); err != nil {
+		return false, fmt.Errorf("changing the finalizer of ShardRollout %s: %w", current.Name, err)
+	}
+	r.store.wrote(updated)
+	return true, nil
+}
