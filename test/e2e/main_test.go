@@ -10,5 +10,18 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	harness.MainWith(m, controlplane.Options{AuditPolicy: harness.AuditWrites})
+	harness.MainWith(m, clusterOptions)
 }
+
+// Each shard's proxies have a user named after the shard, so that the audit log tells them apart.
+var clusterOptions = controlplane.Options{
+	AuditPolicy: harness.AuditWrites,
+	Users:       map[string][]string{stable: {"system:masters"}, canary: {"system:masters"}},
+}
+
+const (
+	stable = harness.Stable
+	canary = harness.Canary
+)
+
+var shards = []string{stable, canary}
