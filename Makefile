@@ -1,10 +1,30 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 
-.PHONY: build test demo tools generate lint
+DIST ?= dist
+PLATFORMS ?= linux/amd64 linux/arm64
+RELEASE_ENV ?= CGO_ENABLED=0
+RELEASE_FLAGS ?= -trimpath
+
+.PHONY: build image dist release-binaries test demo tools generate lint
 
 # Writes bin/shardgate.
 build:
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/shardgate ./cmd/shardgate
+
+# Writes dist/shardgate-image.tar, an OCI archive of the linux platforms.
+image: release-binaries
+	go run ./deploy/release image '$(DIST)' '$(VERSION)' $(PLATFORMS)
+
+# Writes the binaries, the chart and their checksums to dist/.
+dist: release-binaries
+	go run ./deploy/release dist '$(DIST)' '$(VERSION)' $(PLATFORMS)
+
+release-binaries:
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; \
+		$(RELEASE_ENV) GOOS=$$os GOARCH=$$arch go build $(RELEASE_FLAGS) -ldflags '-s -w -X main.version=$(VERSION)' \
+			-o '$(DIST)'/shardgate-$$os-$$arch ./cmd/shardgate; \
+	done
 
 # Runs all tests. RACE=1 adds the race detector, which needs a C compiler.
 test: tools

@@ -27,7 +27,8 @@ The result goes to standard output, and the cluster is not contacted. Other docu
   shardgate inject -f operator.yaml --rules eck --shard stable --image "$IMAGE" | kubectl apply -f -
 
   # Run the next version beside it
-  shardgate inject -f next.yaml --rules eck --shard canary --image "$IMAGE" --rename | kubectl apply -f -
+  shardgate inject -f next.yaml --rules eck --shard canary --image "$IMAGE" --rename |
+    kubectl apply --selector shardgate.dev/shard=canary -f -
 
   # Get the original manifests back
   shardgate inject --remove < injected.yaml`,
