@@ -22,6 +22,7 @@ func commands(a *app) []*cobra.Command {
 		newInjectCommand(a),
 		newRolloutCommand(a),
 		newProxyCommand(a),
+		newDoctorCommand(a),
 		newVersionCommand(a),
 	}
 }

@@ -1,0 +1,67 @@
+package doctor
+
+import (
+	"fmt"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/rules"
+)
+
+func (e *examination) checkRules(r *rules.ShardRules) {
+	status := r.Status
+	ready := meta.FindStatusCondition(status.Conditions, "Ready")
+	see := fmt.Sprintf("see `shardgate status %s`", r.Name)
+	switch {
+	case r.DeletionTimestamp != nil:
+		e.add("rules", Warning, "take the proxy out of each operator with `shardgate inject --remove`",
+			"ShardRules %s is being deleted, which waits until its proxies have stopped", r.Name)
+	case ready == nil || status.ObservedGeneration != r.Generation:
+		e.add("rules", Problem, "check that the controller runs, and read its log", "the controller has not seen generation %d of ShardRules %s", r.Generation, r.Name)
+	case ready.Status == metav1.ConditionTrue:
+		e.add("rules", OK, "", "ShardRules %s is Ready", r.Name)
+	default:
+		e.add("rules", Problem, "if units are moving, wait; otherwise "+see, "ShardRules %s is not Ready (%s): %s", r.Name, ready.Reason, ready.Message)
+	}
+	if status.Held > 0 {
+		e.add("rules", Warning, see, "%d units of %s are held, so nothing reconciles them", status.Held, r.Name)
+	}
+	for _, split := range status.Splits {
+		e.add("rules", Problem, "add that reference to the ShardRules, or give the roots to one shard", "split in %s: %s", r.Name, split)
+	}
+}
+
+// proxies returns the Leases of a shard's live proxies.
+func (e *examination) proxies(rulesName, shard string) []coordinationv1.Lease {
+	var live []coordinationv1.Lease
+	for _, lease := range e.systemLeases {
+		if lease.Labels[rules.RulesLabel] == rulesName && lease.Labels[member.ShardLabel] == shard && holder(&lease) != "" {
+			live = append(live, lease)
+		}
+	}
+	return live
+}
+
+func (e *examination) checkProxies(r *rules.ShardRules) {
+	statuses := map[string]rules.ShardStatus{}
+	for _, status := range r.Status.Shards {
+		statuses[status.Name] = status
+	}
+	for _, shard := range r.Status.Configuration.Shards {
+		start := fmt.Sprintf("deploy its operator through `shardgate inject --rules %s --shard %s`; if you have, read the log of its shardgate container", r.Name, shard)
+		switch live, status := len(e.proxies(r.Name, shard)), statuses[shard]; {
+		case live == 0 && status.Units > 0:
+			e.add("proxies", Problem, start, "shard %s of %s has %d units and no proxy", shard, r.Name, status.Units)
+		case live == 0:
+			e.add("proxies", Warning, start, "shard %s of %s has no proxy, so nothing can move to it", shard, r.Name)
+		case status.Unwatched > 0:
+			e.add("proxies", Problem, "widen the operator's namespaces, or give the units to another shard. If it ignores KUBECONFIG, inject it with --in-cluster",
+				"the operator of shard %s of %s does not watch %d of its units", shard, r.Name, status.Unwatched)
+		default:
+			e.add("proxies", OK, "", "shard %s of %s has units: %d, live proxies: %d", shard, r.Name, status.Units, live)
+		}
+	}
+}
