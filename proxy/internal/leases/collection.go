@@ -10,7 +10,7 @@ import (
 )
 
 func (n names) renameList(response *http.Response) error {
-	if n.kept || !upstream.Succeeded(response) {
+	if !upstream.Succeeded(response) {
 		return nil
 	}
 	defer response.Body.Close()
@@ -27,7 +27,7 @@ func (n names) renameList(response *http.Response) error {
 }
 
 func (n names) renameWatch(response *http.Response) error {
-	if n.kept || !upstream.Succeeded(response) {
+	if !upstream.Succeeded(response) {
 		return nil
 	}
 	codec, err := upstream.Open(response)

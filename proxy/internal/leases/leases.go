@@ -59,6 +59,7 @@ func (r *Renamer) noteAcquired(name string) {
 // names translates between the client's names and the stored ones.
 type names struct {
 	leases []string
+	shards []string
 	shard  string
 	kept   bool
 }
@@ -70,15 +71,18 @@ func (n names) stored(name string) string {
 	return rules.ShardLease(name, n.shard)
 }
 
-// shown gives the client's name for a stored Lease, or "" for the original that its copy stands in for.
+// shown gives the client's name for a stored Lease, or "" for one that another shard leads by:
+// a deletecollection that took it would let a second replica of that shard lead.
 func (n names) shown(stored string) string {
 	for _, name := range n.leases {
 		if n.stored(name) == stored {
 			return name
 		}
 	}
-	if slices.Contains(n.leases, stored) {
-		return ""
+	for _, name := range n.leases {
+		if stored == name || slices.ContainsFunc(n.shards, func(shard string) bool { return stored == rules.ShardLease(name, shard) }) {
+			return ""
+		}
 	}
 	return stored
 }
@@ -97,7 +101,7 @@ func (r *Renamer) Wrap(next http.RoundTripper) http.RoundTripper {
 		if info.Resource != Resource.Resource || len(config.Leases) == 0 {
 			return next.RoundTrip(request)
 		}
-		n := names{leases: config.Leases, shard: r.Ledger.Shard(), kept: config.KeepLeases == r.Ledger.Shard()}
+		n := names{leases: config.Leases, shards: config.Shards, shard: r.Ledger.Shard(), kept: config.KeepLeases == r.Ledger.Shard()}
 		request, name, err := n.renameRequest(request, info.Name)
 		if err != nil {
 			return nil, err
