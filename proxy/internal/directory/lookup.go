@@ -30,6 +30,13 @@ type node struct {
 	read   *time.Time // when the live read began; nil if a watch keeps the node current
 }
 
+// freshness says after when a live read must have begun for each of its two answers to be believed.
+type freshness struct{ present, absent time.Time }
+
+func (n node) isFresh(fresh freshness) bool {
+	return n.read == nil || n.exists && n.read.After(fresh.present) || !n.exists && n.read.After(fresh.absent)
+}
+
 func lookupFailed(what string, err error) error {
 	if apierrors.IsForbidden(err) {
 		return apierrors.NewInternalError(fmt.Errorf("shardgate: the proxy may not read %s (%w): grant it the RBAC that `shardgate inject` writes", what, err))
@@ -86,14 +93,14 @@ func (g *Graph) cached(ref ledger.Ref) (node, bool) {
 	return found, known
 }
 
-func (g *Graph) unassignedRoot(ctx context.Context, ref ledger.Ref, since time.Time) (node, error) {
-	if root, known := g.cached(ref); known && (root.exists || root.read.After(since)) {
+func (g *Graph) unassignedRoot(ctx context.Context, ref ledger.Ref, fresh freshness) (node, error) {
+	if root, known := g.cached(ref); known && root.isFresh(fresh) {
 		return root, nil
 	}
 	return g.refresh(ctx, ref)
 }
 
-func (g *Graph) owner(ctx context.Context, ref ledger.Ref, kind served, since time.Time) (node, error) {
+func (g *Graph) owner(ctx context.Context, ref ledger.Ref, kind served, fresh freshness) (node, error) {
 	owner, known := g.cached(ref)
 	if !known {
 		if err := g.watchOwners(ctx, kind, ref.Value().Namespace); err != nil {
@@ -101,7 +108,7 @@ func (g *Graph) owner(ctx context.Context, ref ledger.Ref, kind served, since ti
 		}
 		owner, known = g.cached(ref)
 	}
-	if known && (owner.read == nil || owner.read.After(since)) {
+	if known && owner.isFresh(fresh) {
 		return owner, nil
 	}
 	return g.refresh(ctx, ref) // the watch, if there is one, may be behind the child's
@@ -168,6 +175,9 @@ func (g *Graph) prune(ref ledger.Ref, assigned bool) bool {
 	if assigned || !found.exists && time.Since(*found.read) > absenceKept {
 		delete(g.nodes, ref)
 		delete(g.unwatched, ref)
+		if !assigned {
+			g.changed(ref) // whatever still links to it looks it up again
+		}
 	}
 	return assigned || !found.exists
 }

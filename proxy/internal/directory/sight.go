@@ -31,13 +31,13 @@ type Sight struct {
 	Split bool
 }
 
-// Look judges an object for reading. It believes that a root is absent only from a read begun after since.
+// Look judges an object for reading. It believes that a root or an owner is absent only from a read begun after since.
 func (g *Graph) Look(ctx context.Context, subject Subject, since time.Time) (Sight, error) {
 	if subject.Root {
 		standing := g.ledger.Standing(subject.Links[0])
 		return Sight{Chain: subject.Links, Visible: standing.Ours && standing.UID == subject.UID, Waits: standing.RootWaits}, nil
 	}
-	chain, err := g.walk(ctx, subject.Links, time.Time{})
+	chain, err := g.walk(ctx, subject.Links, freshness{absent: since})
 	sight := Sight{Chain: chain}
 	if err != nil {
 		return sight, err
@@ -50,7 +50,7 @@ func (g *Graph) Look(ctx context.Context, subject Subject, since time.Time) (Sig
 		}
 		standing := g.ledger.Standing(ref)
 		if !standing.Assigned {
-			root, err := g.unassignedRoot(ctx, ref, since)
+			root, err := g.unassignedRoot(ctx, ref, freshness{absent: since})
 			if err != nil {
 				return sight, err
 			}
@@ -78,7 +78,8 @@ func Apart(a, b ledger.Standing) bool {
 
 // Roots returns the roots that links lead to, for judging a write. Owners that no watch covers are read live.
 func (g *Graph) Roots(ctx context.Context, from []ledger.Ref) ([]ledger.Ref, error) {
-	chain, err := g.walk(ctx, from, time.Now())
+	now := time.Now()
+	chain, err := g.walk(ctx, from, freshness{present: now, absent: now})
 	return g.RootsOf(chain), err
 }
 
@@ -88,7 +89,7 @@ func (g *Graph) RootsOf(chain []ledger.Ref) []ledger.Ref {
 }
 
 // walk follows links breadth first. It visits nothing twice, so a cycle of owners simply ends.
-func (g *Graph) walk(ctx context.Context, from []ledger.Ref, since time.Time) ([]ledger.Ref, error) {
+func (g *Graph) walk(ctx context.Context, from []ledger.Ref, fresh freshness) ([]ledger.Ref, error) {
 	chain := from[:0:0]
 	visit := func(ref ledger.Ref) bool {
 		switch {
@@ -122,7 +123,7 @@ func (g *Graph) walk(ctx context.Context, from []ledger.Ref, since time.Time) ([
 			if depth == links.MaxDepth {
 				return chain, ErrTooDeep
 			}
-			owner, err := g.owner(ctx, ref, kind, since)
+			owner, err := g.owner(ctx, ref, kind, fresh)
 			if err != nil {
 				return chain, err
 			}

@@ -26,19 +26,16 @@ func (f *Fence) WithConnections(next http.Handler) http.Handler {
 func (f *Fence) WithVisibleParent(next http.Handler) http.Handler {
 	return f.withAccess(next, func(ctx context.Context, w *write, stored *storedObject, closeStream func()) (*ledger.Ticket, error) {
 		if stored == nil {
-			return w.Ledger.Begin(w.epoch, nil, closeStream), nil
+			return w.Ledger.Observe(w.epoch, nil, closeStream), nil
 		}
 		roots, err := w.graph.Roots(ctx, stored.Links)
 		if err != nil {
 			return nil, err
 		}
-		ticket := w.Ledger.Begin(w.epoch, roots, closeStream) // before the look, so that no loss falls between
+		ticket := w.Ledger.Observe(w.epoch, roots, closeStream) // before the look, so that no loss falls between
 		sight, err := w.graph.Look(ctx, stored.Subject, time.Now())
-		switch {
-		case err == nil && !sight.Visible:
+		if err == nil && !sight.Visible {
 			err = w.NotFound(w.name, fmt.Sprintf("it is not in shard %q", ticket.Shard))
-		case err == nil && ticket.Relinking:
-			err = apierrors.NewServiceUnavailable("shardgate: the rules are changing what links to what")
 		}
 		if err != nil {
 			ticket.End()

@@ -35,14 +35,18 @@ func (w *write) admit(ctx context.Context, stored *storedObject, submitted []led
 		}
 	}
 
-	ticket := w.Ledger.Begin(w.epoch, rootsOf(slices.Concat(in.stored, in.submitted)), closeStream)
+	roots, begin := rootsOf(slices.Concat(in.stored, in.submitted)), w.Ledger.Begin
+	if in.vital && len(roots) == 0 { // these go on during a drain, and so must not hold it up
+		begin = w.Ledger.Observe
+	}
+	ticket := begin(w.epoch, roots, closeStream)
 	refused := decide(in, ticket.Snapshot)
 	if refused == nil {
 		return ticket, nil
 	}
 	ticket.End()
 	if refused.reason == split && stored != nil {
-		w.splits.note(w.GroupResource(), w.Namespace, w.name, rootsOf(in.stored))
+		w.splits.note(w.GroupResource(), w.Namespace, w.name, roots)
 		w.Ledger.Announce()
 	}
 	return nil, w.refuse(refused)
@@ -67,7 +71,7 @@ func (w *write) claims(ctx context.Context, links []ledger.Ref) ([]claim, error)
 		if claims[i].uid, err = w.rootUID(ctx, root); err != nil {
 			return nil, err
 		}
-		claims[i].root = root
+		claims[i].root, claims[i].unseen = root, claims[i].uid != "" && w.Views.Lacks(root, claims[i].uid)
 	}
 	return claims, nil
 }

@@ -1,6 +1,8 @@
 package fence
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -29,19 +31,23 @@ func (w *write) send(request *http.Request, ticket *ledger.Ticket) (*http.Respon
 	}
 	call.SetQuery(request, "timeout", timeout.String())
 
-	waitedOut := time.Now().Add(member.WaitOut)
+	lastChance, waitedOut := time.Now().Add(sendWithin), time.Now().Add(member.WaitOut)
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(request.Context()), waitedOut)
 	var connected atomic.Bool
 	tooLate := time.AfterFunc(sendWithin, cancel)
 	defer tooLate.Stop()
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { // again for each resend, as after a GOAWAY
+			if tooLate.Reset(time.Until(lastChance)); time.Now().After(lastChance) {
+				cancel()
+			}
+		},
 		GotConn:      func(httptrace.GotConnInfo) { connected.Store(true) },
 		WroteHeaders: func() { tooLate.Stop() },
 	})
 
 	response, err := w.Upstream.Multiplexed.RoundTrip(request.WithContext(ctx))
-	// After a 5xx the write may still be on its way to etcd.
-	if err == nil && response.StatusCode >= http.StatusInternalServerError || err != nil && connected.Load() {
+	if err == nil && mayStillCommit(response) || err != nil && connected.Load() {
 		ticket.EndAt(waitedOut)
 	} else {
 		ticket.End()
@@ -52,6 +58,21 @@ func (w *write) send(request *http.Request, ticket *ledger.Ticket) (*http.Respon
 	}
 	response.Body = &releasingBody{ReadCloser: response.Body, release: cancel}
 	return response, nil
+}
+
+// mayStillCommit is true after a 5xx, when the write may be on its way to etcd. The exception is the commonest:
+// a webhook that cannot be reached, as a broken version's is, stops a write before it gets that far.
+func mayStillCommit(response *http.Response) bool {
+	if response.StatusCode != http.StatusInternalServerError {
+		return response.StatusCode > http.StatusInternalServerError
+	}
+	body := bufio.NewReader(response.Body)
+	response.Body = struct {
+		io.Reader
+		io.Closer
+	}{body, response.Body}
+	start, _ := body.Peek(256)
+	return !bytes.Contains(start, []byte("Internal error occurred: failed calling webhook"))
 }
 
 type releasingBody struct {

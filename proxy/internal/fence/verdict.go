@@ -33,6 +33,8 @@ type refusal struct {
 type claim struct {
 	root ledger.Ref
 	uid  string
+	// unseen is set if the operator's watch on such roots lags, and has not brought this one yet.
+	unseen bool
 }
 
 // intent is what a write would touch.
@@ -87,7 +89,7 @@ func (in intent) judge(claims []claim, stored bool, at ledger.Snapshot, no refus
 		judged := standing.Assigned && standing.UID == c.uid
 		ours := judged && standing.Ours
 		visible = visible || ours || !in.isRoot && in.showsChildren && judged && standing.Shard != ""
-		rootHidden = rootHidden || !ours
+		rootHidden = rootHidden || !ours || standing.RootWaits || c.unseen
 		switch unit := unitName(c.root, standing); {
 		case !judged:
 			refused = no(unassigned, "does not have %s, which the controller has not assigned yet", unit)
@@ -97,7 +99,7 @@ func (in intent) judge(claims []claim, stored bool, at ledger.Snapshot, no refus
 			refused = no(foreign, "does not have %s, which is held", unit)
 		case !ours:
 			refused = no(foreign, "does not have %s, which is in shard %q", unit, standing.Shard)
-		case !standing.Open && refused == nil:
+		case (!standing.Open || c.unseen) && refused == nil:
 			refused = no(handover, "may not write %s until its operator has been shown all of it, and that has settled", unit)
 		}
 	}

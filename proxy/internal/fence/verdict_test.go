@@ -14,7 +14,7 @@ func TestWriteTable(t *testing.T) {
 	root := func(name, foundUID string, standing ledger.Standing) claim {
 		ref := unique.Make(rules.RootReference{GroupKind: rules.GroupKind{Kind: "Database"}, Namespace: "ns", Name: name})
 		standings[ref] = standing
-		return claim{ref, foundUID}
+		return claim{root: ref, uid: foundUID}
 	}
 	var (
 		ours      = root("ours", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
@@ -40,6 +40,7 @@ func TestWriteTable(t *testing.T) {
 		{name: "own unit", in: intent{stored: []claim{ours}}, update: forwarded, remove: forwarded},
 		{name: "own unit beside an absent root", in: intent{stored: []claim{wasTheirs, ours}}, update: forwarded, remove: forwarded},
 		{name: "not yet settled", in: intent{stored: []claim{settling}}, update: conflict, remove: conflict, why: handover},
+		{name: "root not yet in the operator's watch", in: intent{stored: []claim{{root: ours.root, uid: "1", unseen: true}}}, update: conflict, remove: notFound, why: handover},
 		{name: "draining", in: intent{stored: []claim{leaving}}, update: notFound, remove: notFound, why: hidden},
 		{name: "another shard's", in: intent{stored: []claim{theirs}}, update: notFound, remove: notFound, why: hidden},
 		{name: "root made anew", in: intent{stored: []claim{remade}}, update: notFound, remove: notFound, why: hidden},

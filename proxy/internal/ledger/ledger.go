@@ -69,8 +69,9 @@ type Ledger struct {
 	epoch      int       // counts the changes of links
 	blindSince int       // the epoch since which clients may hold what an earlier process or other links told them, or 0
 
-	tickets map[*Ticket]struct{}
-	writes  map[Ref]int
+	tickets  map[*Ticket]struct{}
+	inFlight int         // the tickets that drains wait for
+	writes   map[Ref]int // and how many of them each root has
 }
 
 // New returns an empty ledger. It calls relink with the first links and with each change of them.

@@ -153,6 +153,7 @@ func TestDrainWaitsForItsOwnWritesOnly(t *testing.T) {
 		pass(2 * settle)
 		streamClosed := false
 		f.Begin(f.Epoch(), []Ref{ref("slow")}, func() { streamClosed = true }).EndAt(time.Now().Add(member.WaitOut))
+		f.Observe(f.Epoch(), []Ref{ref("quick")}, func() {}) // a log that is being followed
 		slow := f.assign("slow", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1, Draining: true})
 		quick := f.assign("quick", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1, Draining: true})
 		if !streamClosed || f.Report().Drained(quick) {

@@ -58,7 +58,7 @@ func (l *Ledger) Report() member.Report {
 	if !l.synced || l.blindSince != 0 || l.config.Draining {
 		report.Opening = member.Pending{All: true}
 	}
-	if !l.config.Draining || len(l.tickets) == 0 {
+	if !l.config.Draining || l.inFlight == 0 {
 		report.Configuration = l.config.Revision
 	}
 	return report

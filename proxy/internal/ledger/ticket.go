@@ -11,6 +11,7 @@ type Ticket struct {
 	ledger      *Ledger
 	roots       []Ref
 	closeStream func()
+	awaited     bool
 }
 
 // Snapshot is the ledger at the moment that a ticket was taken, which is what its write is judged by.
@@ -31,9 +32,18 @@ func (s Snapshot) Standing(ref Ref) Standing { return s.Standings[ref] }
 // Begin takes a ticket for a write to objects of the given roots, whose links were read in epoch.
 // closeStream, if any, is called when the shard loses one of them.
 func (l *Ledger) Begin(epoch int, roots []Ref, closeStream func()) *Ticket {
+	return l.take(epoch, roots, closeStream, true)
+}
+
+// Observe takes a ticket that no drain waits for, because it changes no unit.
+func (l *Ledger) Observe(epoch int, roots []Ref, closeStream func()) *Ticket {
+	return l.take(epoch, roots, closeStream, false)
+}
+
+func (l *Ledger) take(epoch int, roots []Ref, closeStream func(), awaited bool) *Ticket {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := &Ticket{ledger: l, roots: roots, closeStream: closeStream, Snapshot: Snapshot{
+	t := &Ticket{ledger: l, roots: roots, closeStream: closeStream, awaited: awaited, Snapshot: Snapshot{
 		Shard: l.shard, DefaultShard: l.config.DefaultShard, Standings: make(map[Ref]Standing, len(roots)),
 		Lapsed:    !l.serving(),
 		Relinking: l.config.Draining || epoch != l.epoch,
@@ -41,8 +51,13 @@ func (l *Ledger) Begin(epoch int, roots []Ref, closeStream func()) *Ticket {
 	}}
 	l.tickets[t] = struct{}{}
 	for _, ref := range roots {
-		l.writes[ref]++
 		t.Standings[ref] = l.standing(ref)
+	}
+	if awaited {
+		l.inFlight++
+		for _, ref := range roots {
+			l.writes[ref]++
+		}
 	}
 	return t
 }
@@ -53,14 +68,18 @@ func (t *Ticket) End() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.tickets, t)
-	awaited := l.config.Draining || !l.synced
+	if !t.awaited {
+		return
+	}
+	l.inFlight--
+	news := l.config.Draining || !l.synced
 	for _, ref := range t.roots {
 		if l.writes[ref]--; l.writes[ref] == 0 {
 			delete(l.writes, ref)
-			awaited = awaited || l.pending[ref] != nil && l.pending[ref].draining
+			news = news || l.pending[ref] != nil && l.pending[ref].draining
 		}
 	}
-	if awaited {
+	if news {
 		l.Announce()
 	}
 }
@@ -82,5 +101,5 @@ func (l *Ledger) closeStreams(affected func(*Ticket) bool) {
 func (l *Ledger) Idle() bool {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return len(l.tickets) == 0
+	return l.inFlight == 0
 }

@@ -124,7 +124,7 @@ func (s *stream) offer(event *wire.Event, more bool) bool {
 	if out != "" {
 		s.series.Injected.Inc()
 		s.keepSample(event)
-		s.noteArrival(e.chain)
+		s.noteArrival(out, e.chain)
 		s.askew = true
 		if err := s.send(out, event.Object); err != nil {
 			s.interrupt(err)

@@ -28,6 +28,20 @@ func (r *Registry) Root(ref ledger.Ref) (Known, bool) {
 	return r.known(root.Namespace, root.Name, func(v *view) bool { return v.rootKind == root.GroupKind })
 }
 
+// Lacks says whether a watch that should have shown its client this root has not, or not yet.
+func (r *Registry) Lacks(ref ledger.Ref, uid string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	root := ref.Value()
+	return slices.ContainsFunc(r.views, func(v *view) bool {
+		if v.phase != connected || !v.whole || v.rootKind != root.GroupKind || v.query.selects() || !v.query.covers(root.Namespace) {
+			return false
+		}
+		seen, _ := v.lookUp(root.Namespace, root.Name)
+		return seen.UID != uid
+	})
+}
+
 // known answers only if the watches agree: the client may be acting on any of them.
 func (r *Registry) known(namespace, name string, ofResource func(*view) bool) (known Known, found bool) {
 	r.mu.Lock()

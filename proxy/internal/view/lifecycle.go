@@ -62,7 +62,7 @@ func (r *Registry) connect(v *view, peer string, interrupt context.CancelCauseFu
 	alive := v.phase != void
 	if alive {
 		v.enter(connected)
-		v.vacant, v.watched, v.counts = !v.watched, true, true
+		v.watched, v.counts, v.whole = true, true, false
 		v.opened, v.peer, v.left, v.interrupt = v.since, peer, make(chan struct{}), interrupt
 	}
 	r.mu.Unlock()
@@ -74,6 +74,7 @@ func (r *Registry) connect(v *view, peer string, interrupt context.CancelCauseFu
 func (r *Registry) steady(v *view) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	v.whole = true
 	if old := r.predecessor(v); old != nil && v.phase == connected {
 		r.replace(old, v)
 	}
@@ -103,18 +104,14 @@ func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []
 	defer r.mu.Unlock()
 	defer close(v.left)
 	v.waiters, v.end = append(v.waiters, unanswered...), end
-	// A watch that ends before it is steady inherits the wait, so that its client needs one replacement and not two.
-	if old := r.predecessor(v); old != nil && old.since.Before(v.opened) {
-		v.waiters, old.waiters = append(v.waiters, old.waiters...), nil
-		r.replace(old, v)
-	}
-	v.vacant = false
+	r.inherit(v)
 	switch {
 	case v.phase == void && !v.counts:
 		v.release()
 		return
 	case v.phase == void:
 	case resumable:
+		v.giveUpAt = time.Now().Add(parkedFor)
 		r.park(v)
 	default:
 		r.invalidate(v)
@@ -127,19 +124,35 @@ func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []
 	}
 }
 
-func (r *Registry) park(v *view) {
-	v.enter(parked)
-	r.later(v, parkedFor, func() { r.giveUp(v) })
+// inherit has a watch that ends before it is steady take over the wait of the one that it came to replace,
+// so that their client needs one replacement and not two.
+func (r *Registry) inherit(v *view) {
+	if old := r.predecessor(v); old != nil && old.since.Before(v.opened) {
+		v.waiters, old.waiters = append(v.waiters, old.waiters...), nil
+		r.replace(old, v)
+	}
+	v.vacant = false
 }
 
-// abandon puts back a view for which no watch could be opened.
-func (r *Registry) abandon(v *view, resumable bool) {
+func (r *Registry) park(v *view) {
+	v.enter(parked)
+	r.later(v, time.Until(v.giveUpAt), func() { r.giveUp(v) })
+}
+
+// abandon puts back a view for which no watch could be opened. A client that met a passing failure
+// is waited for anew. One that is refused for good must not keep fences shut by trying.
+func (r *Registry) abandon(v *view, resumable, passing bool) {
+	defer r.remember()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case v.phase == void:
 	case !resumable:
 		r.invalidate(v)
+	case passing:
+		v.watched, v.opened, v.giveUpAt = true, v.since, time.Now().Add(parkedFor)
+		r.inherit(v)
+		r.park(v)
 	case v.watched:
 		r.park(v)
 	default:

@@ -6,16 +6,25 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/watch"
+
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 )
 
 // moves is the part of a stream that brings changes of ownership to its client.
 type moves struct {
 	waiting  []*pending
-	arrivals map[ledger.Ref]time.Time // for the roots that wait for the stream to catch up
+	arrivals map[ledger.Ref]arrival // for the roots that wait for the stream to catch up
 	fetching *fetch
 	probes   probes
 	steady   bool
+}
+
+// arrival is the last event that must settle before a root's fence opens.
+type arrival struct {
+	at time.Time
+	// lagging is set once the stream is known to be behind. Until then a mere change is taken for fresh news.
+	lagging bool
 }
 
 // pending is a waiter that a stream has taken.
@@ -37,10 +46,10 @@ func (s *stream) unanswered() []*waiter {
 	return waiters
 }
 
-func (s *stream) noteArrival(chain []ledger.Ref) {
+func (s *stream) noteArrival(eventType watch.EventType, chain []ledger.Ref) {
 	for _, ref := range chain {
-		if _, awaited := s.arrivals[ref]; awaited {
-			s.arrivals[ref] = time.Now()
+		if last, awaited := s.arrivals[ref]; awaited && (last.lagging || eventType != watch.Modified) {
+			s.arrivals[ref] = arrival{at: time.Now(), lagging: last.lagging}
 		}
 	}
 }
@@ -109,10 +118,13 @@ func (s *stream) answer() {
 	state := s.view.state
 	s.waiting = slices.DeleteFunc(s.waiting, func(w *pending) bool {
 		behind := w.catchUp && (w.probe == nil || !w.probe.ended || state.position < w.probe.latest)
+		if behind && w.probe != nil && w.probe.ended {
+			s.arrivals[w.ref] = arrival{at: s.arrivals[w.ref].at, lagging: true}
+		}
 		if w.ctx.Err() == nil && (behind || state.owing[w.ref] > 0) {
 			return false
 		}
-		w.done <- s.arrivals[w.ref]
+		w.done <- s.arrivals[w.ref].at
 		return true
 	})
 	if len(s.waiting) == 0 {

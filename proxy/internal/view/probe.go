@@ -37,9 +37,9 @@ func (s *stream) pursueProbes(ctx context.Context) {
 			continue
 		}
 		if s.arrivals == nil {
-			s.arrivals = map[ledger.Ref]time.Time{}
+			s.arrivals = map[ledger.Ref]arrival{}
 		}
-		s.arrivals[w.ref] = time.Time{}
+		s.arrivals[w.ref] = arrival{}
 		if s.probes.next == nil {
 			next := &probe{}
 			s.probes.next = next

@@ -94,7 +94,7 @@ func (r *Registry) begin(c *call.Call, q query, rootKind rules.GroupKind, graph 
 	defer r.mu.Unlock()
 	v := &view{
 		query: q, rootKind: rootKind, single: c.Name != "", graph: graph, wake: make(chan struct{}, 1), state: newState(),
-		phase: listing, since: time.Now(), revision: r.revision, dirty: map[ledger.Ref]struct{}{},
+		phase: listing, vacant: true, since: time.Now(), revision: r.revision, dirty: map[ledger.Ref]struct{}{},
 	}
 	if graph != graph.Graph() { // the links changed a moment ago
 		v.phase, v.revision = void, -1

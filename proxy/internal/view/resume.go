@@ -78,6 +78,8 @@ func (r *Registry) tryResume(q query, version uint64, peer string) (found resump
 	var candidates []*view
 	doubtful := false
 	for _, v := range r.views {
+		// Versions of different resources need not compare, so the floor alone cannot rule out an earlier process's client.
+		doubtful = doubtful || v.query == q && v.state == nil
 		if v.query != q || v.phase == void || v.phase == listing {
 			continue
 		}
@@ -114,6 +116,7 @@ func (v *view) endingFor(peer string) ending {
 func (r *Registry) claim(candidates []*view, version uint64, peer string) *view {
 	v := slices.MaxFunc(candidates, func(a, b *view) int { return a.since.Compare(b.since) })
 	v.enter(listing)
+	v.counts = v.counts || !v.watched // a list has turned out to be an informer's
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.state.rewind(version, v.endingFor(peer))

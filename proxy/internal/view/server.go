@@ -12,6 +12,7 @@ import (
 
 	"shardgate.dev/shardgate/proxy/internal/call"
 	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/follow"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
@@ -59,6 +60,9 @@ func (r *reading) object(meta *wire.Meta) object {
 // look judges one object of many. One whose owners are too deep is hidden, lest it stop every operator's informer.
 func (r *reading) look(ctx context.Context, subject directory.Subject, since time.Time) (directory.Sight, error) {
 	sight, err := r.graph.Look(ctx, subject, since)
+	for pause := retryAfter; apierrors.IsServiceUnavailable(err) && pause <= time.Second && follow.Pause(ctx, pause); pause *= 2 {
+		sight, err = r.graph.Look(ctx, subject, since)
+	}
 	if errors.Is(err, directory.ErrTooDeep) {
 		r.Metrics.Exceeded(metrics.OwnerDepth)
 		r.Log.Warn("hiding an object", "resource", r.call.Resource, "uid", subject.UID, "cause", err)

@@ -124,8 +124,8 @@ func (s *stream) apply(eventType watch.EventType, changed object, sight director
 		sight.Chain = e.chain
 	}
 	out := state.observe(eventType, changed, sight)
-	if out == watch.Added || out == watch.Deleted {
-		s.noteArrival(sight.Chain)
+	if out != "" {
+		s.noteArrival(out, sight.Chain)
 	}
 	return out
 }

@@ -46,6 +46,9 @@ type view struct {
 	watched bool
 	// vacant is set on a watch that has found no earlier one to replace.
 	vacant bool
+	// whole is set once the open watch has told its client everything.
+	whole    bool
+	giveUpAt time.Time // while parked
 	// wantsSteady asks the watch to look for one again.
 	wantsSteady bool
 	since       time.Time // of the phase

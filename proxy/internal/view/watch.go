@@ -71,17 +71,18 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 	out.Header.Del("Accept-Encoding") // a gzip reader holds back each member until the next begins
 	response, err := r.Upstream.Dedicated.RoundTrip(out)
 	if err != nil {
-		r.Registry.abandon(v, resumable)
+		r.Registry.abandon(v, resumable, true)
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
 	if !upstream.Succeeded(response) {
-		r.Registry.abandon(v, resumable)
+		code := response.StatusCode
+		r.Registry.abandon(v, resumable, code == http.StatusTooManyRequests || code >= http.StatusInternalServerError)
 		r.relay(w, request, response)
 		return nil
 	}
 	if s.codec, err = upstream.Open(response); err != nil {
-		r.Registry.abandon(v, resumable)
+		r.Registry.abandon(v, resumable, false)
 		return apierrors.NewInternalError(err)
 	}
 	if !r.Registry.connect(v, request.RemoteAddr, interrupt) {

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/rules"
+)
+
+const settle = time.Second
+
+// startShards gives every shard a proxy and an operator's informers.
+func (f *fleet) startShards(t harness.T) (proxies []*harness.Proxy) {
+	for _, shard := range shards {
+		proxy := f.startProxy(t, shard)
+		f.startOperator(t, proxy.Kubeconfig, "pods")
+		proxies = append(proxies, proxy)
+	}
+	return proxies
+}
+
+func (f *fleet) measureMoves(t harness.T) {
+	proxies := f.startShards(t)
+	table("Moves", "ms", "samples", "p50", "p99")
+	report := func(what string, samples []float64) {
+		row(what, fmt.Sprint(len(samples)), figure(median(samples)), figure(percentile(samples, 0.99)))
+	}
+	report("new root, from create to its watch", f.newRoots(t, proxies[0]))
+	report(fmt.Sprintf("one handover, from the edit to the first accepted write, less `settle` (%v)", settle), f.handovers(t, proxies[3]))
+	f.moveBatch(t, proxies)
+}
+
+func (f *fleet) newRoots(t harness.T, proxy *harness.Proxy) (samples []float64) {
+	httpClient, err := rest.HTTPClientFor(proxy.Config)
+	harness.Check(t, err)
+	arrivals := f.watchRoots(t, route{name: "Shardgate", host: proxy.Config.Host, client: httpClient}, "labelSelector=new")
+	for n := range 300 {
+		root := f.root(len(shards)*(f.size+n), 2300)
+		root.SetLabels(map[string]string{"new": "true"})
+		began := time.Now()
+		f.Create(t, root)
+		samples = append(samples, nextArrival(t, arrivals).Sub(began).Seconds()*1000)
+	}
+	return samples
+}
+
+func (f *fleet) putFirst(t harness.T, rule rules.Rule) {
+	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) {
+		spec.Rules = slices.Insert(slices.DeleteFunc(spec.Rules, func(old rules.Rule) bool { return old.Name == rule.Name }), 0, rule)
+	})
+}
+
+// handovers moves roots of the third shard to the fourth, one by one.
+func (f *fleet) handovers(t harness.T, gaining *harness.Proxy) (samples []float64) {
+	rule := rules.Rule{Name: "one-by-one", Shard: shards[3]}
+	for n := range min(60, f.size/len(shards)) {
+		root := f.root(n*len(shards)+2, 0)
+		rule.Match.Names = append(rule.Match.Names, root.GetName())
+		began := time.Now()
+		f.putFirst(t, rule)
+		for poll := time.Tick(10 * time.Millisecond); ; <-poll {
+			err := gaining.Client.Patch(t.Context(), root, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"moved":true}}`)))
+			if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) || time.Since(began) > harness.Timeout {
+				harness.Check(t, err)
+				break
+			}
+		}
+		samples = append(samples, milliseconds(began.Add(settle)))
+	}
+	return samples
+}
+
+func (f *fleet) moveBatch(t harness.T, proxies []*harness.Proxy) {
+	var lostLeases atomic.Int32
+	for i, proxy := range proxies {
+		lead(t, proxy, shards[i], &lostLeases)
+	}
+	total := func(metric string, labels harness.Labels) (sum float64) {
+		for _, proxy := range proxies {
+			sum += proxy.Metric(t, metric, labels)
+		}
+		return sum
+	}
+	relists := func() float64 {
+		return total("shardgate_forced_relists_total", nil) + total("shardgate_requests_total", harness.Labels{"verb": "list"})
+	}
+	relistsBefore, movesBefore := relists(), f.controller.Metric(t, "shardgate_handovers_total", nil)
+	began := time.Now()
+	f.putFirst(t, labelRule(batchLabel, "batch", shards[2]))
+	f.WaitReady(t, f.rules)
+	f.waitOpen(t)
+	fmt.Printf("\n%.0f units moved by one edit: every fence open after %.1f s, %.0f relists, %d leader leases lost\n",
+		f.controller.Metric(t, "shardgate_handovers_total", nil)-movesBefore, time.Since(began).Seconds(), relists()-relistsBefore, lostLeases.Load())
+}
+
+func (f *fleet) waitOpen(t harness.T) {
+	harness.Eventually(t, "every fence is open", func() error {
+		var leases coordinationv1.LeaseList
+		harness.Check(t, f.Client.List(t.Context(), &leases, client.HasLabels{member.ShardLabel}))
+		for _, lease := range leases.Items {
+			if report, err := member.Read(&lease); err != nil || report.Opening.All || len(report.Opening.Names) > 0 {
+				return errors.Join(err, errors.New(lease.Name+" has shut fences"))
+			}
+		}
+		return nil
+	})
+}
+
+// lead holds a lease through a proxy, with controller-runtime's default timings.
+func lead(t harness.T, proxy *harness.Proxy, name string, lost *atomic.Int32) {
+	ctx, cancel := context.WithCancel(t.Context())
+	t.Cleanup(cancel)
+	leading := make(chan struct{})
+	go leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
+		Lock: &resourcelock.LeaseLock{
+			LeaseMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Client: proxy.Kube.CoordinationV1(),
+			LockConfig: resourcelock.ResourceLockConfig{Identity: name},
+		},
+		LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) { close(leading) },
+			OnStoppedLeading: func() { lost.Add(1) },
+		},
+	})
+	<-leading
+}

@@ -1,0 +1,73 @@
+package main
+
+import (
+	"fmt"
+
+	"golang.org/x/time/rate"
+
+	"shardgate.dev/shardgate/internal/test/harness"
+)
+
+func (f *fleet) measureOperator(t harness.T) {
+	const rounds = 5
+	proxy := f.startProxy(t, shards[0])
+	idle := residentMB(t, proxy.PID())
+	var syncs, heaps [2][]float64
+	var resident, liveHeap float64
+	for round := range rounds {
+		for i, kubeconfig := range []string{f.Kubeconfig, proxy.Kubeconfig} {
+			within(t, func(t harness.T) {
+				running := f.startOperator(t, kubeconfig, "pods")
+				syncs[i], heaps[i] = append(syncs[i], running.syncSeconds), append(heaps[i], running.heapMB)
+				if round == 0 {
+					resident, liveHeap = residentMB(t, proxy.PID()), proxy.Metric(t, "go_memstats_heap_alloc_bytes", nil)/megabyte
+				}
+			})
+		}
+	}
+	table("An operator's informers", "", "unsharded, direct", "one shard of four")
+	row("time to sync, s", figure(median(syncs[0])), against(median(syncs[1]), median(syncs[0])))
+	row("heap, MB", figure(median(heaps[0])), against(median(heaps[1]), median(heaps[0])))
+	fmt.Printf("\nProxy resident memory: %.0f MB before any watch, %.0f MB with %d watched objects (heap %.0f MB), %.0f MB after %d restarts of the operator\n",
+		idle, resident, 2*f.size, liveHeap, residentMB(t, proxy.PID()), rounds-1)
+}
+
+// measureAPIServer compares what the API server spends on an unsharded operator and on several shards.
+func (f *fleet) measureAPIServer(t harness.T) {
+	const writes = 4000
+	rewrite := f.churners(t)
+	spend := func(do func()) (cpu, megabytes float64) {
+		pid := f.APIServer.PID()
+		cpu, megabytes = cpuSeconds(t, pid), procField(t, pid, "io", "wchar")
+		do()
+		return cpuSeconds(t, pid) - cpu, (procField(t, pid, "io", "wchar") - megabytes) / megabyte
+	}
+	table("Cost to the API server", "", "start: CPU, s", "start: MB sent", fmt.Sprintf("%d writes: CPU, s", writes), fmt.Sprintf("%d writes: MB sent", writes))
+	var unsharded []float64
+	for _, count := range []int{0, 1, 2, 4} {
+		within(t, func(t harness.T) {
+			kubeconfigs := []string{f.Kubeconfig}
+			startCPU, startMB := spend(func() {
+				for _, shard := range shards[:count] {
+					kubeconfigs = append(kubeconfigs, f.startProxy(t, shard).Kubeconfig)
+				}
+				kubeconfigs = kubeconfigs[min(count, 1):]
+				for _, kubeconfig := range kubeconfigs {
+					f.startOperator(t, kubeconfig, "pods")
+				}
+			})
+			for _, kubeconfig := range kubeconfigs {
+				f.startOperator(t, kubeconfig, "configmaps")
+			}
+			writeCPU, writeMB := spend(func() { rewrite(writes, rate.Limit(400)) })
+			figures, cells := []float64{startCPU, startMB, writeCPU, writeMB}, []string{fmt.Sprintf("%d shards", count)}
+			if count == 0 {
+				unsharded, cells[0] = figures, "unsharded"
+			}
+			for i, value := range figures {
+				cells = append(cells, against(value, unsharded[i]))
+			}
+			row(cells...)
+		})
+	}
+}
