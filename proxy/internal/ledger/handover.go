@@ -89,30 +89,39 @@ func (l *Ledger) advance(ctx context.Context, r *root, next stage) bool {
 }
 
 func (l *Ledger) gain(ctx context.Context, r *root, granted Assignment) {
-	// The last shard's final writes may still be on their way down a lagging watch.
-	lateArrival := make(chan time.Time, 1)
-	if granted.grant > 1 {
-		l.transitions.Go(func() { lateArrival <- l.audience.CaughtUp(ctx, granted.ref) })
-	} else {
-		lateArrival <- time.Time{}
-	}
-
+	lateArrival := l.catchUp(ctx, granted.ref)
 	l.await(ctx, r, func() bool { return l.mayShow(r) })
+	intact := l.audience.UntilCut(ctx, granted.ref)
 	l.advance(ctx, r, showingRoot)
 	l.audience.Told(ctx, granted.ref, OfRoots)
 	l.advance(ctx, r, rootShown)
 	l.await(ctx, r, func() bool { return l.unitReached(r, rootShown) })
 	l.advance(ctx, r, showingChildren)
-	l.audience.Told(ctx, granted.ref, Everyone)
-	shown := latest(time.Now(), <-lateArrival)
-
-	l.mu.RLock()
-	opensAt := latest(shown.Add(l.config.Settle.Duration), r.lostAt.Add(quarantine))
-	l.mu.RUnlock()
-	follow.Pause(ctx, time.Until(opensAt))
+	// What was sent on a connection that is then cut may never have arrived.
+	for !l.settle(intact, r, granted.ref, lateArrival) && ctx.Err() == nil {
+		intact, lateArrival = l.audience.UntilCut(ctx, granted.ref), l.catchUp(ctx, granted.ref)
+	}
 	if l.advance(ctx, r, open) {
 		l.log.Info("gained a root", "root", granted.ref.Value().String())
 	}
+}
+
+// catchUp yields when the last object arrived that was still on its way down a lagging watch: the last
+// shard's final write, or a new root whose children were there first.
+func (l *Ledger) catchUp(ctx context.Context, ref Ref) <-chan time.Time {
+	lateArrival := make(chan time.Time, 1)
+	l.transitions.Go(func() { lateArrival <- l.audience.CaughtUp(ctx, ref) })
+	return lateArrival
+}
+
+// settle waits until every client has been told of a root and has had time to take it in. It fails if ctx ends first.
+func (l *Ledger) settle(ctx context.Context, r *root, ref Ref, lateArrival <-chan time.Time) bool {
+	l.audience.Told(ctx, ref, Everyone)
+	shown := latest(time.Now(), <-lateArrival)
+	l.mu.RLock()
+	opensAt := latest(shown.Add(l.config.Settle.Duration), r.lostAt.Add(quarantine))
+	l.mu.RUnlock()
+	return follow.Pause(ctx, time.Until(opensAt))
 }
 
 func (l *Ledger) lose(ctx context.Context, r *root, lost Assignment) {

@@ -26,6 +26,8 @@ type Audience interface {
 	// CaughtUp waits until no watch lags behind the moment of the call. It returns when one of
 	// ref's objects last came or went meanwhile, if any did.
 	CaughtUp(ctx context.Context, ref Ref) time.Time
+	// UntilCut returns a context that ends with ctx, or when a watch that has objects of ref loses its connection.
+	UntilCut(ctx context.Context, ref Ref) context.Context
 	// Rebuilt waits for every watch that cannot be resumed to be replaced.
 	Rebuilt(ctx context.Context)
 	// Rebuilding says whether Rebuilt would have to wait.

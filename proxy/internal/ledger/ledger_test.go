@@ -31,6 +31,7 @@ type audience struct {
 
 	mu   sync.Mutex
 	told []string
+	cut  context.CancelFunc
 }
 
 func (*audience) Changed(Ref)        {}
@@ -47,6 +48,13 @@ func (a *audience) Rebuilt(ctx context.Context) {
 func (a *audience) CaughtUp(ctx context.Context, _ Ref) time.Time {
 	follow.Pause(ctx, a.lag)
 	return time.Now()
+}
+
+func (a *audience) UntilCut(ctx context.Context, _ Ref) context.Context {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	ctx, a.cut = context.WithCancel(ctx)
+	return ctx
 }
 
 func (a *audience) Told(ctx context.Context, ref Ref, _ Listeners) {
@@ -123,6 +131,22 @@ func TestSettleStartsAgainAfterALaggingWatch(t *testing.T) {
 	inBubble(t, &audience{lag: time.Minute}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
 		f.opensAfter("a", time.Minute+settle)
+	})
+}
+
+func TestNewRootWaitsForALaggingWatchToo(t *testing.T) {
+	inBubble(t, &audience{lag: time.Minute}, func(f *fixture) {
+		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
+		f.opensAfter("a", time.Minute+settle)
+	})
+}
+
+func TestSettleStartsAgainAfterACut(t *testing.T) {
+	inBubble(t, &audience{}, func(f *fixture) {
+		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
+		pass(settle)
+		f.audience.cut()
+		f.opensAfter("a", showing+settle)
 	})
 }
 

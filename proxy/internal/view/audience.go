@@ -67,6 +67,37 @@ func (r *Registry) CaughtUp(ctx context.Context, ref ledger.Ref) time.Time {
 	}))
 }
 
+// cutAlarm is a handover that must know if what it has told the clients may have been lost.
+type cutAlarm struct {
+	ref  ledger.Ref
+	ring context.CancelFunc
+}
+
+// UntilCut returns a context that ends with ctx, or when a watch that has objects of ref loses its connection.
+func (r *Registry) UntilCut(ctx context.Context, ref ledger.Ref) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	alarm := &cutAlarm{ref: ref, ring: cancel}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.alarms[alarm] = struct{}{}
+	context.AfterFunc(ctx, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.alarms, alarm)
+	})
+	return ctx
+}
+
+func (r *Registry) ringAlarms(v *view) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for alarm := range r.alarms {
+		if len(v.state.byRef[alarm.ref]) > 0 {
+			alarm.ring()
+		}
+	}
+}
+
 // Rebuilt waits for every watch that cannot be resumed to be replaced.
 func (r *Registry) Rebuilt(ctx context.Context) {
 	await(r.ask(waiter{}, func(v *view) context.Context {

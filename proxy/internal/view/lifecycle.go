@@ -104,6 +104,9 @@ func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []
 	defer r.mu.Unlock()
 	defer close(v.left)
 	v.waiters, v.end = append(v.waiters, unanswered...), end
+	if end == cut && v.counts {
+		r.ringAlarms(v)
+	}
 	r.inherit(v)
 	switch {
 	case v.phase == void && !v.counts:

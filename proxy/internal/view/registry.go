@@ -42,6 +42,7 @@ type Registry struct {
 	floor    uint64
 	issued   *lru.Cache // issuedVersion to issue
 	lost     *lru.Cache // query to the position of the last view that was given up
+	alarms   map[*cutAlarm]struct{}
 	closed   bool
 }
 
@@ -52,7 +53,7 @@ func NewRegistry(path string, announce func(), log *slog.Logger) (*Registry, err
 	if err != nil {
 		return nil, err
 	}
-	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096)}
+	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096), alarms: map[*cutAlarm]struct{}{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, q := range inherited {

@@ -21,6 +21,7 @@ func openRegistry(t *testing.T, path string) *Registry {
 		t.Fatal(err)
 	}
 	t.Cleanup(r.Close)
+	t.Cleanup(synctest.Wait) // for a timer that is still writing the file
 	r.Moved(5)
 	return r
 }
