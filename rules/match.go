@@ -42,6 +42,11 @@ type Matcher struct {
 // Compile checks the match. An error starts with the name of the field at fault.
 func (m *Match) Compile() (*Matcher, error) {
 	matcher := &Matcher{match: *m}
+	for i, list := range [][]string{m.Namespaces, m.Names, m.Kinds} {
+		if list != nil && len(list) == 0 {
+			return nil, fmt.Errorf("%s: an empty list could mean all or none: remove the field, or the rule", []string{"namespaces", "names", "kinds"}[i])
+		}
+	}
 	var err error
 	if err = checkGlobs(m.Namespaces); err != nil {
 		return nil, fmt.Errorf("namespaces: %w", err)

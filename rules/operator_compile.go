@@ -13,12 +13,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-const defaultSettle = time.Second
+const (
+	defaultSettle = time.Second
+	maxSettle     = 10 * time.Minute
+)
 
 func (p *Policy) compileOperator() (err error) {
 	operator := &p.Operator
 	if len(operator.Roots) == 0 {
 		return errors.New("say what the operator reconciles: set spec.preset or spec.roots")
+	}
+	if !slices.Contains([]ChildVisibility{"", ChildrenHidden, ChildrenVisible}, operator.Children) {
+		return fmt.Errorf("spec.children: unknown value %q: write Hidden or Visible", operator.Children)
+	}
+	if settle := operator.Settle; settle != nil && (settle.Duration < 0 || settle.Duration > maxSettle) {
+		return errors.New("spec.settle: write a duration of at most 10m, such as 500ms or 2s")
 	}
 	p.kinds = map[GroupKind]*rootKind{}
 	for rank, root := range operator.Roots {

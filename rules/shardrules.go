@@ -21,7 +21,7 @@ type ShardRules struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	Spec   ShardRulesSpec   `json:"spec"`
+	Spec ShardRulesSpec `json:"spec"`
 	// +optional
 	Status ShardRulesStatus `json:"status,omitzero"`
 }

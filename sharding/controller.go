@@ -88,6 +88,7 @@ func RunController(ctx context.Context, config *rest.Config, options ControllerO
 		return err
 	}
 
+	options.Log.Info("starting the controller", "program", config.UserAgent)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return mgr.Start(ctx) })
 	// A replica that stands by is ready too, or a rolling update could never replace the leader.

@@ -33,7 +33,6 @@ Replicas elect one leader. While none is up, shards keep the units they have.`,
 			if err != nil {
 				return err
 			}
-			a.log.Info("starting the controller", "version", buildVersion())
 			return sharding.RunController(cmd.Context(), config, options)
 		},
 	}

@@ -19,6 +19,9 @@ func commands(a *app) []*cobra.Command {
 	return []*cobra.Command{
 		newInstallCommand(a),
 		newControllerCommand(a),
+		newStatusCommand(a),
+		newExplainCommand(a),
+		newPlanCommand(a),
 		newInjectCommand(a),
 		newRolloutCommand(a),
 		newProxyCommand(a),

@@ -11,14 +11,17 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/restmapper"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/rules"
@@ -30,7 +33,8 @@ const RequestTimeout = 30 * time.Second
 // Cluster is a set of clients that cache no object.
 type Cluster struct {
 	client.WithWatch
-	Discovery discovery.DiscoveryInterface
+	discovery discovery.DiscoveryInterface
+	names     meta.RESTMapper
 	dynamic   dynamic.Interface
 	metadata  metadata.Interface
 }
@@ -44,10 +48,15 @@ func New(config *rest.Config) (*Cluster, error) {
 	c := &Cluster{}
 	var errs [4]error
 	c.WithWatch, errs[0] = client.NewWithWatch(config, client.Options{Scheme: scheme})
-	c.Discovery, errs[1] = discovery.NewDiscoveryClientForConfig(config)
+	c.discovery, errs[1] = discovery.NewDiscoveryClientForConfig(config)
 	c.dynamic, errs[2] = dynamic.NewForConfig(config)
 	c.metadata, errs[3] = metadata.NewForConfig(config)
-	return c, cmp.Or(errs[:]...)
+	if err := cmp.Or(errs[:]...); err != nil {
+		return nil, err
+	}
+	cached := memory.NewMemCacheClient(c.discovery)
+	c.names = restmapper.NewShortcutExpander(restmapper.NewDeferredDiscoveryRESTMapper(cached), cached, nil)
+	return c, nil
 }
 
 // Resource is how the API server serves a kind.
@@ -62,7 +71,7 @@ var ErrNotInstalled = errors.New("not installed")
 // Find returns a kind's resource, in the most preferred version that has it. It asks afresh each time.
 func (c *Cluster) Find(ctx context.Context, kind rules.GroupKind) (Resource, error) {
 	get := func(into runtime.Object, path ...string) error {
-		return client.IgnoreNotFound(c.Discovery.RESTClient().Get().AbsPath(path...).Timeout(RequestTimeout).Do(ctx).Into(into))
+		return client.IgnoreNotFound(c.discovery.RESTClient().Get().AbsPath(path...).Timeout(RequestTimeout).Do(ctx).Into(into))
 	}
 	prefix, versions := "/api", []string{"v1"}
 	if kind.Group != "" {
@@ -87,6 +96,34 @@ func (c *Cluster) Find(ctx context.Context, kind rules.GroupKind) (Resource, err
 		}
 	}
 	return Resource{}, ErrNotInstalled
+}
+
+// Named takes a name as kubectl does, such as pods, Pod, sts, statefulsets.apps or statefulsets.v1.apps.
+func (c *Cluster) Named(name string) (rules.GroupKind, Resource, error) {
+	find := func() (schema.GroupVersionKind, error) {
+		versioned, plain := schema.ParseResourceArg(strings.ToLower(name))
+		if versioned != nil {
+			if kind, err := c.names.KindFor(*versioned); err == nil {
+				return kind, nil
+			}
+		}
+		return c.names.KindFor(plain.WithVersion(""))
+	}
+	kind, err := find()
+	if meta.IsNoMatchError(err) {
+		meta.MaybeResetRESTMapper(c.names)
+		kind, err = find()
+	}
+	if meta.IsNoMatchError(err) {
+		return rules.GroupKind{}, Resource{}, fmt.Errorf("the cluster has no resource called %q: see `kubectl api-resources`", name)
+	} else if err != nil {
+		return rules.GroupKind{}, Resource{}, err
+	}
+	mapping, err := c.names.RESTMapping(kind.GroupKind(), kind.Version)
+	if err != nil {
+		return rules.GroupKind{}, Resource{}, err
+	}
+	return rules.GroupKind(kind.GroupKind()), Resource{mapping.Resource, mapping.Scope.Name() == meta.RESTScopeNameNamespace}, nil
 }
 
 // Metadata reads an object's metadata live. It returns nil if there is no such object.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -30,12 +29,12 @@ func (t *Tracer) search(ctx context.Context, policy *rules.Policy, roots []rules
 		return unfound.Len() < before
 	}
 	for _, name := range policy.Spec.Versioning.Unmarked.WithChildren {
-		resource, namespaced, err := t.cluster.resourceNamed(name)
+		_, resource, err := t.cluster.Named(name)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("spec.versioning.unmarked.withChildren: %w", err)
 		}
-		for _, scope := range scopes(policy, unfound, namespaced) {
-			children, _, err := List(ctx, t.cluster.metadataIn(resource, scope), func(child *metav1.PartialObjectMetadata) ([]links.Link, error) {
+		for _, scope := range scopes(policy, unfound, resource.Namespaced) {
+			children, _, err := List(ctx, t.cluster.metadataIn(resource.GroupVersionResource, scope), func(child *metav1.PartialObjectMetadata) ([]links.Link, error) {
 				if child.DeletionTimestamp != nil {
 					return nil, nil
 				}
@@ -97,22 +96,4 @@ func (c *Cluster) metadataIn(resource schema.GroupVersionResource, scope scope) 
 		options.LabelSelector = scope.selector
 		return c.metadata.Resource(resource).Namespace(scope.namespace).List(ctx, options)
 	}}
-}
-
-// resourceNamed takes a name such as pods, statefulsets or statefulsets.apps.
-func (c *Cluster) resourceNamed(name string) (resource schema.GroupVersionResource, namespaced bool, err error) {
-	named := schema.ParseGroupResource(name)
-	kinds, err := c.RESTMapper().KindsFor(named.WithVersion(""))
-	if meta.IsNoMatchError(err) {
-		return resource, false, fmt.Errorf("spec.versioning.unmarked.withChildren: the cluster has no resource %q: write one such as pods or statefulsets.apps", name)
-	} else if err != nil {
-		return resource, false, err
-	}
-	// As in kubectl, a bare name means the core resource if there is one.
-	kind := kinds[max(0, slices.IndexFunc(kinds, func(kind schema.GroupVersionKind) bool { return kind.Group == named.Group }))]
-	mapping, err := c.RESTMapper().RESTMapping(kind.GroupKind())
-	if err != nil {
-		return resource, false, err
-	}
-	return mapping.Resource, mapping.Scope.Name() == meta.RESTScopeNameNamespace, nil
 }

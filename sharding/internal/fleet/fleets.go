@@ -124,10 +124,7 @@ func (fs *Fleets) Snapshot(shardRules string) (units.Snapshot, bool) {
 	for record := range f.tally.records {
 		unit := record.Unit
 		unit.Watched = func(shard string) bool { return live[shard].Watched(record.Roots) }
-		unit.MayWrite = !slices.ContainsFunc(unit.Roots, func(ref rules.RootReference) bool {
-			assignment := f.ledger.get(ref)
-			return assignment == nil || assignment.Spec.Shard != unit.Shard || assignment.Spec.Draining || !live[unit.Shard].Opened(assignment)
-		})
+		unit.MayWrite = live[unit.Shard].MayWrite(unit.Roots, f.ledger.get)
 		snapshot.Units = append(snapshot.Units, unit)
 	}
 	return snapshot, true

@@ -44,9 +44,17 @@ func (s Shard) Watched(roots []rules.RootReference) bool {
 	return !slices.ContainsFunc(roots, func(root rules.RootReference) bool { return !s.Covers(root) })
 }
 
-// Opened says whether there is a proxy, and every one lets its operator write under the assignment.
-func (s Shard) Opened(assignment *rules.ShardAssignment) bool {
-	return len(s.Proxies) > 0 && !slices.ContainsFunc(s.Proxies, func(p *Proxy) bool { return !p.Report.Opened(assignment) })
+// MayWrite says whether the shard has all of the roots, has a proxy, and each proxy has opened their fences.
+func (s Shard) MayWrite(roots []rules.RootReference, assignmentOf func(rules.RootReference) *rules.ShardAssignment) bool {
+	for _, root := range roots {
+		assignment := assignmentOf(root)
+		if assignment == nil || assignment.Spec.Draining || slices.ContainsFunc(s.Proxies, func(p *Proxy) bool {
+			return p.Shard != assignment.Spec.Shard || !p.Report.Opened(assignment)
+		}) {
+			return false
+		}
+	}
+	return len(s.Proxies) > 0
 }
 
 // Roster is the proxies by the names of their Leases.

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+)
+
+// table gathers lines of text. The cells of neighbouring rows line up.
+type table struct{ lines strings.Builder }
+
+func (t *table) row(cells ...any) {
+	for i, cell := range cells {
+		if i > 0 {
+			t.lines.WriteByte('\t')
+		}
+		fmt.Fprint(&t.lines, cell)
+	}
+	t.lines.WriteByte('\n')
+}
+
+// paragraph is a row that a blank line parts from those before.
+func (t *table) paragraph(cells ...any) {
+	if t.lines.Len() > 0 {
+		t.row()
+	}
+	t.row(cells...)
+}
+
+func (t *table) write(out io.Writer) error {
+	aligned := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	_, err := io.WriteString(aligned, t.lines.String())
+	return cmp.Or(err, aligned.Flush())
+}
+
+func shardText(shard string) string { return cmp.Or(shard, "(held)") }

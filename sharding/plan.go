@@ -1,0 +1,135 @@
+package sharding
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"shardgate.dev/shardgate/internal/manifest"
+	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/cluster"
+	"shardgate.dev/shardgate/sharding/internal/rollout"
+	"shardgate.dev/shardgate/sharding/internal/survey"
+)
+
+// Preview is what applying some manifests would do.
+type Preview struct {
+	Rules    []RulesPreview   `json:"rules,omitempty"`
+	Rollouts []RolloutPreview `json:"rollouts,omitempty"`
+}
+
+// Plan previews the ShardRules and ShardRollouts among the objects, and passes over all others. It changes nothing.
+func Plan(ctx context.Context, config *rest.Config, systemNamespace string, objects []*unstructured.Unstructured) (*Preview, error) {
+	c, err := cluster.New(config)
+	if err != nil {
+		return nil, err
+	}
+	p := &planner{cluster: c, systemNamespace: systemNamespace, surveys: map[string]*survey.Survey{}}
+	preview := &Preview{}
+	var rollouts []*unstructured.Unstructured
+	for _, object := range objects {
+		kind := object.GroupVersionKind()
+		switch {
+		case kind.Group != rules.GroupVersion.Group && kind.Kind != "ShardRules" && kind.Kind != "ShardRollout":
+		case kind.GroupVersion() != rules.GroupVersion:
+			return nil, fmt.Errorf("%s %s: unknown apiVersion %s: write %s", kind.Kind, object.GetName(), object.GetAPIVersion(), rules.GroupVersion)
+		case kind.Kind == "ShardRules":
+			planned, err := p.planRules(ctx, object)
+			if err != nil {
+				return nil, err
+			}
+			preview.Rules = append(preview.Rules, planned)
+		case kind.Kind == "ShardRollout":
+			rollouts = append(rollouts, object)
+		default:
+			return nil, fmt.Errorf("%s %s cannot be planned: write kind ShardRules or ShardRollout", kind.Kind, object.GetName())
+		}
+	}
+	for _, object := range rollouts {
+		planned, err := p.planRollout(ctx, object)
+		if err != nil {
+			return nil, err
+		}
+		preview.Rollouts = append(preview.Rollouts, planned)
+	}
+	if len(preview.Rules)+len(preview.Rollouts) == 0 {
+		return nil, errors.New("found no ShardRules and no ShardRollout: name a file that has one")
+	}
+	return preview, nil
+}
+
+type planner struct {
+	cluster         *cluster.Cluster
+	systemNamespace string
+	surveys         map[string]*survey.Survey
+}
+
+func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructured) (RulesPreview, error) {
+	written, stored := &rules.ShardRules{}, &rules.ShardRules{}
+	if err := manifest.Decode(object, written); err != nil {
+		return RulesPreview{}, err
+	}
+	if len(validation.IsDNS1123Subdomain(written.Name))+len(validation.IsValidLabelValue(written.Name)) > 0 {
+		return RulesPreview{}, fmt.Errorf("%q is not a name for a ShardRules: use up to 63 lower-case letters, digits, dots and dashes", written.Name)
+	}
+	if p.surveys[written.Name] != nil {
+		return RulesPreview{}, fmt.Errorf("ShardRules %s is there twice: remove one", written.Name)
+	}
+	if err := p.cluster.Get(ctx, client.ObjectKey{Name: written.Name}, stored); client.IgnoreNotFound(err) != nil {
+		return RulesPreview{}, cluster.Remedy(err)
+	}
+	stored.Name, stored.Spec = written.Name, written.Spec
+	fleet, err := p.take(ctx, stored)
+	if err != nil {
+		return RulesPreview{}, err
+	}
+	rollouts, err := p.rolloutsOf(ctx, written.Name)
+	if err != nil {
+		return RulesPreview{}, err
+	}
+	return previewRules(fleet, fleet.Snapshot(rollout.NewChain(rollouts).Override).Units), nil
+}
+
+// survey returns the fleet of a ShardRules: by the spec that is being planned if there is one, else by the stored one.
+func (p *planner) survey(ctx context.Context, name string) (*survey.Survey, error) {
+	if known := p.surveys[name]; known != nil {
+		return known, nil
+	}
+	stored, err := ListRules(ctx, p.cluster, name)
+	if err != nil {
+		return nil, err
+	}
+	return p.take(ctx, &stored[0])
+}
+
+func (p *planner) take(ctx context.Context, shardRules *rules.ShardRules) (*survey.Survey, error) {
+	fleet, err := survey.Take(ctx, p.cluster, p.systemNamespace, shardRules)
+	if err != nil {
+		return nil, fmt.Errorf("ShardRules %s: %w", shardRules.Name, err)
+	}
+	p.surveys[shardRules.Name] = fleet
+	return fleet, nil
+}
+
+// ListRules returns the ShardRules of this name, or all if the name is empty. An unknown name is an error that lists the known.
+func ListRules(ctx context.Context, reader client.Reader, name string) ([]rules.ShardRules, error) {
+	var list rules.ShardRulesList
+	if err := reader.List(ctx, &list); err != nil || name == "" {
+		return list.Items, cluster.Remedy(err)
+	}
+	var known []string
+	for i, item := range list.Items {
+		if item.Name == name {
+			return list.Items[i : i+1], nil
+		}
+		known = append(known, item.Name)
+	}
+	return nil, fmt.Errorf("there is no ShardRules called %q: apply it, or name one that the cluster has (%s)", name, cmp.Or(strings.Join(known, ", "), "none"))
+}
