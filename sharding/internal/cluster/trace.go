@@ -72,6 +72,10 @@ func (t *Tracer) Answer(ctx context.Context, policy *rules.Policy, members []uni
 			for _, chain := range chains {
 				member.Traced.Roots = append(member.Traced.Roots, chain.Root())
 			}
+			// In doubt, it stays with the unit that it was in.
+			if err != nil && member.Assigned() && member.Assignment.Spec.Unit != nil {
+				member.Traced.Roots = []rules.RootReference{member.Assignment.Spec.Unit.Lead}
+			}
 		}
 		if member.Unsearched(policy) {
 			unsearched = append(unsearched, member.Ref)

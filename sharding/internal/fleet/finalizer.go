@@ -2,11 +2,13 @@ package fleet
 
 import (
 	"context"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
+	"shardgate.dev/shardgate/internal/member"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/roster"
@@ -37,7 +39,8 @@ func (f *fleet) keepFinalizer(ctx context.Context) (removed bool) {
 // close stops the workers for good if no proxy is left, and says whether they are idle.
 func (f *fleet) close(ctx context.Context) bool {
 	f.mu.Lock()
-	closing, used := f.closing, len(f.roster) > 0
+	// A proxy that restarts has no Lease for a moment.
+	closing, used := f.closing, time.Since(f.lastProxy) < member.FenceAfter
 	f.mu.Unlock()
 	if !closing {
 		if used {

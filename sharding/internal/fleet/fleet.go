@@ -52,6 +52,8 @@ type fleet struct {
 	ledger     *ledger
 	roster     roster.Roster
 	live       map[string]roster.Shard
+	// lastProxy is when there was last a Lease, or zero if this controller has seen none.
+	lastProxy time.Time
 	// unloaded names the feeds, other than those of roots, that have not listed yet.
 	unloaded sets.Set[activity]
 	faults   map[activity]error
@@ -70,6 +72,8 @@ type fleet struct {
 	epoch    uint64
 	// asking is inquire's queue. untraced has the roots whose units may lack members.
 	asking, untraced rootSet
+	// owned has the roots that have owners to follow.
+	owned rootSet
 }
 
 // force is what units are judged by.
@@ -116,7 +120,7 @@ func newFleet(fs *Fleets, object *rules.ShardRules) *fleet {
 		kinds: map[rules.GroupKind]*kind{}, namespaces: map[string]map[string]string{}, ledger: newLedger(), roster: roster.Roster{},
 		unloaded: sets.New(followNamespaces, followAssignments, followLeases), faults: map[activity]error{},
 		graph: units.NewGraph(), tally: newTally(),
-		dirty: rootSet{}, busy: map[rules.RootReference][]rules.RootReference{}, unjudged: rootSet{}, asking: rootSet{}, untraced: rootSet{},
+		dirty: rootSet{}, busy: map[rules.RootReference][]rules.RootReference{}, unjudged: rootSet{}, asking: rootSet{}, untraced: rootSet{}, owned: rootSet{},
 	}
 }
 

@@ -46,6 +46,9 @@ func (f *fleet) followLeases(ctx context.Context) {
 func (f *fleet) countProxies() {
 	before := f.live
 	f.live = f.roster.Live(time.Now())
+	if len(f.roster) > 0 {
+		f.lastProxy = time.Now()
+	}
 	f.pollNow.send()
 	f.steerSoon.send()
 

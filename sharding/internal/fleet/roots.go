@@ -154,6 +154,10 @@ func (f *fleet) read(stored stored, earlier *units.Root) *units.Root {
 func (f *fleet) put(root *units.Root) {
 	f.graph.Put(root)
 	f.untraced.Delete(root.Ref)
+	f.owned.Delete(root.Ref)
+	if len(root.Owners) > 0 {
+		f.owned.Insert(root.Ref)
+	}
 	if root.Untraced() {
 		f.untraced.Insert(root.Ref)
 		f.ask(root.Ref)
@@ -166,6 +170,7 @@ func (f *fleet) discard(k *kind, ref rules.RootReference) {
 	if f.inForce(k) {
 		f.graph.Remove(ref)
 		f.untraced.Delete(ref)
+		f.owned.Delete(ref)
 		f.touch(ref, ordinary)
 	}
 }
@@ -173,7 +178,8 @@ func (f *fleet) discard(k *kind, ref rules.RootReference) {
 // reread builds the graph anew, for a policy that describes the operator differently.
 func (f *fleet) reread() {
 	earlier := f.graph
-	f.reader, f.graph, f.untraced, f.open = units.NewReader(f.force.policy), units.NewGraph(), rootSet{}, false
+	f.reader, f.graph = units.NewReader(f.force.policy), units.NewGraph()
+	f.untraced, f.owned, f.open = rootSet{}, rootSet{}, false
 	for _, described := range f.force.policy.Operator.Roots {
 		for ref, stored := range f.kinds[described.GroupKind].roots {
 			if root := f.read(stored, earlier.Get(ref)); root != nil {

@@ -164,7 +164,7 @@ func (f *fleet) planUnit(j *job) (ready bool) {
 		return true
 	}
 
-	step := handover.Next(j.members, j.unit.Target, f.circumstances())
+	step := handover.Next(j.members, &j.unit, f.circumstances())
 	if step.Awaited != "" {
 		j.unit.Awaited = step.Awaited
 	}

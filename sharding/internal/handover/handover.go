@@ -38,23 +38,17 @@ type Step struct {
 	Awaited string
 }
 
-// Next returns the next step toward a target. The lead is the first member.
-func Next(members []units.Member, target units.Placement, c Circumstances) Step {
+// Next returns the next step toward a judged unit's target. The lead is the first member.
+func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 	step := Step{Specs: make([]*rules.ShardAssignmentSpec, len(members))}
-	places := make([]units.Placement, len(members))
-	mayMove := target.Shard == "" || c.Live(target.Shard)
+	target := judged.Target
+	places := slices.Repeat([]units.Placement{target}, len(members))
+	if target.Shard != "" && !c.Live(target.Shard) && slices.ContainsFunc(members, func(m units.Member) bool { return served(m) && leaves(m, target) }) {
+		step.Awaited = "a live proxy of " + target.Shard
+		places = meanwhile(members, judged, target.WaitingReason(step.Awaited), c)
+	}
 	released := true
 	for i, member := range members {
-		places[i] = target
-		switch {
-		case mayMove:
-		case served(member) && member.Assignment.Spec.Shard != target.Shard:
-			step.Awaited = "a live proxy of " + target.Shard
-			places[i].Shard, places[i].Rule = member.Assignment.Spec.Shard, member.Assignment.Spec.Rule
-			places[i].Reason = target.WaitingReason(step.Awaited)
-		case !served(member):
-			places[i] = places[0]
-		}
 		if leaves(member, places[i]) {
 			released = released && member.Assignment.Spec.Draining && c.Released(member.Assignment)
 		}
@@ -75,6 +69,33 @@ func Next(members []units.Member, target units.Placement, c Circumstances) Step 
 		}
 	}
 	return step
+}
+
+// meanwhile returns where each member is to be while the target has no proxy. Nobody may write a unit whose
+// roots are in several shards, so they gather where the first of them is, if that shard can take them.
+func meanwhile(members []units.Member, judged *units.Unit, reason string, c Circumstances) []units.Placement {
+	stay := func(member units.Member) units.Placement {
+		if member.Assignment.Spec.Shard == judged.Target.Shard {
+			return judged.Target
+		}
+		return units.Placement{Shard: member.Assignment.Spec.Shard, Rule: member.Assignment.Spec.Rule, Reason: reason, Rollouts: judged.Target.Rollouts}
+	}
+	home := stay(members[slices.IndexFunc(members, served)])
+	accepted := judged.AcceptedBy(home.Shard)
+	places := make([]units.Placement, len(members))
+	for i, member := range members {
+		switch {
+		case served(member) && !leaves(member, judged.Target):
+			places[i] = judged.Target
+		case accepted && (c.Live(home.Shard) || !served(member) && served(members[0])):
+			places[i] = home
+		case served(member):
+			places[i] = stay(member)
+		default:
+			places[i] = judged.Target
+		}
+	}
+	return places
 }
 
 // served says whether a shard has been given this very root.

@@ -141,7 +141,7 @@ func (s *Survey) Snapshot(override units.Override) units.Snapshot {
 		}
 		members := s.graph.Unit(root.Ref, s.Assignment)
 		unit := judge.Unit(members)
-		if step := handover.Next(members, unit.Target, circumstances); step.Awaited != "" {
+		if step := handover.Next(members, &unit, circumstances); step.Awaited != "" {
 			unit.Awaited = step.Awaited
 		}
 		unit.MayWrite = s.Live[unit.Shard].MayWrite(unit.Roots, s.Assignment)

@@ -30,6 +30,9 @@ type Unit struct {
 	// Watched says whether the live proxies of a shard report watches that cover every root.
 	Watched func(shard string) bool
 
+	// AcceptedBy says whether a shard accepts the versions of all roots.
+	AcceptedBy func(shard string) bool
+
 	// An Override sees none of the fields below.
 
 	// Target is where the unit is to be.
