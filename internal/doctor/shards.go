@@ -23,8 +23,10 @@ func (e *examination) checkRules(r *rules.ShardRules) {
 		e.add("rules", Problem, "check that the controller runs, and read its log", "the controller has not seen generation %d of ShardRules %s", r.Generation, r.Name)
 	case ready.Status == metav1.ConditionTrue:
 		e.add("rules", OK, "", "ShardRules %s is Ready", r.Name)
+	case ready.Reason == "Judging" || ready.Reason == "Moving":
+		e.add("rules", Warning, "wait, and if it lasts "+see, "ShardRules %s is not Ready yet: %s", r.Name, ready.Message)
 	default:
-		e.add("rules", Problem, "if units are moving, wait; otherwise "+see, "ShardRules %s is not Ready (%s): %s", r.Name, ready.Reason, ready.Message)
+		e.add("rules", Problem, "do what the message says, or "+see, "ShardRules %s is not Ready (%s): %s", r.Name, ready.Reason, ready.Message)
 	}
 	if status.Held > 0 {
 		e.add("rules", Warning, see, "%d units of %s are held, so nothing reconciles them", status.Held, r.Name)

@@ -21,11 +21,8 @@ metadata:
   labels: {{- include "shardgate.labels" . | nindent 4 }}
 rules:
 - apiGroups: [shardgate.dev]
-  resources: [shardrules]
+  resources: [shardrules, shardrollouts]
   verbs: [get, list, watch, patch]
-- apiGroups: [shardgate.dev]
-  resources: [shardrollouts]
-  verbs: [get, list, watch, update, patch]
 - apiGroups: [shardgate.dev]
   resources: [shardrules/status, shardrollouts/status]
   verbs: [update]

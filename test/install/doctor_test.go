@@ -1,0 +1,115 @@
+package install_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"shardgate.dev/shardgate/internal/doctor"
+	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/rules"
+)
+
+func examine(t *testing.T, c *harness.Cluster, args ...string) doctor.Report {
+	t.Helper()
+	result := c.Shardgate(t, append([]string{"doctor", "-o", "json"}, args...)...)
+	var report doctor.Report
+	if err := json.Unmarshal([]byte(result.Stdout), &report); err != nil {
+		t.Fatalf("%v: %+v", err, result)
+	}
+	if (result.ExitCode == 0) != report.Healthy() {
+		t.Errorf("exit code %d for %+v", result.ExitCode, report)
+	}
+	return report
+}
+
+// awaitProblems waits for a report with a problem that mentions each text, in its message or its remedy.
+func awaitProblems(t *testing.T, c *harness.Cluster, args []string, texts ...string) {
+	t.Helper()
+	harness.Eventually(t, "doctor finds the problems", func() error {
+		report := examine(t, c, args...)
+		for _, text := range texts {
+			if !slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool {
+				return f.Level == doctor.Problem && f.Remedy != "" && strings.Contains(f.Message+f.Remedy, text)
+			}) {
+				return fmt.Errorf("none mentions %q: %+v", text, report)
+			}
+		}
+		return nil
+	})
+}
+
+func awaitCleanBill(t *testing.T, c *harness.Cluster, args ...string) {
+	t.Helper()
+	harness.Eventually(t, "doctor finds nothing", func() error {
+		if report := examine(t, c, args...); slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool { return f.Level != doctor.OK }) {
+			return fmt.Errorf("%+v", report)
+		}
+		return nil
+	})
+}
+
+func TestDoctorFindsMissingProxiesAndLeases(t *testing.T) {
+	t.Parallel()
+	c := harness.Shared(t)
+	c.Controller(t)
+	databases := c.NewDatabases(t)
+	c.Create(t, databases.New(c.Namespace(t, "tenant"), "db"))
+	shardRules := databases.Rules()
+	shardRules.Spec.Leases, shardRules.Spec.Shards = nil, shardRules.Spec.Shards[:1]
+	c.CreateRules(t, shardRules)
+	name := []string{shardRules.Name}
+	awaitProblems(t, c, name, "has 1 units and no proxy")
+	awaitProblems(t, c, append(name, "--system-namespace", "default"), "no controller holds Lease default/shardgate-controller")
+
+	proxy := c.StartProxy(t, shardRules.Name, harness.Stable)
+	operator := databases.StartOperator(t, proxy.Kubeconfig, "1.0.0")
+	awaitProblems(t, c, name, "add "+databases.Lease()+" to spec.leases")
+
+	// Following the remedy mends it.
+	operator.Stop(t)
+	c.EditRules(t, shardRules.Name, func(spec *rules.ShardRulesSpec) { spec.Leases = []string{databases.Lease()} })
+	c.WaitRules(t, shardRules.Name, "has published the lease", func(s rules.ShardRulesStatus) bool { return len(s.Configuration.Leases) == 1 })
+	proxy.Stop(t)
+	proxy.Start(t)
+	proxy.WaitReady(t)
+	operator.Start(t)
+	awaitCleanBill(t, c, name...)
+
+	if text := c.Shardgate(t, "doctor", shardRules.Name).Stdout; !strings.Contains(text, "has acquired lease") || strings.Contains(text, "\x1b") {
+		t.Errorf("the text for a pipe is %q", text)
+	}
+	if result := c.Shardgate(t, "doctor", "typo"); result.ExitCode != 1 || !strings.Contains(result.Stderr, `no ShardRules "typo"`) {
+		t.Errorf("an unknown name gives %+v", result)
+	}
+}
+
+func TestDoctorNamesMissingPermissions(t *testing.T) {
+	t.Parallel()
+	c := harness.Shared(t)
+	c.Controller(t)
+	databases := c.NewDatabases(t)
+	shardRules := databases.Rules()
+	shardRules.Spec.Leases = []string{"database-operator"}
+	c.CreateRules(t, shardRules)
+	c.Create(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "operators"}})
+	apply(t, c, inject(t, c, strings.ReplaceAll(readFile(t, "testdata/operator.yaml"), "example.com", databases.Group), shardRules.Name, harness.Canary))
+	harness.Eventually(t, "inject's RBAC is enough", func() error {
+		if report := examine(t, c, shardRules.Name); !slices.ContainsFunc(report.Findings, func(f doctor.Finding) bool { return f.Check == "permissions" && f.Level == doctor.OK }) {
+			return fmt.Errorf("%+v", report)
+		}
+		return nil
+	})
+
+	for _, namespace := range []string{"operators", harness.SystemNamespace} {
+		harness.Check(t, c.Client.Delete(t.Context(), &rbacv1.Role{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "shardgate:operators:database-operator"}}))
+	}
+	awaitProblems(t, c, []string{shardRules.Name},
+		"update leases.coordination.k8s.io/database-operator-canary in operators", "create leases.coordination.k8s.io in shardgate-system")
+}
