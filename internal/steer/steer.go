@@ -69,7 +69,7 @@ func Promote(step int32) Action {
 		switch {
 		case r.Spec.Abort || r.Status.Aborting:
 			return "", steerable(r)
-		case step > 0 && (step < r.Status.Step || step == r.Spec.Promote && step == r.Status.Step):
+		case step > 0 && step < r.Status.Step, step > 0 && step == r.Spec.Promote:
 			return fmt.Sprintf("step %d was promoted already", step), nil
 		case waiting && step == r.Status.Step:
 			r.Spec.Promote = step

@@ -28,21 +28,17 @@ func (p *pass) abort() summary {
 
 	var passedOver []rules.UnitPassedOver
 	var first, then scope
-	var waitsFor string
 	for _, m := range p.members {
 		obstacle := m.cannotGo(p.Spec.From)
 		switch {
 		case returning[m]:
 		case !m.taken:
 			// Its move had begun, and is being called off. Leaving it out would let the abort end too soon.
-			if m.Moving || m.Shard == p.Spec.To {
+			if (m.Moving || m.Shard == p.Spec.To) && len(p.flights) < p.maxInFlight() {
 				p.flights = append(p.flights, p.newFlight(m, rules.FlightReturning))
 			}
 		case obstacle != nil:
 			passedOver = append(passedOver, *obstacle)
-			if obstacle.Reason == reasonUnwatched && waitsFor == "" {
-				waitsFor = fmt.Sprintf("; waiting for %s: %s", m.Lead, obstacle.Message)
-			}
 		case m.Healthy:
 			then = append(then, m)
 		default:
@@ -55,8 +51,13 @@ func (p *pass) abort() summary {
 		}
 	}
 	p.record(passedOver)
-	if len(p.flights) > 0 || waitsFor != "" {
-		return p.aborting(waitsFor)
+	for _, m := range p.members {
+		if obstacle := m.cannotGo(p.Spec.From); (m.taken || returning[m]) && obstacle != nil && obstacle.Reason == reasonUnwatched {
+			return p.aborting(fmt.Sprintf("; waiting for %s: %s", m.Lead, obstacle.Message))
+		}
+	}
+	if len(p.flights) > 0 {
+		return p.aborting("")
 	}
 	return p.aborted(len(passedOver))
 }

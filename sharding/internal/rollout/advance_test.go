@@ -219,6 +219,7 @@ func TestRefusals(t *testing.T) {
 	for spec, want := range map[string]string{
 		`{to: canry, steps: [{count: 1}]}`:                                `unknown shard "canry": ShardRules dbs has stable, canary, v3`,
 		`{steps: [{percent: 50}, {count: 1}, {percent: 25}]}`:             "step 3 goes backwards",
+		`{steps: [{count: 5, percent: 5}]}`:                               "step 1 needs exactly one",
 		`{steps: [{count: 5}, {count: 2}]}`:                               "step 2 goes backwards",
 		`{steps: [{percent: 100}, {match: {}}]}`:                          "step 2 goes backwards",
 		`{steps: [{match: {kinds: [Pod]}}]}`:                              "not a root kind",

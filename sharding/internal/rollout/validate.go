@@ -3,13 +3,14 @@ package rollout
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/analysis"
 )
 
-// validate finds what the CRD's schema cannot. It returns the reason of a refusal, and its cause.
+// validate returns the reason of a refusal, and its cause. It repeats some of the CRD's checks, for the sake of plan.
 func validate(spec *rules.ShardRolloutSpec, policy *rules.Policy) (reason string, err error) {
 	for _, shard := range []string{spec.From, spec.To} {
 		if !policy.HasShard(shard) {
@@ -46,7 +47,9 @@ func validateOrder(list []rules.Step) error {
 	const cumulative = "steps are cumulative, so each must include those before it"
 	var count, percent int32
 	for i, step := range list {
-		switch {
+		switch forms := []bool{step.Match != nil, step.Count > 0, step.Percent > 0}; {
+		case len(slices.DeleteFunc(forms, func(set bool) bool { return !set })) != 1 || step.Percent > 100:
+			return fmt.Errorf("step %d needs exactly one of a match, a count from 1 and a percent from 1 to 100", i+1)
 		case step.Count > 0 && step.Count < count:
 			return fmt.Errorf("step %d goes backwards, from count %d to %d: %s", i+1, count, step.Count, cumulative)
 		case step.Percent > 0 && step.Percent < percent:

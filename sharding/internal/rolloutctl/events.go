@@ -13,6 +13,9 @@ import (
 
 type event struct{ kind, reason, message string }
 
+// routine has the reasons of Ready that come and go with each unit or attempt.
+var routine = []string{"Moving", "WaitingForHealth", "Analysing"}
+
 // eventsBetween tells what happened between two statuses. No Event is about one move: a fleet would drown the rest.
 func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
 	var found []event
@@ -46,14 +49,24 @@ func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
 	if before.Sequence > 0 && before.Phase == rules.PhasePaused && after.Phase != rules.PhasePaused && !after.Aborting {
 		add(false, "Resumed", "Resumed at step %d", after.Step)
 	}
-	// Moving and analysing are the ordinary course, and a failure has just been told.
-	if ready.Reason != was.Reason && ready.Reason != "Moving" && ready.Reason != "Analysing" && (!failed || after.Aborting) {
+	if unit := relapsed(after); unit != nil && relapsed(before) == nil {
+		add(true, "Relapsed", "%s has turned unhealthy or lost its proxy, which stops further moves", unit.Lead)
+	}
+	if ready.Reason != was.Reason && !slices.Contains(routine, ready.Reason) && (!failed || after.Aborting) {
 		add(meta.IsStatusConditionTrue(after.Conditions, rules.ConditionStalled) || after.Aborting, ready.Reason, "%s", ready.Message)
 	}
 	if force := condition(after, rules.ConditionInForce); force.Reason != condition(before, rules.ConditionInForce).Reason && before.Sequence > 0 {
 		add(!after.Retired, force.Reason, "%s", force.Message)
 	}
 	return found
+}
+
+func relapsed(status *rules.ShardRolloutStatus) *rules.UnitInFlight {
+	i := slices.IndexFunc(status.InFlight, func(unit rules.UnitInFlight) bool { return unit.State == rules.FlightRelapsed })
+	if i < 0 {
+		return nil
+	}
+	return &status.InFlight[i]
 }
 
 func condition(status *rules.ShardRolloutStatus, name string) metav1.Condition {
