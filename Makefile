@@ -5,7 +5,7 @@ PLATFORMS ?= linux/amd64 linux/arm64
 RELEASE_ENV ?= CGO_ENABLED=0
 RELEASE_FLAGS ?= -trimpath
 
-.PHONY: build image dist release-binaries test demo tools generate lint
+.PHONY: build image dist release-binaries test bench demo tools generate lint
 
 # Writes bin/shardgate.
 build:
@@ -29,6 +29,10 @@ release-binaries:
 # Runs all tests. RACE=1 adds the race detector, which needs a C compiler.
 test: tools
 	go test $(if $(RACE),-race) -count=1 -timeout=30m ./...
+
+# Measures against a real API server for about 20 minutes, and prints tables. BENCH='-only list,latency' passes flags.
+bench:
+	go run ./test/bench $(BENCH)
 
 # Runs two operator versions side by side. KEEP=1 leaves them running.
 demo:

@@ -20,7 +20,7 @@ func (f *fleet) measureChurn(t harness.T) {
 	proxy := f.startProxy(t, shards[0])
 	f.startOperator(t, proxy.Kubeconfig, "pods")
 	f.startProxy(t, shards[1])
-	table("Proxy memory under churn", "minute", "Pods made and deleted", "resident, MB", "heap goal, MB", "goroutines")
+	table("Proxy memory under churn", "minute", "Pods made and deleted", "resident, MB", "not mapped from the binary, MB", "goroutines")
 	began, steps, pace := time.Now(), 0, time.Tick(50*time.Millisecond)
 	for sample := 1; sample <= samples; sample++ {
 		for ; time.Since(began) < *churn*time.Duration(sample)/samples; steps++ {
@@ -43,6 +43,6 @@ func (f *fleet) measureChurn(t harness.T) {
 			}
 		}
 		row(figure(time.Since(began).Minutes()), fmt.Sprint(steps), figure(residentMB(t, proxy.PID())),
-			figure(proxy.Metric(t, "go_memstats_next_gc_bytes", nil)/megabyte), figure(proxy.Metric(t, "go_goroutines", nil)))
+			figure(privateMB(t, proxy.PID())), figure(proxy.Metric(t, "go_goroutines", nil)))
 	}
 }

@@ -46,6 +46,11 @@ func residentMB(t harness.T, pid int) float64 {
 	return procField(t, pid, "status", "VmRSS") * 1024 / megabyte
 }
 
+// privateMB leaves out the pages of the binary, which the kernel shares between processes and can drop.
+func privateMB(t harness.T, pid int) float64 {
+	return procField(t, pid, "status", "RssAnon") * 1024 / megabyte
+}
+
 func percentile(samples []float64, share float64) float64 {
 	sorted := slices.Sorted(slices.Values(samples))
 	return sorted[min(int(share*float64(len(sorted))), len(sorted)-1)]

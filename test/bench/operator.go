@@ -11,16 +11,16 @@ import (
 func (f *fleet) measureOperator(t harness.T) {
 	const rounds = 5
 	proxy := f.startProxy(t, shards[0])
-	idle := residentMB(t, proxy.PID())
+	idle, idlePrivate := residentMB(t, proxy.PID()), privateMB(t, proxy.PID())
 	var syncs, heaps [2][]float64
-	var resident, liveHeap float64
+	var resident, private float64
 	for round := range rounds {
 		for i, kubeconfig := range []string{f.Kubeconfig, proxy.Kubeconfig} {
 			within(t, func(t harness.T) {
 				running := f.startOperator(t, kubeconfig, "pods")
 				syncs[i], heaps[i] = append(syncs[i], running.syncSeconds), append(heaps[i], running.heapMB)
 				if round == 0 {
-					resident, liveHeap = residentMB(t, proxy.PID()), proxy.Metric(t, "go_memstats_heap_alloc_bytes", nil)/megabyte
+					resident, private = residentMB(t, proxy.PID()), privateMB(t, proxy.PID())
 				}
 			})
 		}
@@ -28,8 +28,10 @@ func (f *fleet) measureOperator(t harness.T) {
 	table("An operator's informers", "", "unsharded, direct", "one shard of four")
 	row("time to sync, s", figure(median(syncs[0])), against(median(syncs[1]), median(syncs[0])))
 	row("heap, MB", figure(median(heaps[0])), against(median(heaps[1]), median(heaps[0])))
-	fmt.Printf("\nProxy resident memory: %.0f MB before any watch, %.0f MB with %d watched objects (heap %.0f MB), %.0f MB after %d restarts of the operator\n",
-		idle, resident, 2*f.size, liveHeap, residentMB(t, proxy.PID()), rounds-1)
+	table("Proxy memory", "MB", "resident", "of that, not mapped from the binary")
+	row("before any watch", figure(idle), figure(idlePrivate))
+	row(fmt.Sprintf("with %d watched objects", 2*f.size), figure(resident), figure(private))
+	row(fmt.Sprintf("after %d restarts of the operator", rounds-1), figure(residentMB(t, proxy.PID())), figure(privateMB(t, proxy.PID())))
 }
 
 // measureAPIServer compares what the API server spends on an unsharded operator and on several shards.

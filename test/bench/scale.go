@@ -11,8 +11,8 @@ import (
 const childrenPerRoot = 10
 
 var scaleMeasures = []string{
-	"controller: time to assign all, s", "controller: resident, MB", "controller: CPU for one changed root, ms",
-	"proxy: time to start and sync an operator, s", "proxy: resident, MB",
+	"controller: time to assign all, s", "controller: private memory, MB", "controller: CPU for one changed root, ms",
+	"proxy: time to start and sync an operator, s", "proxy: private memory, MB",
 }
 
 // measureScale runs the same steps on a fleet and on one a tenth of its size, each in a cluster of its own.
@@ -41,7 +41,7 @@ func measureSize(t harness.T, size int) []float64 {
 	began = time.Now()
 	proxy := f.startProxy(t, shards[0])
 	f.startOperator(t, proxy.Kubeconfig, "configmaps")
-	syncing, proxyMB := time.Since(began).Seconds(), residentMB(t, proxy.PID())
+	syncing, proxyMB := time.Since(began).Seconds(), privateMB(t, proxy.PID())
 
 	const changes = 1000
 	before := cpuSeconds(t, f.controller.PID())
@@ -49,5 +49,5 @@ func measureSize(t harness.T, size int) []float64 {
 		f.Patch(t, f.root(n%size, 0), fmt.Sprintf(`{"metadata":{"labels":{"change":"n%d"}}}`, n))
 	}
 	perChange := (cpuSeconds(t, f.controller.PID()) - before) * 1000 / changes
-	return []float64{assigning, residentMB(t, f.controller.PID()), perChange, syncing, proxyMB}
+	return []float64{assigning, privateMB(t, f.controller.PID()), perChange, syncing, proxyMB}
 }
