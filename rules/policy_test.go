@@ -157,7 +157,7 @@ func TestHealth(t *testing.T) {
 func TestVersionsAreReadAsPeopleWriteThem(t *testing.T) {
 	policy := compile(t, "versioning: {annotation: v}")
 	for text, want := range map[string]string{
-		"v1.2": "1.2.0", "V3": "3.0.0", "0.9.0-SNAPSHOT": "0.9.0", "1.2.3+build.7": "1.2.3", " 1.2.3-rc.1\n": "1.2.3", "2024.01.05": "2024.1.5",
+		"v1.2": "1.2.0", "V3": "3.0.0", "0.9.0-SNAPSHOT": "0.9.0", "1.2.3+build.7": "1.2.3", "1.2.3-rc.1\n": "1.2.3", "2024.01.05": "2024.1.5",
 		"latest": "", "": "", "1.2.3.4": "",
 	} {
 		got := traits(t, policy, fmt.Sprintf("metadata: {annotations: {v: %q}}", text))

@@ -59,8 +59,7 @@ func testRestart(t *testing.T, c *harness.Cluster) {
 }
 
 func testDeposed(t *testing.T, c *harness.Cluster) {
-	const short = "--leader-elect-lease-duration=6s"
-	first := c.StartController(t, short)
+	first := c.StartController(t)
 	s := sceneIn(t, c)
 	s.start()
 	s.prompt(stable)

@@ -183,7 +183,7 @@ func (f *fleet) reread() {
 	for _, described := range f.force.policy.Operator.Roots {
 		for ref, stored := range f.kinds[described.GroupKind].roots {
 			if root := f.read(stored, earlier.Get(ref)); root != nil {
-				root.Traced = nil
+				root.Traced, root.FindingError = nil, nil
 				f.put(root)
 			}
 		}

@@ -99,19 +99,20 @@ func (r *Root) targets() []rules.RootReference {
 // Unit returns the members of the unit that a root is in, the lead first, or nil if there is no such root.
 // Creation times have whole seconds only, so of equally old roots one that already leads goes on leading.
 func (g *Graph) Unit(ref rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment) []Member {
-	var roots []Member
+	var roots, unexplored []Member
 	seen, seenGroups, points := sets.New[rules.RootReference](), sets.New[group](), sets.New[Member]()
 	visit := func(ref rules.RootReference) bool {
 		root := g.roots[ref]
 		if root != nil && !seen.Has(ref) {
 			seen.Insert(ref)
-			roots = append(roots, Member{root, assignment(ref)})
+			unexplored = append(unexplored, Member{root, assignment(ref)})
 		}
 		return root != nil
 	}
 	visit(ref)
-	for i := 0; i < len(roots); i++ {
-		root := roots[i]
+	for len(unexplored) > 0 {
+		root := unexplored[0]
+		roots, unexplored = append(roots, root), unexplored[1:]
 		for _, target := range root.targets() {
 			if visit(target) {
 				points.Insert(root)
