@@ -81,7 +81,8 @@ func (c *Cluster) Controller(t T) *Server {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.controller == nil {
-		c.controller = &Server{c.newController(t, nil)}
+		// A controller exits when its lease lapses, and on a loaded machine that would fail every test.
+		c.controller = &Server{c.newController(t, []string{"--leader-elect-lease-duration=3m"})}
 		c.controller.Start(t)
 	}
 	t.Cleanup(func() {
