@@ -5,7 +5,7 @@ PLATFORMS ?= linux/amd64 linux/arm64
 RELEASE_ENV ?= CGO_ENABLED=0
 RELEASE_FLAGS ?= -trimpath
 
-.PHONY: build image dist release-binaries test bench demo tools generate lint
+.PHONY: build image dist release-binaries test bench chaos demo tools generate lint
 
 # Writes bin/shardgate.
 build:
@@ -33,6 +33,12 @@ test: tools
 # Measures against a real API server for about 20 minutes, and prints tables. BENCH='-only list,latency' passes flags.
 bench:
 	go run ./test/bench $(BENCH)
+
+# Moves units under faults for about ten minutes, and checks the guarantees. See docs/chaos.md.
+SEED ?= 1
+MOVES ?= 10000
+chaos: tools
+	go test -count=1 -v -timeout=0 -run='^TestChaos$$' ./test/chaos -seed=$(SEED) -moves=$(MOVES)
 
 # Runs two operator versions side by side. KEEP=1 leaves them running.
 demo:

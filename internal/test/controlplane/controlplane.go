@@ -43,6 +43,8 @@ type ControlPlane struct {
 	Kubeconfig string
 	// AuditLog is the path of the audit log: one JSON event a line.
 	AuditLog string
+	// EtcdURL is where etcd serves its clients.
+	EtcdURL string
 
 	Etcd, APIServer *process.Process
 
@@ -87,6 +89,7 @@ func (c *ControlPlane) start(ctx context.Context, options Options) error {
 		}
 	}
 	etcdURL, peerURL, port := "http://127.0.0.1:"+ports[0], "http://127.0.0.1:"+ports[1], ports[2]
+	c.EtcdURL = etcdURL
 	c.Etcd.Args = []string{
 		"--data-dir=" + c.file("etcd"),
 		"--listen-client-urls=" + etcdURL,

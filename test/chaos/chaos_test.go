@@ -1,0 +1,222 @@
+package chaos
+
+import (
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"shardgate.dev/shardgate/internal/test/controlplane"
+	"shardgate.dev/shardgate/internal/test/harness"
+)
+
+const (
+	settle          = 2 * time.Second
+	proxiesPerShard = 2
+	namespaces      = 9
+	// A deck of all the quick faults is dealt over this many rounds.
+	roundsPerDeck = 3
+	// After a storm a new leader waits out the dead proxies from the beginning.
+	recoveryLimit = 2 * harness.Timeout
+)
+
+// scale is the size of a run.
+type scale struct {
+	shards        []string
+	units         int
+	decksPerStorm int
+	writeEvery    time.Duration // for each operator
+	leaderLease   time.Duration // the controllers'
+}
+
+var (
+	short = scale{
+		shards: []string{harness.Stable, harness.Canary}, units: 24, decksPerStorm: 1,
+		writeEvery: 100 * time.Millisecond, leaderLease: 6 * time.Second,
+	}
+	long = scale{
+		shards: []string{harness.Stable, harness.Canary, "next"}, units: 600, decksPerStorm: 3,
+		writeEvery: 200 * time.Millisecond, leaderLease: 10 * time.Second,
+	}
+)
+
+// run is TestChaos's world, and what strikes it. Only the test's goroutine uses it.
+type run struct {
+	*world
+	random      *rand.Rand
+	controllers *controllers
+	routing     routing
+	movable     []*unit
+	drifters    []key
+	healing     sync.WaitGroup
+	struck      map[string]int
+}
+
+func TestChaos(t *testing.T) {
+	t.Parallel()
+	size := short
+	if *moves > 0 {
+		size = long
+	}
+	r := newRun(t, size)
+	defer r.summarize(t, time.Now())
+	defer r.judge(t)
+	defer r.healing.Wait()
+
+	var stops []func()
+	for i, o := range r.operators {
+		stops = append(stops, o.keepWriting(t, size.writeEvery, rand.New(rand.NewPCG(*seed, uint64(i+1)))))
+	}
+	for decks := 1; decks <= size.decksPerStorm || r.record.moved() < *moves; decks++ {
+		r.dealDeck(t)
+		if decks%size.decksPerStorm == 0 {
+			r.round(t, storm)
+		}
+	}
+	r.round(t, []fault{ruleFlip})
+	r.awaitTargets(t, 0)
+	for _, stop := range stops {
+		stop()
+	}
+
+	r.awaitOpenFences(t)
+	r.awaitRecord(t)
+	r.awaitViews(t)
+}
+
+func newRun(t *testing.T, size scale) *run {
+	t.Helper()
+	c := harness.NewCluster(t, controlplane.Options{})
+	r := &run{
+		world: newWorld(t, c), random: rand.New(rand.NewPCG(*seed, 0)), controllers: startControllers(t, c, size.leaderLease), struck: map[string]int{},
+		routing: routing{shards: size.shards, byLane: map[string]string{}, pinned: map[string]bool{}},
+	}
+	r.populate(t, size.units)
+	r.createRules(t, settle, size.shards)
+	for _, shard := range size.shards {
+		for range proxiesPerShard {
+			r.addOperator(t, shard)
+		}
+	}
+	c.WaitReady(t, r.name)
+	return r
+}
+
+func (r *run) populate(t *testing.T, units int) {
+	t.Helper()
+	var names []string
+	for i := range namespaces {
+		names = append(names, r.addNamespace(t, fmt.Sprint(i)))
+	}
+	for i := range units {
+		u := r.addUnit(t, &unit{namespace: names[i%len(names)], name: fmt.Sprint("u", i), lane: lanes[i%len(lanes)], paired: i%5 == 0, indirect: i%7 == 1})
+		r.movable = append(r.movable, u)
+		if i < namespaces {
+			drifter := key{configMaps, u.namespace, "drifter"}
+			r.cluster.Create(t, r.labelled(drifter, u.lead()))
+			r.drifters = append(r.drifters, drifter)
+		}
+	}
+	// A unit that other shards must never see, and two objects that all of them must.
+	home := r.addNamespace(t, "home")
+	r.addUnit(t, &unit{namespace: home, name: "anchor", paired: true})
+	r.cluster.Create(t, r.object(key{secrets, home, "shared"}, key{}), r.labelled(key{configMaps, home, "orphan"}, key{clusters, home, "absent"}))
+}
+
+func (r *run) dealDeck(t *testing.T) {
+	t.Helper()
+	deck := slices.Clone(quickFaults)
+	r.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+	for hand := range slices.Chunk(deck, (len(deck)+roundsPerDeck-1)/roundsPerDeck) {
+		r.round(t, slices.Insert(hand, r.random.IntN(len(hand)+1), ruleFlip))
+	}
+}
+
+// round strikes, and checks that units and views get where they should be. Writers do not pause for it.
+func (r *run) round(t *testing.T, faults []fault) {
+	t.Helper()
+	began := time.Now()
+	var names []string
+	for _, f := range faults {
+		f.strike(r, t)
+		r.struck[f.name]++
+		names = append(names, f.name)
+		sleep(t.Context(), r.upTo(500*time.Millisecond))
+	}
+	r.healing.Wait()
+	// A write whose answer a fault took holds its unit for 45 s. The others need not wait.
+	r.awaitTargets(t, writesInFlight+len(r.movable)/20)
+	r.awaitViews(t)
+	sleep(t.Context(), settle+r.upTo(settle)) // for writes on both sides of the fences' opening
+	t.Logf("%s +%.0fs, %d moves so far: %s", began.Format(time.TimeOnly), time.Since(began).Seconds(), r.record.moved(), strings.Join(names, ", "))
+}
+
+// awaitTargets checks guarantee 2: all units but a few stragglers come to rest where the rules put them.
+func (r *run) awaitTargets(t *testing.T, stragglers int) {
+	t.Helper()
+	units := r.allUnits()
+	harness.EventuallyWithin(t, recoveryLimit, "guarantee 2 holds", func() error {
+		return r.record.inspect(func(s state) error {
+			astray := 0
+			for _, u := range units {
+				if err := s.isIn(u, r.routing.target(u)); err != nil {
+					if astray++; astray > stragglers {
+						return err
+					}
+				}
+			}
+			return nil
+		})
+	})
+}
+
+// awaitOpenFences shows that safety was not bought by refusing for ever.
+func (r *run) awaitOpenFences(t *testing.T) {
+	t.Helper()
+	for _, u := range r.allUnits() {
+		for _, o := range r.operatorsOf(r.routing.target(u)) {
+			o.awaitWrite(t, u.secret())
+		}
+	}
+}
+
+func (r *run) operatorsOf(shard string) []*operator {
+	return slices.DeleteFunc(slices.Clone(r.operators), func(o *operator) bool { return o.shard != shard })
+}
+
+func (r *run) upTo(limit time.Duration) time.Duration {
+	return time.Duration(r.random.Int64N(int64(limit)))
+}
+
+func (r *run) heal(after time.Duration, mend func()) {
+	r.healing.Go(func() {
+		time.Sleep(after)
+		mend()
+	})
+}
+
+func (r *run) summarize(t *testing.T, began time.Time) {
+	t.Helper()
+	var faults []string
+	for _, name := range slices.Sorted(maps.Keys(r.struck)) {
+		faults = append(faults, fmt.Sprintf("%s %d", name, r.struck[name]))
+	}
+	outcomes, lists := map[outcome]int{}, 0
+	for _, o := range r.operators {
+		o.mu.Lock()
+		for _, a := range o.attempts {
+			outcomes[a.outcome]++
+		}
+		lists += o.lists - len(watched)
+		o.mu.Unlock()
+	}
+	v := r.verdict
+	t.Logf("faults: %s", strings.Join(faults, ", "))
+	t.Logf("seed=%d duration=%s units=%d proxies=%d moves=%d committed=%d (while draining %d, view checked %d) refused=%d unanswered=%d relists=%d longest-drain=%s violations=%d",
+		*seed, time.Since(began).Round(time.Second), len(r.allUnits()), len(r.operators), r.record.moved(), v.committed, v.whileDraining, v.afterArrival,
+		outcomes[refused], outcomes[unknown], lists, v.longestDrain.Round(time.Second), len(v.violations))
+}

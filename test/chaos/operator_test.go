@@ -1,0 +1,171 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	"shardgate.dev/shardgate/internal/test/harness"
+)
+
+// operator is a proxy and its one client, with a link on either side of the proxy.
+type operator struct {
+	*diary
+	world    *world
+	upstream *relay
+	proxy    *harness.Proxy
+	network  link
+	clients  harness.Clients
+}
+
+// diary is all that an operator has been told, and all that it has tried to write.
+type diary struct {
+	name, shard string
+
+	mu        sync.Mutex // guards the rest
+	sightings map[key][]sighting
+	attempts  []attempt
+	// news are the objects that last came or went.
+	news  []key
+	lists int
+}
+
+// sighting is an event that a reflector received, or one that a list implied.
+type sighting struct {
+	at      time.Time
+	uid     types.UID
+	version uint64
+	gone    bool
+}
+
+const keptNews = 32
+
+func (d *diary) note(k key, s sighting) {
+	if _, had := d.cached(k); had == s.gone {
+		d.news = append(d.news[max(0, len(d.news)-keptNews):], k)
+	}
+	d.sightings[k] = append(d.sightings[k], s)
+}
+
+// cached returns what the operator's cache has of an object. The caller holds the lock.
+func (d *diary) cached(k key) (sighting, bool) {
+	all := d.sightings[k]
+	if len(all) == 0 {
+		return sighting{}, false
+	}
+	return all[len(all)-1], !all[len(all)-1].gone
+}
+
+func (d *diary) has(k key) (sighting, bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.cached(k)
+}
+
+// connect waits for the proxy, and fills the operator's cache.
+func (o *operator) connect(t *testing.T, watchList bool) {
+	t.Helper()
+	o.proxy.WaitReady(t)
+	config := rest.CopyConfig(o.proxy.Config)
+	config.Wrap(o.network.wrap)
+	o.clients = harness.NewClients(t, config)
+
+	core := o.clients.Kube.CoreV1()
+	reflectors := []*cache.Reflector{
+		newReflector(o, configMaps, core.ConfigMaps(""), &corev1.ConfigMap{}, watchList),
+		newReflector(o, secrets, core.Secrets(""), &corev1.Secret{}, watchList),
+		newReflector(o, clusters, o.clients.Dynamic.Resource(o.world.gvr(clusters)), &unstructured.Unstructured{}, watchList),
+		newReflector(o, dashboards, o.clients.Dynamic.Resource(o.world.gvr(dashboards)), &unstructured.Unstructured{}, watchList),
+	}
+	for _, reflector := range reflectors {
+		background(t, func() { reflector.RunWithContext(t.Context()) })
+	}
+	harness.Eventually(t, o.name+" has synced", func() error {
+		if slices.ContainsFunc(reflectors, func(r *cache.Reflector) bool { return r.LastSyncResourceVersion() == "" }) {
+			return errors.New("a reflector has not")
+		}
+		return nil
+	})
+}
+
+type source[List runtime.Object] interface {
+	List(context.Context, metav1.ListOptions) (List, error)
+	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
+}
+
+// listStyle makes a reflector list and then watch, or stream its list.
+type listStyle struct{ watchList bool }
+
+func (s listStyle) IsWatchListSemanticsUnSupported() bool { return !s.watchList }
+
+func newReflector[List runtime.Object](o *operator, resource string, from source[List], sample runtime.Object, watchList bool) *cache.Reflector {
+	lister := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{
+		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			return from.List(ctx, options)
+		},
+		WatchFuncWithContext: from.Watch,
+	}, listStyle{watchList})
+	return cache.NewReflectorWithOptions(lister, sample, store{o.diary, resource, o.world.name}, cache.ReflectorOptions{
+		// It can outlast settle, as the default does, but not by half a minute.
+		Backoff: &wait.Backoff{Duration: 800 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 2, Cap: 2 * time.Second},
+	})
+}
+
+// store takes one reflector's events into a diary. It leaves out the namespaces of other tests.
+type store struct {
+	*diary
+	resource, namespacePrefix string
+}
+
+func (s store) take(item any, gone bool) key {
+	object := item.(metav1.Object)
+	k := key{s.resource, object.GetNamespace(), object.GetName()}
+	if strings.HasPrefix(k.namespace, s.namespacePrefix) {
+		version, _ := strconv.ParseUint(object.GetResourceVersion(), 10, 64) // 0 agrees with nothing
+		s.note(k, sighting{at: time.Now(), uid: object.GetUID(), version: version, gone: gone})
+	}
+	return k
+}
+
+func (s store) event(item any, gone bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.take(item, gone)
+	return nil
+}
+
+func (s store) Add(item any) error    { return s.event(item, false) }
+func (s store) Update(item any) error { return s.event(item, false) }
+func (s store) Delete(item any) error { return s.event(item, true) }
+func (s store) Resync() error         { return nil }
+
+func (s store) Replace(items []any, _ string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lists++
+	listed := map[key]bool{}
+	for _, item := range items {
+		listed[s.take(item, false)] = true
+	}
+	for k := range s.sightings {
+		if _, had := s.cached(k); had && k.resource == s.resource && !listed[k] {
+			s.note(k, sighting{at: time.Now(), gone: true})
+		}
+	}
+	return nil
+}

@@ -1,0 +1,88 @@
+package chaos
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+// story is a history with its diaries. Revision n commits n seconds after the epoch.
+type story struct {
+	history []change
+	canary  *diary
+}
+
+var storyUnit = unit{namespace: "tenant", name: "db"}
+
+func second(n uint64) time.Time { return time.Unix(int64(n), 0) }
+
+// lawfulStory has a unit go from stable to canary, which is shown it and writes it at revision 7.
+func lawfulStory() *story {
+	root, secret := storyUnit.lead(), storyUnit.secret()
+	assign := func(shard string, draining bool) change {
+		return change{key: root, assignment: &rules.ShardAssignmentSpec{UID: "r", Shard: shard, Draining: draining}}
+	}
+	s := &story{
+		history: []change{
+			{key: root, root: root, uid: "r"},
+			{key: secret, root: root, uid: "s"},
+			assign("stable", false),
+			{key: secret, root: root, uid: "s"},
+			assign("stable", true),
+			assign("canary", false),
+			{key: root, root: root, uid: "r", stamp: "write"},
+		},
+		canary: &diary{
+			name: "operator", shard: "canary",
+			sightings: map[key][]sighting{root: {{at: second(6), uid: "r", version: 1}}, secret: {{at: second(6), uid: "s", version: 4}}},
+			attempts:  []attempt{{mark: "write", sent: second(7), answered: second(7), outcome: accepted}},
+		},
+	}
+	for i := range s.history {
+		s.history[i].revision, s.history[i].seen = uint64(i+1), second(uint64(i+1))
+	}
+	return s
+}
+
+func TestVerdictFindsEachViolation(t *testing.T) {
+	secret := storyUnit.secret()
+	if v := judge(lawfulStory().history, []*diary{lawfulStory().canary}); len(v.violations) > 0 || v.afterArrival != 1 {
+		t.Fatalf("the verdict on a lawful story is %+v", v)
+	}
+	for _, c := range []struct {
+		name  string
+		spoil func(*story)
+		want  string
+	}{
+		{"a write by the old shard", func(s *story) { s.canary.shard = "stable" }, `had been in shard "canary" since revision 6`},
+		{"a delete by the old shard", func(s *story) {
+			s.canary.shard, s.canary.attempts[0].mark = "stable", "s"
+			s.history[6] = change{key: secret, root: storyUnit.lead(), uid: "s", deleted: true, revision: 7}
+		}, "guarantee 1: operator wrote secrets/tenant/db-secret"},
+		{"a refused write that commits", func(s *story) { s.canary.attempts[0].outcome = refused }, "though it was refused"},
+		{"a grant with no drain", func(s *story) { s.history[4].assignment.Draining = false }, "with no drain"},
+		{"a hold with no reason", func(s *story) { s.history[2].assignment.Shard = "" }, "held with no reason"},
+		{"an assignment removed", func(s *story) { s.history[5].deleted = true }, "lost its assignment"},
+		{"an object that goes back in time", func(s *story) {
+			s.canary.sightings[secret] = append(s.canary.sightings[secret], sighting{at: second(8), uid: "s", version: 2})
+		}, "at version 2 after version 4"},
+		{"another shard's object", func(s *story) { s.canary.shard = "third" }, "which its shard never had"},
+		{"a child shown too late", func(s *story) { s.canary.sightings[secret][0].at = second(8) }, "before it had been shown secrets"},
+		{"a child shown without its last write", func(s *story) { s.canary.sightings[secret][0].version = 2 }, "db-secret at version 4"},
+		{"a child hidden again", func(s *story) {
+			s.canary.sightings[secret] = append(s.canary.sightings[secret], sighting{at: second(6), gone: true})
+		}, "before it had been shown secrets"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			s := lawfulStory()
+			c.spoil(s)
+			found := judge(s.history, []*diary{s.canary}).violations
+			if !slices.ContainsFunc(found, func(violation string) bool { return strings.Contains(violation, c.want) }) {
+				t.Errorf("want a violation with %q, got %q", c.want, found)
+			}
+		})
+	}
+}

@@ -1,0 +1,225 @@
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
+// verdict is what a history and the diaries say of the guarantees.
+type verdict struct {
+	violations []string
+	// committed counts the operators' writes. Of them, whileDraining came after the drain had begun,
+	// and afterArrival could be checked against what their operator had been shown.
+	committed, whileDraining, afterArrival int
+	longestDrain                           time.Duration
+}
+
+// trial replays a history.
+type trial struct {
+	verdict
+	state
+	suspects map[string][]suspect // by mark
+	// members has the objects of each root, each with the revision since which it has been that root's.
+	members map[key]map[key]uint64
+	// arrivals has, for a root that has not been deleted since it reached its shard, what its unit was then.
+	arrivals map[key][]change
+	// reborn has the roots that have ever been deleted. Their units part and join, so each root is judged alone.
+	reborn map[key]bool
+	shards map[key][]string // that have ever had a root
+}
+
+// suspect is an attempt that may be what committed.
+type suspect struct {
+	*diary
+	attempt
+}
+
+// judge checks a history, which must be in the order of its commits.
+func judge(history []change, diaries []*diary) verdict {
+	tr := &trial{
+		state: newState(), suspects: map[string][]suspect{}, members: map[key]map[key]uint64{},
+		arrivals: map[key][]change{}, reborn: map[key]bool{}, shards: map[key][]string{},
+	}
+	for _, d := range diaries {
+		for _, a := range d.attempts {
+			if a.outcome != refused {
+				tr.suspects[a.mark] = append(tr.suspects[a.mark], suspect{d, a})
+			}
+		}
+	}
+	for _, c := range history {
+		if c.assignment != nil {
+			tr.replayAssignment(c)
+		} else {
+			tr.replayObject(c)
+		}
+	}
+	for _, d := range diaries {
+		for k, sightings := range d.sightings {
+			tr.checkSightings(d, k, sightings)
+		}
+	}
+	return tr.verdict
+}
+
+func (tr *trial) violate(guarantee int, format string, args ...any) {
+	tr.violations = append(tr.violations, fmt.Sprintf("guarantee %d: ", guarantee)+fmt.Sprintf(format, args...))
+}
+
+// unitOf returns a root, and its partner if the two have always been together.
+func (tr *trial) unitOf(root key) []key {
+	pair := []key{{clusters, root.namespace, root.name}, {dashboards, root.namespace, root.name}}
+	if slices.ContainsFunc(pair, func(k key) bool { return tr.reborn[k] || tr.objects[k].uid == "" }) {
+		return []key{root}
+	}
+	return pair
+}
+
+func (tr *trial) replayAssignment(c change) {
+	before, next := tr.assignments[c.key], c.assignment
+	tr.apply(c)
+	tr.shards[c.key] = append(tr.shards[c.key], next.Shard)
+	var from string
+	if before.assignment != nil {
+		from = before.assignment.Shard
+		if before.assignment.Draining {
+			tr.longestDrain = max(tr.longestDrain, c.seen.Sub(before.seen))
+		}
+	}
+	switch {
+	case c.deleted && tr.objects[c.key].uid == next.UID:
+		tr.violate(2, "%s lost its assignment at revision %d", c.key, c.revision)
+	case next.Shard == "" && next.Reason == "":
+		tr.violate(2, "%s is held with no reason at revision %d", c.key, c.revision)
+	case from != "" && from != next.Shard && !before.assignment.Draining:
+		tr.violate(1, "%s went from %q to %q with no drain at revision %d", c.key, from, next.Shard, c.revision)
+	}
+	if from == next.Shard {
+		return
+	}
+	delete(tr.arrivals, c.key)
+	if tr.objects[c.key].uid == next.UID {
+		for _, root := range tr.unitOf(c.key) {
+			for member := range tr.members[root] {
+				tr.arrivals[c.key] = append(tr.arrivals[c.key], tr.objects[member])
+			}
+		}
+	}
+}
+
+func (tr *trial) replayObject(c change) {
+	before := tr.objects[c.key]
+	switch isRoot := c.key == c.root; {
+	case c.deleted && isRoot: // Only users delete roots.
+		tr.reborn[c.key] = true
+		delete(tr.arrivals, c.key)
+	case c.deleted:
+		tr.checkWrite(c, string(c.uid))
+	case c.stamp != before.stamp:
+		tr.checkWrite(c, c.stamp)
+	}
+
+	tr.apply(c)
+	if c.deleted || c.root != before.root {
+		delete(tr.members[before.root], c.key)
+	}
+	if !c.deleted && c.root != before.root {
+		if tr.members[c.root] == nil {
+			tr.members[c.root] = map[key]uint64{}
+		}
+		tr.members[c.root][c.key] = c.revision
+	}
+}
+
+// checkWrite finds who made a write. Several unanswered deletes can have done it, and then one lawful one will do.
+func (tr *trial) checkWrite(c change, mark string) {
+	suspects := tr.suspects[mark]
+	if i := slices.IndexFunc(suspects, func(s suspect) bool { return s.outcome == accepted }); i >= 0 {
+		suspects = suspects[i : i+1]
+	}
+	if len(suspects) == 0 {
+		tr.violate(1, "the write %s to %s committed at revision %d, though it was refused", mark, c.key, c.revision)
+		return
+	}
+	tr.committed++
+	if assignment := tr.assignments[c.root].assignment; assignment != nil && assignment.Draining {
+		tr.whileDraining++
+	}
+	if len(tr.arrivals[c.root]) > 0 {
+		tr.afterArrival++
+	}
+	var guarantee int
+	var fault error
+	for _, s := range suspects {
+		if guarantee, fault = 1, tr.mayWrite(s, c); fault == nil {
+			guarantee, fault = 4, tr.wasShown(s, c)
+		}
+		if fault == nil {
+			return
+		}
+	}
+	tr.violate(guarantee, "%s wrote %s at revision %d (%s), %v", suspects[len(suspects)-1].name, c.key, c.revision, c.seen.Format(time.StampMilli), fault)
+}
+
+// mayWrite is guarantee 1: when the write commits, no root of the unit has been given to anyone else.
+func (tr *trial) mayWrite(s suspect, c change) error {
+	for _, root := range tr.unitOf(c.root) {
+		switch latest := tr.assignments[root]; {
+		case latest.assignment == nil:
+			return fmt.Errorf("when %s had no assignment", root)
+		case latest.assignment.Shard != s.shard:
+			return fmt.Errorf("when %s had been in shard %q since revision %d", root, latest.assignment.Shard, latest.revision)
+		}
+	}
+	return nil
+}
+
+// wasShown is guarantee 4: while the write was on its way, the operator's cache had each object that came
+// with the unit and is still part of it, at least as new as it was then.
+func (tr *trial) wasShown(s suspect, c change) error {
+	committedBy := c.seen
+	if s.outcome == accepted && s.answered.Before(committedBy) {
+		committedBy = s.answered
+	}
+	for _, arrived := range tr.arrivals[c.root] {
+		since, isMember := tr.members[arrived.root][arrived.key]
+		if !isMember || since > arrived.revision || arrived.root != c.root && len(tr.unitOf(c.root)) == 1 {
+			continue
+		}
+		if !s.had(arrived, s.sent, committedBy) {
+			return fmt.Errorf("before it had been shown %s at version %d", arrived.key, arrived.revision)
+		}
+	}
+	return nil
+}
+
+// had says whether the cache had this version of an object, or a later one, at some time in a period.
+func (d *diary) had(object change, from, to time.Time) bool {
+	for _, s := range slices.Backward(d.sightings[object.key]) {
+		if !s.at.After(to) && !s.gone && s.uid == object.uid && s.version >= object.revision {
+			return true
+		}
+		if s.at.Before(from) {
+			break
+		}
+	}
+	return false
+}
+
+// checkSightings is the part of guarantee 3 that holds at all times. awaitViews has the rest.
+func (tr *trial) checkSightings(d *diary, k key, sightings []sighting) {
+	var newest uint64
+	for _, s := range sightings {
+		if !s.gone && s.version < newest {
+			tr.violate(3, "%s was shown %s at version %d after version %d", d.name, k, s.version, newest)
+		}
+		newest = max(newest, s.version)
+	}
+	object := tr.objects[k]
+	_, rooted := tr.objects[object.root]
+	alwaysRooted := k == object.root || rooted && !tr.reborn[object.root] && sightings[0].version >= tr.members[object.root][k]
+	if alwaysRooted && !slices.Contains(tr.shards[object.root], d.shard) {
+		tr.violate(3, "%s was shown %s, which its shard never had", d.name, k)
+	}
+}
