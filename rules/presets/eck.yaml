@@ -154,6 +154,10 @@ roots:
 
 leases: [elastic-operator-leader]
 
+# ECK looks for a CA, makes an RSA key if it finds none, and then overwrites whatever is there by now.
+# On a busy CPU, a reconcile that began before the Secrets were shown takes seconds to reach that write.
+settle: 5s
+
 singletons:
 - {resource: configmaps, name: elastic-licensing}
 - {resource: configmaps, name: elastic-operator-uuid}

@@ -3,6 +3,7 @@ package units_test
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -34,10 +35,15 @@ func TestAKibanaStaysWithItsElasticsearch(t *testing.T) {
 	licence := f.secret(f.late, "licence", "")
 	f.has(stable, kibana, token)
 
+	moveBegan := time.Now()
 	logs := f.create(elasticsearches.New(f.early, "logs"), "spec: {version: 9.1.0}")
 	password := f.secret(f.early, "password", "eck.k8s.elastic.co/owner-kind: Elasticsearch, eck.k8s.elastic.co/owner-name: logs")
 	unit := []*unstructured.Unstructured{logs, password, kibana, token}
 	f.has(canary, unit...)
+	// ECK has been seen to overwrite a Kibana's CA 4 s after it found the Kibana without it.
+	if waited := time.Since(moveBegan); waited < 4500*time.Millisecond {
+		t.Errorf("the Kibana's Secrets could be written %v after the move began, while a reconcile may still be making a key", waited)
+	}
 	f.expect(writable, writable, licence)
 	if got := f.assigned(kibana, canary); got.Unit.Lead.Name != "logs" || got.Unit.Size != 2 || !slices.Equal(got.Previous, []string{stable}) {
 		t.Errorf("the Kibana's assignment is %+v", got)
