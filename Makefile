@@ -34,7 +34,7 @@ test: tools
 bench:
 	go run ./test/bench $(BENCH)
 
-# Moves units under faults for about ten minutes, and checks the guarantees. See docs/chaos.md.
+# Moves units under faults MOVES times, and checks the guarantees. See docs/chaos.md.
 SEED ?= 1
 MOVES ?= 10000
 chaos: tools

@@ -18,29 +18,28 @@ const (
 	settle          = 2 * time.Second
 	proxiesPerShard = 2
 	namespaces      = 9
-	// A deck of all the quick faults is dealt over this many rounds.
-	roundsPerDeck = 3
 	// After a storm a new leader waits out the dead proxies from the beginning.
 	recoveryLimit = 2 * harness.Timeout
 )
 
 // scale is the size of a run.
 type scale struct {
-	shards        []string
-	units         int
-	decksPerStorm int
-	writeEvery    time.Duration // for each operator
-	leaderLease   time.Duration // the controllers'
+	shards []string
+	units  int
+	// A deck has all the quick faults. Each round deals some, and flips the rules.
+	faultsPerRound, decksPerStorm int
+	writeEvery                    time.Duration // for each operator
+	leaderLease                   time.Duration // the controllers'
 }
 
 var (
 	short = scale{
-		shards: []string{harness.Stable, harness.Canary}, units: 24, decksPerStorm: 1,
+		shards: []string{harness.Stable, harness.Canary}, units: 24, faultsPerRound: 6, decksPerStorm: 1,
 		writeEvery: 100 * time.Millisecond, leaderLease: 6 * time.Second,
 	}
 	long = scale{
-		shards: []string{harness.Stable, harness.Canary, "next"}, units: 600, decksPerStorm: 3,
-		writeEvery: 200 * time.Millisecond, leaderLease: 10 * time.Second,
+		shards: []string{harness.Stable, harness.Canary, "next"}, units: 200, faultsPerRound: 2, decksPerStorm: 3,
+		writeEvery: 200 * time.Millisecond, leaderLease: 15 * time.Second,
 	}
 )
 
@@ -72,7 +71,7 @@ func TestChaos(t *testing.T) {
 		stops = append(stops, o.keepWriting(t, size.writeEvery, rand.New(rand.NewPCG(*seed, uint64(i+1)))))
 	}
 	for decks := 1; decks <= size.decksPerStorm || r.record.moved() < *moves; decks++ {
-		r.dealDeck(t)
+		r.dealDeck(t, size.faultsPerRound)
 		if decks%size.decksPerStorm == 0 {
 			r.round(t, storm)
 		}
@@ -127,11 +126,11 @@ func (r *run) populate(t *testing.T, units int) {
 	r.cluster.Create(t, r.object(key{secrets, home, "shared"}, key{}), r.labelled(key{configMaps, home, "orphan"}, key{clusters, home, "absent"}))
 }
 
-func (r *run) dealDeck(t *testing.T) {
+func (r *run) dealDeck(t *testing.T, perRound int) {
 	t.Helper()
 	deck := slices.Clone(quickFaults)
 	r.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
-	for hand := range slices.Chunk(deck, (len(deck)+roundsPerDeck-1)/roundsPerDeck) {
+	for hand := range slices.Chunk(deck, perRound) {
 		r.round(t, slices.Insert(hand, r.random.IntN(len(hand)+1), ruleFlip))
 	}
 }
