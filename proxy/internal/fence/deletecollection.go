@@ -81,6 +81,7 @@ func (w *write) deleteSelected(meta *wire.Meta, options metav1.DeleteOptions) ([
 	if err != nil {
 		return nil, err
 	}
+	defer response.Body.Close()
 	if !upstream.Succeeded(response) {
 		return nil, upstream.Failure(response)
 	}

@@ -78,6 +78,7 @@ func (w *write) get(ctx context.Context) (*wire.Meta, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer response.Body.Close()
 	return readMeta(response)
 }
 
