@@ -20,7 +20,7 @@ func (f *fleet) install(group, name string) harness.Kind {
 
 func withPreset(name string) *rules.ShardRules {
 	shardRules := harness.NewRules()
-	shardRules.Spec.Preset = []string{name}
+	shardRules.Spec.Preset, shardRules.Spec.Settle = []string{name}, nil
 	return shardRules
 }
 
