@@ -66,16 +66,21 @@ func (f *fleet) churners(t harness.T) (rewrite func(count int, perSecond rate.Li
 }
 
 func (f *fleet) measureWatchCPU(t harness.T) {
-	const events = 10000
+	const events = 4000
 	rewrite, routes := f.churners(t), f.routes(t)
 	table("Watch events", names("proxy CPU per event, µs", routes)...)
 	for _, accept := range []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf} {
 		within(t, func(t harness.T) {
+
+			ended := make(chan string, len(routes))
 			for _, r := range routes { // all at once, so that all carry the same events
 				if r.pid != 0 {
-					body := r.open(t, http.MethodGet, "/api/v1/configmaps?watch=true", accept, nil)
+					body := r.open(t, http.MethodGet, "/api/v1/configmaps?watch=true&resourceVersion=0", accept, nil)
 					t.Cleanup(func() { _ = body.Close() })
-					go func() { _, _ = io.Copy(io.Discard, body) }()
+					go func() {
+						_, _ = io.Copy(io.Discard, body)
+						ended <- r.name
+					}()
 				}
 			}
 			rewrite(events/10, 1000)
@@ -86,6 +91,9 @@ func (f *fleet) measureWatchCPU(t harness.T) {
 			rewrite(events, 1000)
 			for i, r := range routes {
 				cpu[i] = (r.cpuSeconds(t) - cpu[i]) * 1e6 / events
+			}
+			if len(ended) > 0 {
+				t.Fatalf("the watch through %s ended early, so its figure would be too low", <-ended)
 			}
 			compare(fmt.Sprintf("%s, %.0f events/s", accept, events/time.Since(began).Seconds()), cpu)
 		})
