@@ -59,7 +59,9 @@ func Read(name string, input io.Reader) ([]Document, error) {
 	}
 
 	var documents []Document
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+	// YAML ends a line at a lone CR too. The reader does not, and would lose every document after the first.
+	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lines)))
 	for {
 		raw, err := reader.Read()
 		if errors.Is(err, io.EOF) {

@@ -43,6 +43,7 @@ func TestFilesAsUsersKeepThemGiveTheSameObjects(t *testing.T) {
 	}
 	for name, text := range map[string]string{
 		"BOM and CRLF":     "\ufeff" + strings.ReplaceAll(clean, "\n", "\r\n"),
+		"CR":               strings.ReplaceAll(clean, "\n", "\r"),
 		"UTF-16":           utf16,
 		"no final newline": strings.TrimSpace(clean),
 		"empty documents":  "---\n---\n# note\n---\n" + first + "--- # next\n\n---\n" + second + "---",
