@@ -5,9 +5,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
+	"regexp"
 	"strings"
 	"text/tabwriter"
 
+	"golang.org/x/term"
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"shardgate.dev/shardgate/rules"
@@ -33,7 +36,7 @@ type Display struct {
 func (d *Display) Update(r *rules.ShardRollout) {
 	text := fmt.Sprintf("%d/%d moved. %s\n", r.Status.Units.Moved, r.Status.Units.Total, Message(r))
 	if d.Terminal {
-		text = d.describe(r, maxRows)
+		text = clip(d.describe(r, maxRows), d.width())
 	}
 	if text == d.last {
 		return
@@ -50,6 +53,32 @@ func (d *Display) Update(r *rules.ShardRollout) {
 func (d *Display) Finish(r *rules.ShardRollout) error {
 	_, err := fmt.Fprint(d.Out, d.erase(), d.describe(r, len(r.Spec.Steps)+len(r.Status.InFlight)+len(r.Status.PassedOver)+len(r.Status.Analysis)))
 	return err
+}
+
+// width is the terminal's, or 0 if that is not known.
+func (d *Display) width() int {
+	file, ok := d.Out.(*os.File)
+	if !ok {
+		return 0
+	}
+	width, _, err := term.GetSize(int(file.Fd()))
+	if err != nil {
+		return 0
+	}
+	return width
+}
+
+var colourCode = regexp.MustCompile(`\x1b\[[0-9;]*m`)
+
+// clip shortens the lines that are too wide. The terminal would print their last character over the last that fits.
+func clip(text string, width int) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if plain := []rune(colourCode.ReplaceAllString(line, "")); width > len("...") && len(plain) > width {
+			lines[i] = string(plain[:width-len("...")]) + "..."
+		}
+	}
+	return strings.Join(lines, "\n")
 }
 
 func (d *Display) erase() string {

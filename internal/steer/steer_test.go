@@ -89,3 +89,21 @@ Step 2 of 3: moving
 		}
 	}
 }
+
+func TestClip(t *testing.T) {
+	const fits = "is \x1b[33mPaused\x1b[0m\n"
+	for _, c := range []struct {
+		text  string
+		width int
+		want  string
+	}{
+		{fits, 9, fits},
+		{fits, 8, "is Pa...\n"},
+		{fits, 0, fits},
+		{"short\nüüüüüüü\n", 6, "short\nüüü...\n"},
+	} {
+		if got := clip(c.text, c.width); got != c.want {
+			t.Errorf("%q in %d columns: got %q, want %q", c.text, c.width, got, c.want)
+		}
+	}
+}
