@@ -17,7 +17,7 @@ func (e *examination) checkRules(r *rules.ShardRules) {
 	see := fmt.Sprintf("see `shardgate status %s`", r.Name)
 	switch {
 	case r.DeletionTimestamp != nil:
-		e.add("rules", Warning, "take the proxy out of each operator with `shardgate inject --remove`",
+		e.add("rules", Warning, "stop the operators of all its shards, and only then start one without a proxy",
 			"ShardRules %s is being deleted, which waits until its proxies have stopped", r.Name)
 	case ready == nil || status.ObservedGeneration != r.Generation:
 		e.add("rules", Problem, "check that the controller runs, and read its log", "the controller has not seen generation %d of ShardRules %s", r.Generation, r.Name)
