@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/pflag"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/genericiooptions"
 	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
@@ -29,21 +29,26 @@ const probeTimeout = 15 * time.Second
 // app is what all commands share.
 type app struct {
 	genericiooptions.IOStreams
-	kube     *genericclioptions.ConfigFlags
-	log      *slog.Logger
-	logLevel slog.LevelVar
+	// The ConfigFlags of cli-runtime would link kustomize and Go plugins, and a proxy pays for them in memory.
+	kube      clientcmd.ClientConfig
+	files     *clientcmd.ClientConfigLoadingRules
+	overrides clientcmd.ConfigOverrides
+	log       *slog.Logger
+	logLevel  slog.LevelVar
 }
 
 func newApp(streams genericiooptions.IOStreams) *app {
-	a := &app{IOStreams: streams}
-	// Only the flags that have a value here are offered.
-	a.kube = &genericclioptions.ConfigFlags{KubeConfig: new(""), Context: new(""), Namespace: new("")}
+	a := &app{IOStreams: streams, files: clientcmd.NewDefaultClientConfigLoadingRules()}
+	a.files.DefaultClientConfig, a.overrides.ClusterDefaults = &clientcmd.DefaultClientConfig, clientcmd.ClusterDefaults // as kubectl has them
+	a.kube = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(a.files, &a.overrides)
 	a.log = slog.New(slog.NewJSONHandler(streams.ErrOut, &slog.HandlerOptions{Level: &a.logLevel}))
 	return a
 }
 
 func (a *app) addFlags(flags *pflag.FlagSet) {
-	a.kube.AddFlags(flags)
+	flags.StringVar(&a.files.ExplicitPath, "kubeconfig", "", "Kubeconfig `file`. Default: KUBECONFIG, ~/.kube/config, or the Pod's service account")
+	flags.StringVar(&a.overrides.CurrentContext, "context", "", "`Name` of the kubeconfig's context to use")
+	flags.StringVarP(&a.overrides.Context.Namespace, "namespace", "n", "", "`Namespace` to use instead of the context's")
 	flags.TextVar(&a.logLevel, "log-level", &a.logLevel, "Least `level` that is logged: debug, info, warn or error")
 }
 
@@ -57,7 +62,7 @@ func (a *app) startLogging() {
 
 // restConfig follows --kubeconfig, --context and KUBECONFIG, else the Pod's service account. It does no request.
 func (a *app) restConfig() (*rest.Config, error) {
-	config, err := a.kube.ToRESTConfig()
+	config, err := a.kube.ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("%w: check --kubeconfig, --context and KUBECONFIG", err)
 	}

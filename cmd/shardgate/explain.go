@@ -33,7 +33,7 @@ func newExplainCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if question.Namespace, _, err = a.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+			if question.Namespace, _, err = a.kube.Namespace(); err != nil {
 				return err
 			}
 			answer, err := sharding.Explain(cmd.Context(), config, question)

@@ -34,7 +34,7 @@ The result goes to standard output, and the cluster is not contacted. Other docu
   shardgate inject --remove < injected.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
-			options.Namespace = *a.kube.Namespace
+			options.Namespace = a.overrides.Context.Namespace
 			for _, resource := range alsoRead {
 				options.AlsoRead = append(options.AlsoRead, schema.ParseGroupResource(resource))
 			}

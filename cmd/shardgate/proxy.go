@@ -27,7 +27,7 @@ file that appears once the proxy is ready. The operator then acts with the proxy
 			if options.Config, err = a.restConfig(); err != nil {
 				return err
 			}
-			if options.Namespace, _, err = a.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+			if options.Namespace, _, err = a.kube.Namespace(); err != nil {
 				return fmt.Errorf("finding the operator's namespace: %w", err)
 			}
 			return proxy.Run(cmd.Context(), options)
@@ -51,7 +51,7 @@ func (a *app) readsKubeconfig(path string) bool {
 	if err != nil {
 		return false
 	}
-	for _, source := range a.kube.ToRawKubeConfigLoader().ConfigAccess().GetLoadingPrecedence() {
+	for _, source := range a.files.GetLoadingPrecedence() {
 		if read, err := os.Stat(source); err == nil && os.SameFile(read, written) {
 			return true
 		}
