@@ -87,7 +87,7 @@ func BenchmarkOneChangedRoot(b *testing.B) {
 			empty, f, changes := heap(), idleFleet(b), 0
 			k := &kind{GroupKind: widget, roots: map[rules.RootReference]stored{}, loaded: true}
 			f.kinds[widget], f.namespaces["ns"] = k, map[string]string{}
-			f.enforce(force{policy: policy, published: policy.Configuration()})
+			f.enforce(force{policy: policy, published: policy.Configuration()}, nil)
 			change := func() (writes int) {
 				changes++
 				ref := widgetNumber(changes % size)

@@ -77,13 +77,17 @@ func (f *fleet) steerOnce(ctx context.Context, compiled *specs) {
 	f.followKinds(ctx, compiled.current, compiled.lastGood)
 	c := f.chooseCourse(object, compiled)
 	f.mu.Unlock()
-	if c == nil || !f.writeStatus(ctx, object, c.status) || c.policy == nil {
+	if c == nil {
+		return
+	}
+	unaffected := f.screen(c.force)
+	if !f.writeStatus(ctx, object, c.status) || c.policy == nil {
 		return
 	}
 	compiled.lastGood = c.policy
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.enforce(c.force)
+	f.enforce(c.force, unaffected)
 }
 
 // chooseCourse returns nil while a feed that it depends on has neither answered nor failed.
@@ -201,7 +205,7 @@ func (f *fleet) writeStatus(ctx context.Context, object *rules.ShardRules, statu
 	return err == nil
 }
 
-func (f *fleet) enforce(next force) {
+func (f *fleet) enforce(next force, unaffected sets.Set[*record]) {
 	before := f.force
 	f.force = next
 	if before.policy != next.policy {
@@ -214,7 +218,11 @@ func (f *fleet) enforce(next force) {
 	wasOpen := f.open
 	f.open = f.open || f.complete()
 	if f.open && (!wasOpen || !before.judgesLike(next) || before.published.Draining && !next.published.Draining) {
-		f.touchAll()
+		if len(unaffected) > 0 {
+			f.touchAffected(unaffected)
+		} else {
+			f.touchAll()
+		}
 		f.steerSoon.send()
 		if !f.judging() {
 			f.steerNow.send()

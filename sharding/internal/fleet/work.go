@@ -48,6 +48,11 @@ func (f *fleet) touchAll() {
 	for ref := range f.tally.ofRoot {
 		f.unjudged.Insert(ref)
 	}
+	f.touchUnjudged()
+}
+
+// touchUnjudged counts in the roots that workers have, because they are being judged by what was in force before.
+func (f *fleet) touchUnjudged() {
 	for ref := range f.busy {
 		f.unjudged.Insert(ref)
 	}
@@ -120,7 +125,10 @@ func (f *fleet) waitsFor(ref, other rules.RootReference) bool {
 }
 
 func (f *fleet) circumstances() handover.Circumstances {
-	return handover.Circumstances{Now: time.Now(), Released: f.ledger.released, Live: func(shard string) bool { return len(f.live[shard].Proxies) > 0 }}
+	return handover.Circumstances{
+		Now: time.Now(), Released: f.ledger.released, Accepts: f.force.policy.Accepts,
+		Live: func(shard string) bool { return len(f.live[shard].Proxies) > 0 },
+	}
 }
 
 func (f *fleet) planUnit(j *job) (ready bool) {

@@ -26,6 +26,8 @@ type Circumstances struct {
 	Now time.Time
 	// Live says whether a shard has a live proxy.
 	Live func(shard string) bool
+	// Accepts says whether a shard may be given a unit with these versions.
+	Accepts func(shard string, unit rules.Facts) bool
 	// Released says whether every proxy of its shard has let go of this version of a draining assignment.
 	Released func(*rules.ShardAssignment) bool
 }
@@ -81,7 +83,7 @@ func meanwhile(members []units.Member, judged *units.Unit, reason string, c Circ
 		return units.Placement{Shard: member.Assignment.Spec.Shard, Rule: member.Assignment.Spec.Rule, Reason: reason, Rollouts: judged.Target.Rollouts}
 	}
 	home := stay(members[slices.IndexFunc(members, served)])
-	accepted := judged.AcceptedBy(home.Shard)
+	accepted := c.Accepts(home.Shard, judged.Facts)
 	places := make([]units.Placement, len(members))
 	for i, member := range members {
 		switch {

@@ -42,6 +42,7 @@ func newWorld(target string, shards ...string) *world {
 
 func (w *world) circumstances() Circumstances {
 	return Circumstances{
+		Accepts:  func(shard string, _ rules.Facts) bool { return shard != w.refusing },
 		Now:      time.Unix(0, 0),
 		Live:     func(shard string) bool { return !w.dead[shard] },
 		Released: func(assignment *rules.ShardAssignment) bool { return w.released[assignment] },
@@ -50,7 +51,7 @@ func (w *world) circumstances() Circumstances {
 
 // step stores the writes for which succeeds says so, checks each, and says whether there was any to make.
 func (w *world) step(t rapid.TB, succeeds func() bool) (wrote bool) {
-	judged := &units.Unit{Target: units.Placement{Shard: w.target}, AcceptedBy: func(shard string) bool { return shard != w.refusing }}
+	judged := &units.Unit{Target: units.Placement{Shard: w.target}}
 	for i, after := range Next(w.members, judged, w.circumstances()).Specs {
 		before := w.members[i].Assignment
 		if after == nil || before != nil && reflect.DeepEqual(&before.Spec, after) {

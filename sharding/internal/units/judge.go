@@ -122,8 +122,7 @@ func (j *Judge) describe(members []Member) Unit {
 			unit.OtherVersions = append(unit.OtherVersions, version)
 		}
 	}
-	roots, watches, facts, policy := unit.Roots, j.Watches, unit.Facts, j.Policy
-	unit.AcceptedBy = func(shard string) bool { return policy.Accepts(shard, facts) }
+	roots, watches := unit.Roots, j.Watches
 	unit.Watched = func(shard string) bool { return watches(shard, roots) }
 	return unit
 }
@@ -137,7 +136,7 @@ func (j *Judge) place(unit *Unit) {
 		unit.Awaited = fmt.Sprintf("the operator of %s to lead through its proxy", j.Adopting)
 		target.Reason = target.WaitingReason(unit.Awaited)
 		target.Shard, target.Rule = j.Adopting, ""
-		if !unit.AcceptedBy(j.Adopting) {
+		if !j.Policy.Accepts(j.Adopting, unit.Facts) {
 			target.Shard = ""
 		}
 	}

@@ -3,6 +3,7 @@
 package units
 
 import (
+	"slices"
 	"time"
 
 	"shardgate.dev/shardgate/rules"
@@ -30,9 +31,6 @@ type Unit struct {
 	// Watched says whether the live proxies of a shard report watches that cover every root.
 	Watched func(shard string) bool
 
-	// AcceptedBy says whether a shard accepts the versions of all roots.
-	AcceptedBy func(shard string) bool
-
 	// An Override sees none of the fields below.
 
 	// Target is where the unit is to be.
@@ -45,6 +43,11 @@ type Unit struct {
 	MayWrite bool
 	// HealthChanged is when this controller saw Healthy change, or first saw the unit.
 	HealthChanged time.Time
+}
+
+// RuledAs says whether a decision is the one that the unit was judged by.
+func (u *Unit) RuledAs(ruled rules.Decision) bool {
+	return u.Ruled.Shard == ruled.Shard && u.Ruled.Rule == ruled.Rule && u.Ruled.Reason == ruled.Reason && slices.Equal(u.Ruled.Refused, ruled.Refused)
 }
 
 // Placement is what is recorded in a unit's assignments.
