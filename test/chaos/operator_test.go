@@ -40,9 +40,10 @@ type diary struct {
 	mu        sync.Mutex // guards the rest
 	sightings map[key][]sighting
 	attempts  []attempt
-	// news are the objects that last came or went.
-	news  []key
-	lists int
+	// news are the objects that last came or went, the latest at newsAt.
+	news   []key
+	newsAt time.Time
+	lists  int
 }
 
 // sighting is an event that a reflector received, or one that a list implied.
@@ -57,7 +58,7 @@ const keptNews = 32
 
 func (d *diary) note(k key, s sighting) {
 	if _, had := d.cached(k); had == s.gone {
-		d.news = append(d.news[max(0, len(d.news)-keptNews):], k)
+		d.news, d.newsAt = append(d.news[max(0, len(d.news)-keptNews):], k), s.at
 	}
 	d.sightings[k] = append(d.sightings[k], s)
 }

@@ -78,4 +78,10 @@ func (s *scene) expectSettle(t *testing.T, target key, after time.Duration, remo
 	if waited := time.Since(removed); waited < longSettle {
 		t.Errorf("canary's first write was accepted %v after its last object could be shown, and settle is %v", waited.Round(time.Millisecond), longSettle)
 	}
+	// On a slow machine a handover alone can take as long. The cache is later than the proxy, hence the half.
+	s.canary.mu.Lock()
+	defer s.canary.mu.Unlock()
+	if waited := time.Since(s.canary.newsAt); waited < longSettle/2 {
+		t.Errorf("canary's first write was accepted %v after its cache got the last object, and settle is %v", waited.Round(time.Millisecond), longSettle)
+	}
 }

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -86,4 +88,39 @@ func TestAnAggregatedAPI(t *testing.T) {
 	if answer := f.stable.do(t, get(prefix+"/texts")); answer.code < http.StatusBadRequest || strings.Contains(string(answer.body), "theirs") {
 		t.Errorf("a list that cannot be filtered gives %d: %s", answer.code, answer.body)
 	}
+}
+
+func TestAWatchOfAnAggregatedAPIFollowsAMove(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	_, theirs := f.pair(t)
+	group := harness.UniqueGroup()
+	resources := http.NewServeMux()
+	resources.HandleFunc("/readings", func(w http.ResponseWriter, r *http.Request) {
+		query := r.URL.Query()
+		w.Header().Set("Content-Type", asJSON)
+		for i, name := range []string{"theirs", "mine"} {
+			reading := metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: group + "/v1", Kind: "Reading"}, ObjectMeta: f.meta(name, name)}
+			reading.ResourceVersion = strconv.Itoa(i + 1)
+			if selector := query.Get("fieldSelector"); query.Get("resourceVersion") < reading.ResourceVersion && (selector == "" || selector == "metadata.name="+name) {
+				_, _ = fmt.Fprintf(w, `{"type":"ADDED","object":%s}`+"\n", encode(reading))
+			}
+		}
+		_ = http.NewResponseController(w).Flush()
+		timeout, err := time.ParseDuration(query.Get("timeoutSeconds") + "s")
+		if err != nil {
+			timeout = time.Hour
+		}
+		select {
+		case <-r.Context().Done():
+		case <-time.After(timeout):
+		}
+	})
+	readings := f.stable.watch(t, watchOf(f.aggregate(t, group, resources)+"/readings"))
+	readings.expect(t, "ADDED mine")
+
+	f.move(t, theirs, harness.Stable)
+	readings.expect(t, "ADDED theirs")
+	f.move(t, theirs, harness.Canary)
+	readings.expect(t, "DELETED theirs")
 }

@@ -135,3 +135,27 @@ func TestRootsServedInSeveralVersions(t *testing.T) {
 		checkEqual(t, []string{s.expect(t, "ADDED theirs")[0].APIVersion}, kind.Group+"/"+version)
 	}
 }
+
+func TestAnOwnerThatTheProxyMayOnlyGet(t *testing.T) {
+	t.Parallel()
+	owners := harness.Shared(t).NewKind(t, "Holder")
+	f := planFleet(t, sharedCluster(t), func(spec *rules.ShardRulesSpec) { spec.Owners = []rules.GroupKind{owners.Root().GroupKind} })
+	allButOwners := doAnything
+	allButOwners.APIGroups = []string{"", "coordination.k8s.io", rules.GroupVersion.Group, f.kind.Group}
+	getOwners := rbacv1.PolicyRule{APIGroups: []string{owners.Group}, Resources: []string{"*"}, Verbs: []string{"get"}}
+	f.start(t, "--kubeconfig="+harness.Kubeconfig(t, f.ServiceAccount(t, f.namespace, "proxy", allButOwners, getOwners), ""))
+	mine, theirs := f.pair(t)
+	owner, child := owners.New(f.namespace, "owner"), f.configMap("child", "")
+	owner.SetOwnerReferences(harness.OwnedBy(theirs))
+	f.Create(t, owner)
+	child.OwnerReferences = harness.OwnedBy(owner)
+	f.Create(t, child)
+	children := f.stable.watch(t, watchOf(f.configMaps()).where(watchList))
+	checkEqual(t, children.initial(t))
+
+	f.Patch(t, owner, `{"metadata":{"ownerReferences":`+encode(harness.OwnedBy(mine))+`}}`)
+	children.expect(t, "ADDED child")
+	f.Patch(t, owner, `{"metadata":{"ownerReferences":`+encode(harness.OwnedBy(theirs))+`}}`)
+	children.expect(t, "DELETED child")
+	checkMentions(t, f.stable.Log(), "cannot watch a kind of owner")
+}

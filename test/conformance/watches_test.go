@@ -40,6 +40,7 @@ func TestEveryKindOfWatch(t *testing.T) {
 		"all namespaces":    watchOf("/api/v1/configmaps").where("fieldSelector=metadata.namespace%3D" + f.namespace),
 		"label selector":    all.where("labelSelector=%21absent"),
 		"WatchList":         all.where(watchList),
+		"WatchList Table":   all.where(watchList).as(asTable),
 		"WatchList proto":   all.where(watchList).as(asProtobuf),
 	}
 	streams := map[string]*stream{}

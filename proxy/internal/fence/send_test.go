@@ -1,0 +1,74 @@
+package fence
+
+import (
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httptrace"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/upstream"
+	"shardgate.dev/shardgate/proxy/internal/view"
+	"shardgate.dev/shardgate/rules"
+)
+
+// After a GOAWAY the transport sends a write again. A late resend could commit when the unit has been waited out.
+func TestAWriteIsResentOnlyWhileItsJudgementIsFresh(t *testing.T) {
+	for name, c := range map[string]struct {
+		untilGoAway, redial time.Duration
+		resent              bool
+	}{
+		"at once":           {resent: true},
+		"a late GOAWAY":     {untilGoAway: sendWithin + time.Second},
+		"a slow connection": {untilGoAway: sendWithin / 2, redial: sendWithin/2 + time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				resent := false
+				transport := upstream.RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+					trace := httptrace.ContextClientTrace(r.Context())
+					trace.GetConn("")
+					trace.GotConn(httptrace.GotConnInfo{})
+					trace.WroteHeaders()
+					time.Sleep(c.untilGoAway)
+					trace.GetConn("")
+					time.Sleep(c.redial)
+					if err := r.Context().Err(); err != nil {
+						return nil, err
+					}
+					resent = true
+					return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(http.NoBody)}, nil
+				})
+				book := emptyLedger(t)
+				w := &write{Fence: &Fence{Upstream: &upstream.Client{Multiplexed: transport}}}
+				response, err := w.send(httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", http.NoBody), book.Begin(book.Epoch(), nil, nil))
+				if err == nil {
+					defer response.Body.Close()
+				}
+				if resent != c.resent || book.Idle() != c.resent {
+					t.Errorf("resent: %v, ticket ended: %v, want both %v (%v)", resent, book.Idle(), c.resent, err)
+				}
+				if time.Sleep(member.WaitOut); !book.Idle() {
+					t.Error("the ticket outlasts the wait")
+				}
+			})
+		})
+	}
+}
+
+func emptyLedger(t *testing.T) *ledger.Ledger {
+	log := slog.New(slog.DiscardHandler)
+	views, err := view.NewRegistry(t.TempDir()+"/watches", func() {}, log)
+	if err != nil {
+		t.Fatal(err)
+	}
+	book := ledger.New("a", views, func(rules.Links) {}, log)
+	t.Cleanup(book.Close)
+	book.Configure(&rules.Configuration{DefaultShard: "a"})
+	return book
+}
