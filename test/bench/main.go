@@ -12,6 +12,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
@@ -43,6 +46,7 @@ func main() {
 		}
 		return
 	}
+	klog.SetLogger(logr.Discard())
 	wanted := func(section string) bool { return *only == "" || slices.Contains(strings.Split(*only, ","), section) }
 	harness.Run(func(t harness.T) {
 		if wanted("scale") {

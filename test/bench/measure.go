@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -51,19 +52,22 @@ func privateMB(t harness.T, pid int) float64 {
 	return procField(t, pid, "status", "RssAnon") * 1024 / megabyte
 }
 
+// percentile goes by nearest rank.
 func percentile(samples []float64, share float64) float64 {
 	sorted := slices.Sorted(slices.Values(samples))
-	return sorted[min(int(share*float64(len(sorted))), len(sorted)-1)]
+	return sorted[int(math.Ceil(share*float64(len(sorted))))-1]
 }
 
 func median(samples []float64) float64 { return percentile(samples, 0.5) }
 
 func milliseconds(since time.Time) float64 { return time.Since(since).Seconds() * 1000 }
 
+const parallelism = 16
+
 // inParallel calls do with each number below count.
 func inParallel(t harness.T, count int, do func(int) error) {
 	var group errgroup.Group
-	group.SetLimit(16)
+	group.SetLimit(parallelism)
 	for i := range count {
 		group.Go(func() error { return do(i) })
 	}

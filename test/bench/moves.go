@@ -67,12 +67,13 @@ func (f *fleet) putFirst(t harness.T, rule rules.Rule) {
 // handovers moves roots of the third shard to the fourth, one by one.
 func (f *fleet) handovers(t harness.T, gaining *harness.Proxy) (samples []float64) {
 	rule := rules.Rule{Name: "one-by-one", Shard: shards[3]}
-	for n := range min(60, f.size/len(shards)) {
+	for n := range min(100, f.size/len(shards)) {
 		root := f.root(n*len(shards)+2, 0)
 		rule.Match.Names = append(rule.Match.Names, root.GetName())
 		began := time.Now()
 		f.putFirst(t, rule)
-		for poll := time.Tick(10 * time.Millisecond); ; <-poll {
+		time.Sleep(time.Until(began.Add(settle))) // Earlier tries could only be refused, and would take CPU from the handover.
+		for poll := time.Tick(5 * time.Millisecond); ; <-poll {
 			err := gaining.Client.Patch(t.Context(), root, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"moved":true}}`)))
 			if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) || time.Since(began) > harness.Timeout {
 				harness.Check(t, err)
