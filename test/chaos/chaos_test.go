@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
 )
@@ -144,13 +145,13 @@ func (r *run) round(t *testing.T, faults []fault) {
 		f.strike(r, t)
 		r.struck[f.name]++
 		names = append(names, f.name)
-		sleep(t.Context(), r.upTo(500*time.Millisecond))
+		pause.For(t.Context(), r.upTo(500*time.Millisecond))
 	}
 	r.healing.Wait()
 	// A write whose answer a fault took holds its unit for 45 s. The others need not wait.
 	r.awaitTargets(t, writesInFlight+len(r.movable)/20)
 	r.awaitViews(t)
-	sleep(t.Context(), settle+r.upTo(settle)) // for writes on both sides of the fences' opening
+	pause.For(t.Context(), settle+r.upTo(settle)) // for writes on both sides of the fences' opening
 	t.Logf("%s +%.0fs, %d moves so far: %s", began.Format(time.TimeOnly), time.Since(began).Seconds(), r.record.moved(), strings.Join(names, ", "))
 }
 

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
@@ -26,7 +27,7 @@ func startControllers(t *testing.T, c *harness.Cluster, lease time.Duration) *co
 		cs.replicas = append(cs.replicas, c.StartController(t, "--leader-elect-lease-duration="+lease.String()))
 	}
 	background(t, func() {
-		for ; t.Context().Err() == nil; sleep(t.Context(), time.Second) {
+		for ; t.Context().Err() == nil; pause.For(t.Context(), time.Second) {
 			if err := cs.revive(); err != nil {
 				t.Errorf("starting a controller: %v", err)
 			}

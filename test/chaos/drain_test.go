@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
@@ -37,7 +38,7 @@ func TestDrainWaitsForWritesInFlight(t *testing.T) {
 			c.meanwhile(t, s.stable, hangUp)
 
 			s.startMove(t)
-			sleep(t.Context(), longEnough)
+			pause.For(t.Context(), longEnough)
 			held.release()
 			harness.Eventually(t, "the write commits", func() error {
 				if secret, _ := s.record.object(s.unit.secret()); secret.stamp == "" {

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
@@ -61,7 +62,7 @@ func (r *run) steer(t *testing.T, next routing) {
 func (r *run) flipAndBack(t *testing.T) {
 	before := r.routing
 	r.flip(t)
-	sleep(t.Context(), r.upTo(1500*time.Millisecond))
+	pause.For(t.Context(), r.upTo(1500*time.Millisecond))
 	r.steer(t, before)
 }
 
@@ -94,7 +95,7 @@ func (r *run) recreateRoots(t *testing.T) {
 		u := pick(r.random, r.movable[:len(r.movable)/4])
 		root := pick(r.random, u.roots())
 		harness.Check(t, r.cluster.Client.Delete(t.Context(), r.object(root, key{})))
-		sleep(t.Context(), gap)
+		pause.For(t.Context(), gap)
 		if root == u.lead() {
 			u.lane = pick(r.random, lanes)
 		}
@@ -139,7 +140,7 @@ func (r *run) amidGrants(t *testing.T) *harness.Server {
 	leader := r.controllers.leader(t, nil)
 	_, acknowledgement := r.midHandover(t)
 	acknowledgement.release()
-	sleep(t.Context(), r.upTo(150*time.Millisecond))
+	pause.For(t.Context(), r.upTo(150*time.Millisecond))
 	return leader
 }
 
@@ -152,7 +153,7 @@ func (r *run) deposeController(t *testing.T) {
 	defer leader.Resume()
 	r.flip(t)
 	r.controllers.leader(t, leader)
-	sleep(t.Context(), r.upTo(time.Second))
+	pause.For(t.Context(), r.upTo(time.Second))
 }
 
 // longestPause leaves a second of the pause that guarantee 1 allows for the machine's own.
@@ -183,7 +184,7 @@ func (r *run) cutClient(t *testing.T) {
 	network := &pick(r.random, r.operators).network
 	stalled := network.stall(t.Context(), everything)
 	defer stalled.release()
-	sleep(t.Context(), r.upTo(settle/8))
+	pause.For(t.Context(), r.upTo(settle/8))
 	network.down.Store(true)
 	network.cut(everything)
 	r.heal(r.upTo(3*time.Second), func() { network.down.Store(false) })
@@ -221,6 +222,6 @@ func (r *run) partitionProxy(*testing.T) {
 
 func (r *run) restartAPIServer(t *testing.T) {
 	r.flipAndBack(t)
-	sleep(t.Context(), r.upTo(500*time.Millisecond))
+	pause.For(t.Context(), r.upTo(500*time.Millisecond))
 	harness.Check(t, r.cluster.RestartAPIServer(t.Context()))
 }

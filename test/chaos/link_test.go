@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"shardgate.dev/shardgate/internal/pause"
 )
 
 // link is a network that can be made slow, stuck or broken. There is one on each side of every proxy.
@@ -123,7 +125,7 @@ func (l linkTransport) RoundTrip(request *http.Request) (*http.Response, error) 
 	for _, g := range gates {
 		g.pass(ctx)
 	}
-	sleep(ctx, l.lateness())
+	pause.For(ctx, l.lateness())
 	response, err := l.next.RoundTrip(request.WithContext(ctx))
 	if err != nil {
 		if ctx.Err() != nil && request.Context().Err() == nil {
@@ -218,7 +220,7 @@ func (b *carriedBody) receive() (next piece) {
 	case next = <-b.pieces:
 	case <-b.ctx.Done():
 	}
-	sleep(b.ctx, time.Until(next.due))
+	pause.For(b.ctx, time.Until(next.due))
 	b.link.mu.Lock()
 	stall := b.exchange.stall
 	b.link.mu.Unlock()
@@ -234,13 +236,4 @@ func (b *carriedBody) receive() (next piece) {
 func (b *carriedBody) Close() error {
 	b.link.end(b.exchange)
 	return nil
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	if duration > 0 {
-		select {
-		case <-time.After(duration):
-		case <-ctx.Done():
-		}
-	}
 }

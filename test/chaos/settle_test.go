@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
@@ -63,7 +64,7 @@ func TestFenceOpensSettleAfterTheLastObject(t *testing.T) {
 			}
 			return nil
 		})
-		sleep(t.Context(), longSettle/8)
+		pause.For(t.Context(), longSettle/8)
 		s.canary.network.cut(watchesOf(secrets))
 		s.expectSettle(t, s.unit.lead(), longSettle+time.Second, reconnection.release)
 	})

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
@@ -119,7 +120,7 @@ func (o *operator) keepWriting(t *testing.T, every time.Duration, random *rand.R
 		defer close(done)
 		var writes errgroup.Group
 		writes.SetLimit(writesInFlight)
-		for ; writing.Err() == nil; sleep(writing, every) {
+		for ; writing.Err() == nil; pause.For(writing, every) {
 			u, dice := o.choose(random), random.Uint()
 			writes.TryGo(func() error {
 				ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)

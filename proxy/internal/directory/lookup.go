@@ -12,8 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/follow"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 )
 
@@ -148,7 +148,7 @@ func (g *Graph) store(ref ledger.Ref, next node) {
 // recheck polls what no watch reports: an owner that the proxy may only get, and a root
 // that might be deleted before the controller ever assigns it.
 func (g *Graph) recheck() {
-	for follow.Pause(g.alive, recheckEvery) {
+	for pause.For(g.alive, recheckEvery) {
 		g.mu.RLock()
 		refs := slices.Collect(maps.Keys(g.unwatched))
 		g.mu.RUnlock()

@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/proxy/internal/follow"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/rules"
@@ -93,7 +94,7 @@ func (g *Graph) runOwnerWatch(where scope, kind served, watch *ownerWatch) {
 	g.demoteOwners(where)
 	if cannotWatch(err) {
 		g.log.Info("cannot watch a kind of owner here", "kind", where.kind.Kind, "namespace", where.namespace, "cause", err)
-		follow.Pause(g.alive, absenceKept)
+		pause.For(g.alive, absenceKept)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
+
+	"shardgate.dev/shardgate/internal/pause"
 )
 
 const pageSize = 500
@@ -87,20 +89,11 @@ func (s Source[T, R]) watch(ctx context.Context, version string) error {
 // Keep watches from version, and lists again whenever it must, until ctx ends or an error is final.
 func (s Source[T, R]) Keep(ctx context.Context, version string, final func(error) bool, log *slog.Logger) error {
 	err := s.watch(ctx, version)
-	for !final(err) && Pause(ctx, time.Second) {
+	for !final(err) && pause.For(ctx, time.Second) {
 		log.Info("reading afresh", "cause", err)
 		if version, err = s.List(ctx); err == nil {
 			err = s.watch(ctx, version)
 		}
 	}
 	return err
-}
-
-// Pause waits, and says whether ctx is still alive.
-func Pause(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
-	return ctx.Err() == nil
 }

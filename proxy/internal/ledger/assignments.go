@@ -2,10 +2,10 @@ package ledger
 
 import (
 	"context"
-	"strconv"
 	"time"
 	"unique"
 
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -25,17 +25,8 @@ func Reduce(stored *rules.ShardAssignment) Assignment {
 	spec := &stored.Spec
 	return Assignment{
 		ref: unique.Make(spec.Root), name: stored.Name, uid: string(spec.UID), shard: unique.Make(spec.Shard), unit: spec.Unit,
-		grant: spec.Grant, version: ParseVersion(stored.ResourceVersion), draining: spec.Draining, deleted: spec.Deleted != nil,
+		grant: spec.Grant, version: resourceversion.Parse(stored.ResourceVersion), draining: spec.Draining, deleted: spec.Deleted != nil,
 	}
-}
-
-// ParseVersion gives a resourceVersion as a number, or 0 if it is none.
-func ParseVersion(resourceVersion string) uint64 {
-	version, err := strconv.ParseUint(resourceVersion, 10, 64)
-	if err != nil {
-		return 0
-	}
-	return version
 }
 
 func (a *Assignment) givenTo(shard string) bool {
@@ -57,7 +48,7 @@ type root struct {
 func (l *Ledger) Replace(all []Assignment, resourceVersion string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	version := ParseVersion(resourceVersion)
+	version := resourceversion.Parse(resourceVersion)
 	listed := make(map[Ref]struct{}, len(all))
 	for _, assignment := range all {
 		listed[assignment.ref] = struct{}{}

@@ -5,7 +5,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"shardgate.dev/shardgate/proxy/internal/follow"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -54,7 +54,7 @@ func (l *Ledger) goBlind() {
 	quarantineEnds := time.Now().Add(quarantine)
 	l.transitions.Go(func() {
 		l.audience.Rebuilt(l.alive)
-		follow.Pause(l.alive, max(settle, time.Until(quarantineEnds)))
+		pause.For(l.alive, max(settle, time.Until(quarantineEnds)))
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.blindSince == epoch && l.alive.Err() == nil {

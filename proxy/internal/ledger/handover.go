@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"shardgate.dev/shardgate/proxy/internal/follow"
+	"shardgate.dev/shardgate/internal/pause"
 )
 
 // stage is how far a root has come in or gone out. A new assignment can interrupt any stage.
@@ -121,7 +121,7 @@ func (l *Ledger) settle(ctx context.Context, r *root, ref Ref, lateArrival <-cha
 	l.mu.RLock()
 	opensAt := latest(shown.Add(l.config.Settle.Duration), r.lostAt.Add(quarantine))
 	l.mu.RUnlock()
-	return follow.Pause(ctx, time.Until(opensAt))
+	return pause.For(ctx, time.Until(opensAt))
 }
 
 func (l *Ledger) lose(ctx context.Context, r *root, lost Assignment) {

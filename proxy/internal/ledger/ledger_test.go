@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"shardgate.dev/shardgate/internal/member"
-	"shardgate.dev/shardgate/proxy/internal/follow"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -46,7 +46,7 @@ func (a *audience) Rebuilt(ctx context.Context) {
 }
 
 func (a *audience) CaughtUp(ctx context.Context, _ Ref) time.Time {
-	follow.Pause(ctx, a.lag)
+	pause.For(ctx, a.lag)
 	return time.Now()
 }
 
@@ -62,7 +62,7 @@ func (a *audience) Told(ctx context.Context, ref Ref, _ Listeners) {
 	if a.ledger.Standing(ref).ChildrenWait {
 		what = ref.Value().Name
 	}
-	if follow.Pause(ctx, showing) {
+	if pause.For(ctx, showing) {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		a.told = append(a.told, what)

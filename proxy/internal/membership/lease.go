@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"shardgate.dev/shardgate/internal/member"
-	"shardgate.dev/shardgate/proxy/internal/follow"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -77,7 +77,7 @@ func (m *Member) renew(ctx context.Context) error {
 func (m *Member) keepAlive(ctx context.Context, renewed time.Time) error {
 	for {
 		m.Ledger.Renewed(renewed)
-		follow.Pause(ctx, reportSpacing)
+		pause.For(ctx, reportSpacing)
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -100,7 +100,7 @@ func (m *Member) renewBefore(ctx context.Context, lapse time.Time) (time.Time, e
 		if errors.Is(err, errGivenUp) || err == nil && time.Now().Before(lapse) {
 			return sent, err
 		}
-		if !follow.Pause(ctx, retrySpacing) {
+		if !pause.For(ctx, retrySpacing) {
 			return sent, fmt.Errorf("the Lease was not renewed for %v: %w", member.FenceAfter, errors.Join(err, ctx.Err()))
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/proxy/internal/follow"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/rules"
@@ -95,7 +96,7 @@ func (m *Member) Run(ctx context.Context) error {
 			return m.explain(err)
 		}
 		m.Log.Warn("every fence is shut until the proxy has joined again", "cause", err)
-		follow.Pause(ctx, retrySpacing)
+		pause.For(ctx, retrySpacing)
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/follow"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -35,7 +35,7 @@ func (m *Member) awaitConfiguration(ctx context.Context) error {
 		if !logged {
 			m.Log.Info("waiting for the controller to publish these rules; if this lasts, check that `shardgate controller` runs")
 		}
-		follow.Pause(ctx, configurationPoll)
+		pause.For(ctx, configurationPoll)
 	}
 }
 

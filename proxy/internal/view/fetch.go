@@ -13,9 +13,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/follow"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -82,7 +82,7 @@ func (s *stream) retryLater(ctx context.Context, err error) {
 		s.interrupt(err)
 	default:
 		s.Log.Debug("a request on behalf of a watch failed and will be repeated", "resource", s.call.Resource, "cause", err)
-		follow.Pause(ctx, retryAfter)
+		pause.For(ctx, retryAfter)
 	}
 }
 
@@ -118,7 +118,7 @@ func (s *stream) offer(event *wire.Event, more bool) bool {
 	e := v.state.find(event.Meta.Namespace, event.Meta.Name)
 	due := e != nil && v.state.fetchable(e)
 	if due {
-		out = v.state.inject(e, ledger.ParseVersion(event.Meta.ResourceVersion))
+		out = v.state.inject(e, resourceversion.Parse(event.Meta.ResourceVersion))
 	}
 	v.mu.Unlock()
 	if out != "" {

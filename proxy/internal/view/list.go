@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"net/url"
 
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -55,7 +55,7 @@ func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	// The client cannot have the end of the response, and send its next request, before the handler returns.
-	s.Registry.finishPage(v, ledger.ParseVersion(page.ResourceVersion), page.Continue)
+	s.Registry.finishPage(v, resourceversion.Parse(page.ResourceVersion), page.Continue)
 	kept = true
 }
 
@@ -77,13 +77,13 @@ func (r *reading) viewOfPage(q query, token string) *view {
 // A relist from a stale cache could show a root without the children that its last shard made.
 func makeConsistent(parameters url.Values) {
 	version, match := parameters.Get("resourceVersion"), parameters.Get("resourceVersionMatch")
-	paged := ledger.ParseVersion(parameters.Get("limit")) > 0
+	paged := resourceversion.Parse(parameters.Get("limit")) > 0
 	switch {
 	case parameters.Get("continue") != "", match != "" && (match != "NotOlderThan" || version == ""):
 		return
 	case version == "0":
 		parameters.Del("limit") // the cache would have ignored it
-	case ledger.ParseVersion(version) == 0, match == "" && paged: // invalid, or an exact version
+	case resourceversion.Parse(version) == 0, match == "" && paged: // invalid, or an exact version
 		return
 	}
 	parameters.Del("resourceVersion")

@@ -7,7 +7,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"shardgate.dev/shardgate/proxy/internal/follow"
+	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -56,7 +57,7 @@ func (s *stream) pursueProbes(ctx context.Context) {
 }
 
 func (s *stream) probe(ctx context.Context, p *probe, delay time.Duration) {
-	follow.Pause(ctx, delay)
+	pause.For(ctx, delay)
 	s.mu.Lock()
 	s.probes.next = nil
 	from := strconv.FormatUint(s.view.state.position, 10)
@@ -65,7 +66,7 @@ func (s *stream) probe(ctx context.Context, p *probe, delay time.Duration) {
 	var latest uint64
 	for ctx.Err() == nil {
 		err := s.sideWatch(ctx, s.view.query, from, probeLength, func(event *wire.Event, _ bool) bool {
-			latest = max(latest, ledger.ParseVersion(event.Meta.ResourceVersion))
+			latest = max(latest, resourceversion.Parse(event.Meta.ResourceVersion))
 			return true
 		})
 		if err == nil {

@@ -10,9 +10,10 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/call"
 	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/follow"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
@@ -52,7 +53,7 @@ func (r *reading) beginView(q query) *view { return r.Registry.begin(r.call, q, 
 
 func (r *reading) object(meta *wire.Meta) object {
 	return object{
-		namespace: meta.Namespace, name: meta.Name, version: ledger.ParseVersion(meta.ResourceVersion),
+		namespace: meta.Namespace, name: meta.Name, version: resourceversion.Parse(meta.ResourceVersion),
 		Subject: r.graph.Subject(r.rootKind, meta),
 	}
 }
@@ -60,7 +61,7 @@ func (r *reading) object(meta *wire.Meta) object {
 // look judges one object of many. One whose owners are too deep is hidden, lest it stop every operator's informer.
 func (r *reading) look(ctx context.Context, subject directory.Subject, since time.Time) (directory.Sight, error) {
 	sight, err := r.graph.Look(ctx, subject, since)
-	for pause := retryAfter; apierrors.IsServiceUnavailable(err) && pause <= time.Second && follow.Pause(ctx, pause); pause *= 2 {
+	for delay := retryAfter; apierrors.IsServiceUnavailable(err) && delay <= time.Second && pause.For(ctx, delay); delay *= 2 {
 		sight, err = r.graph.Look(ctx, subject, since)
 	}
 	if errors.Is(err, directory.ErrTooDeep) {

@@ -11,9 +11,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/call"
 	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -136,7 +136,7 @@ func (s *stream) relayBookmark(event *wire.Event) error {
 		s.view.poke()
 	}
 	s.view.mu.Lock()
-	s.view.state.position = max(s.view.state.position, ledger.ParseVersion(event.Meta.ResourceVersion))
+	s.view.state.position = max(s.view.state.position, resourceversion.Parse(event.Meta.ResourceVersion))
 	if !s.initial && (s.bookmarks || event.Meta.InitialEventsEnd) {
 		s.view.state.mark()
 	}

@@ -12,8 +12,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -101,7 +101,7 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 // It says whether the client had that view before.
 func (r *reading) viewOfWatch(ctx context.Context, parameters url.Values, peer string) (v *view, resumed bool, err error) {
 	q, from := queryOf(r.call, parameters), parameters.Get("resourceVersion")
-	version := ledger.ParseVersion(from)
+	version := resourceversion.Parse(from)
 	if fromAny := from == "" || from == "0"; isSet(parameters, "sendInitialEvents") || fromAny && !parameters.Has("sendInitialEvents") {
 		if fromAny || version != 0 {
 			parameters.Del("resourceVersion") // the latest, for the reason that lists are consistent
@@ -162,7 +162,7 @@ func (r *reading) seed(ctx context.Context, v *view, version uint64) error {
 		return fmt.Errorf("%w: %w", errExpired, err)
 	}
 	if version == 0 {
-		version = ledger.ParseVersion(page.ResourceVersion)
+		version = resourceversion.Parse(page.ResourceVersion)
 	}
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"context"
-	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,6 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/resourceversion"
 )
 
 const (
@@ -102,7 +104,7 @@ func (f Feed[Object, Kept]) Run(ctx context.Context) {
 		if version == "" {
 			var all []Kept
 			if all, version, err = List(ctx, f.Source, f.Keep); err == nil {
-				f.Replace(all, Version(version))
+				f.Replace(all, resourceversion.Parse(version))
 			}
 		}
 		if err == nil {
@@ -114,7 +116,7 @@ func (f Feed[Object, Kept]) Run(ctx context.Context) {
 		if apierrors.IsNotFound(err) {
 			return
 		}
-		Sleep(ctx, retryEvery-time.Since(began))
+		pause.For(ctx, retryEvery-time.Since(began))
 	}
 }
 
@@ -150,18 +152,4 @@ func (f Feed[Object, Kept]) follow(ctx context.Context, version string) (string,
 		}
 	}
 	return version, nil
-}
-
-// Version reads a resourceVersion, which can be compared with others of its resource.
-func Version(resourceVersion string) uint64 {
-	version, _ := strconv.ParseUint(resourceVersion, 10, 64)
-	return version
-}
-
-// Sleep returns when the time has passed or ctx ends.
-func Sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
-	}
 }

@@ -11,6 +11,8 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
+	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/roster"
@@ -130,7 +132,7 @@ func start(ctx context.Context, fs *Fleets, object *rules.ShardRules) *fleet {
 	for _, task := range []func(context.Context){f.followNamespaces, f.followAssignments, f.followLeases, f.steer, f.poll, f.reap, f.inquire} {
 		f.tasks.Go(func() {
 			for task(ctx); ctx.Err() == nil; task(ctx) {
-				cluster.Sleep(ctx, time.Second) // A feed ends when its resource is missing.
+				pause.For(ctx, time.Second) // A feed ends when its resource is missing.
 			}
 		})
 	}
@@ -150,7 +152,7 @@ func (f *fleet) stop() {
 func (f *fleet) observe(object *rules.ShardRules) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if object.UID != f.uid || cluster.Version(object.ResourceVersion) <= cluster.Version(f.object.ResourceVersion) {
+	if object.UID != f.uid || resourceversion.Parse(object.ResourceVersion) <= resourceversion.Parse(f.object.ResourceVersion) {
 		return
 	}
 	if object.Generation != f.object.Generation {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 )
@@ -50,7 +51,7 @@ func newLedger() *ledger {
 func (l *ledger) get(ref rules.RootReference) *rules.ShardAssignment { return l.assignments[ref] }
 
 func version(assignment *rules.ShardAssignment) uint64 {
-	return cluster.Version(assignment.ResourceVersion)
+	return resourceversion.Parse(assignment.ResourceVersion)
 }
 
 // put says whether the version was news.

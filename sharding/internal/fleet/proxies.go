@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/roster"
 )
@@ -74,7 +75,7 @@ func (f *fleet) countProxies() {
 
 // reap notices proxies that have fallen silent, and deletes their Leases once they have been waited out.
 func (f *fleet) reap(ctx context.Context) {
-	for ; ctx.Err() == nil; cluster.Sleep(ctx, member.RenewEvery/4) {
+	for ; ctx.Err() == nil; pause.For(ctx, member.RenewEvery/4) {
 		f.mu.Lock()
 		f.countProxies()
 		silent := f.roster.Silent(time.Now())
@@ -137,7 +138,7 @@ func (f *fleet) poll(ctx context.Context) {
 			f.release(proxies, listing, revision)
 			f.mu.Unlock()
 		}
-		cluster.Sleep(ctx, pollGap)
+		pause.For(ctx, pollGap)
 	}
 }
 

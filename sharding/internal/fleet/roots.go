@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/units"
@@ -98,7 +99,7 @@ func (f *fleet) followKind(ctx context.Context, k *kind) {
 		k.answered = k.answered && (resource == nil || k.resource != nil)
 		k.resource = resource
 	})
-	for ; ctx.Err() == nil; cluster.Sleep(ctx, lookForKindEvery) {
+	for ; ctx.Err() == nil; pause.For(ctx, lookForKindEvery) {
 		switch resource, err := f.cluster.Find(ctx, k.GroupKind); {
 		case err == nil:
 			setResource(&resource)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/units"
@@ -200,7 +201,7 @@ func (f *fleet) writeStatus(ctx context.Context, object *rules.ShardRules, statu
 		}
 	case ctx.Err() == nil:
 		f.log.Error("cannot write the status", "error", cluster.Remedy(err))
-		cluster.Sleep(ctx, time.Second)
+		pause.For(ctx, time.Second)
 	}
 	return err == nil
 }
