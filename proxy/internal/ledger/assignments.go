@@ -77,7 +77,8 @@ func (l *Ledger) Apply(assignment Assignment, deleted bool) {
 		l.update(assignment, assignment.version)
 	}
 	l.reached = assignment.version
-	if assignment.shard.Value() == l.shard {
+	// A report that a drain has begun would only hold up the one that it has ended.
+	if r := l.roots[assignment.ref]; assignment.shard.Value() == l.shard && (r == nil || r.stage != hidingRoot) {
 		l.Announce()
 	}
 }
