@@ -274,6 +274,7 @@ func TestAnObjectLeavesAndReturnsWhileTheWatchIsDisconnected(t *testing.T) {
 	harness.Consistently(t, 6*time.Second, "the fence is shut", func() error {
 		return f.stable.answers(t.Context(), patch(f.widgets("mine"), mergePatch, "{}"), http.StatusConflict)
 	})
+	checkMentions(t, f.stable.Log(), "until the operator has opened this watch again")
 
 	resumed := f.stable.watch(t, watchOf(f.configMaps()).where(bookmarks).from(first.version))
 	f.stable.waitOpen(t, mine)

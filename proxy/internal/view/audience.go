@@ -125,6 +125,9 @@ func (r *Registry) ask(template waiter, patience func(*view) context.Context) []
 			continue
 		}
 		if ctx := patience(v); ctx != nil {
+			if len(v.waiters) == 0 && (v.phase == parked || v.phase == void) {
+				r.log.Info("fences stay shut until the operator has opened this watch again", "resource", v.query.resource().String(), "namespace", v.query.Namespace)
+			}
 			w := template
 			w.ctx, w.done = ctx, make(chan time.Time, 1)
 			v.waiters, waiters = append(v.waiters, &w), append(waiters, &w)

@@ -74,7 +74,7 @@ func (f *fleet) readiness(object *rules.ShardRules, c *course) (reason, message 
 	}
 	switch {
 	case object.DeletionTimestamp != nil:
-		return reasonDeleting, fmt.Sprintf("deletion waits for %s: take the proxy out of the operator's Pods", f.proxiesText(func(string) bool { return true }))
+		return reasonDeleting, fmt.Sprintf("deletion waits for %s: stop the operators of all shards, and only then start one without a proxy", f.proxiesText(func(string) bool { return true }))
 	case c.invalid != nil && c.status.Configuration != nil:
 		return failing(c.invalid, reasonInvalid), c.invalid.Error() + ". The last good configuration stays in force"
 	case c.invalid != nil:

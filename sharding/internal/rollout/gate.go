@@ -39,7 +39,9 @@ func (p *pass) gate() summary {
 		return p.analyse()
 	case waiting < 0 && manual && !p.finalStep() && p.Spec.Promote != p.Status.Step:
 		message := "awaiting promotion"
-		if stopper != nil {
+		if stopper != nil && p.well(stopper.member) {
+			message += fmt.Sprintf(", but %s has not been healthy for minHealthy yet", stopper.Lead)
+		} else if stopper != nil {
 			message += fmt.Sprintf(", but %s is not healthy", stopper.Lead)
 		}
 		return summary{phase: rules.PhaseAwaitingPromotion, reason: "AwaitingPromotion", message: p.atStep(message)}
