@@ -6,47 +6,67 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
-const eventsPerSecond = 1000
+const (
+	eventsPerSecond = 1000
+	eventsPerRound  = 3 * eventsPerSecond
+)
+
+// eventCost is what a round of events took, per event.
+type eventCost struct{ cpuMicroseconds, bytes, seconds float64 }
 
 func (f *fleet) measureWatchCPU(t harness.T) {
-	const events = 10 * eventsPerSecond
+	const rounds, triesPerRound = 3, 5
 	rewrite, routes := f.podRewriter(t), f.routes(t)
 	table("Watch events", names("per event", routes)...)
-	for _, accept := range []string{runtime.ContentTypeJSON, runtime.ContentTypeProtobuf} {
-		within(t, func(t harness.T) {
-			now, err := f.Kube.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{Limit: 1})
-			harness.Check(t, err)
-			drains := make([]drain, len(routes))
-			for i, r := range routes { // all at once, so that all carry the same events
-				if r.pid != 0 {
-					drains[i].start(t, r.open(t, http.MethodGet, "/api/v1/pods?watch=true&resourceVersion="+now.ResourceVersion, accept, nil))
-				}
-			}
-			rewrite(events / 10)
-			cpu, delivered, began := make([]float64, len(routes)), make([]float64, len(routes)), time.Now()
+	for _, format := range []struct{ name, accept string }{{"JSON", runtime.ContentTypeJSON}, {"protobuf", runtime.ContentTypeProtobuf}} {
+		cpu, delivered, pace := make([]float64, len(routes)), make([]float64, len(routes)), make([]float64, len(routes))
+		for range rounds {
 			for i, r := range routes {
-				cpu[i], delivered[i] = r.cpuSeconds(t), float64(drains[i].bytes.Load())
-			}
-			rewrite(events)
-			for i, r := range routes {
-				cpu[i], delivered[i] = (r.cpuSeconds(t)-cpu[i])*1e6/events, (float64(drains[i].bytes.Load())-delivered[i])/events
-				if drains[i].ended.Load() {
-					t.Fatalf("the watch through %s ended early, so its figure would be too low", r.name)
+				var cost *eventCost
+				for try := 0; cost == nil; try++ {
+					if try == triesPerRound {
+						t.Fatalf("the API server keeps closing the watch through %s: this machine is too slow for %d events/s", r.name, eventsPerSecond)
+					}
+					within(t, func(t harness.T) { cost = f.carryEvents(t, r, format.accept, rewrite) })
 				}
+				cpu[i] += cost.cpuMicroseconds / rounds
+				delivered[i] += cost.bytes / rounds
+				pace[i] += 1 / cost.seconds / rounds
 			}
-			compare(fmt.Sprintf("%s at %.0f events/s, proxy CPU, µs", accept, events/time.Since(began).Seconds()), cpu)
-			compare(accept+", bytes delivered", delivered)
-		})
+		}
+		compare(format.name+", proxy CPU, µs", cpu)
+		compare(format.name+", bytes delivered", delivered)
+		compare(format.name+", events/s", pace)
+	}
+}
+
+// carryEvents returns nil if the watch was closed, as the API server closes one that falls behind.
+func (f *fleet) carryEvents(t harness.T, r route, accept string, rewrite func(count int)) *eventCost {
+	now, err := f.Kube.CoreV1().Pods("").List(t.Context(), metav1.ListOptions{Limit: 1})
+	harness.Check(t, err)
+	var d drain
+	d.start(t, r.open(t, http.MethodGet, "/api/v1/pods?watch=true&resourceVersion="+now.ResourceVersion, accept, nil))
+	rewrite(eventsPerRound / 10)
+	cpu, delivered, began := r.cpuSeconds(t), d.bytes.Load(), time.Now()
+	rewrite(eventsPerRound)
+	if d.ended.Load() {
+		fmt.Fprintf(os.Stderr, "repeating a round, because the watch through %s was closed\n", r.name)
+		return nil
+	}
+	return &eventCost{
+		cpuMicroseconds: (r.cpuSeconds(t) - cpu) * 1e6 / eventsPerRound,
+		bytes:           float64(d.bytes.Load()-delivered) / eventsPerRound,
+		seconds:         time.Since(began).Seconds() / eventsPerRound,
 	}
 }
 
@@ -105,11 +125,9 @@ func (f *fleet) podRewriter(t harness.T) (rewrite func(count int)) {
 	var pods struct{ KVs []etcdEntry }
 	harness.Check(t, json.Unmarshal(listed, &pods))
 	return func(count int) {
-		pace := rate.NewLimiter(eventsPerSecond, parallelism)
+		began := time.Now()
 		inParallel(t, count, func(n int) error {
-			if err := pace.Wait(t.Context()); err != nil {
-				return err
-			}
+			time.Sleep(time.Until(began.Add(time.Duration(n) * time.Second / eventsPerSecond)))
 			_, err := ask("put", pods.KVs[n%len(pods.KVs)])
 			return err
 		})
