@@ -32,7 +32,8 @@ func (p *Policy) Decide(facts Facts) (Decision, error) {
 		}
 		return Decision{Shard: shard, Rule: rule, Reason: reason, Refused: refused}, nil
 	}
-	for i, rule := range p.Spec.Rules {
+	for i := range p.Spec.Rules {
+		rule := &p.Spec.Rules[i]
 		matches, err := p.matchers[i].Matches(facts)
 		if err != nil {
 			return Decision{}, fmt.Errorf("rule %s: %w", rule.Name, err)

@@ -4,9 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"path"
 	"slices"
-	"strings"
 
 	"github.com/Masterminds/semver/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,11 +30,12 @@ type Facts struct {
 //
 // +kubebuilder:object:generate=false
 type Matcher struct {
-	match           Match
-	namespaceLabels labels.Selector
-	objectLabels    labels.Selector
-	version         *semver.Constraints
-	expression      *expression
+	match             Match
+	namespaces, names globs
+	namespaceLabels   labels.Selector
+	objectLabels      labels.Selector
+	version           *semver.Constraints
+	expression        *expression
 }
 
 // Compile checks the match. An error starts with the name of the field at fault.
@@ -48,10 +47,10 @@ func (m *Match) Compile() (*Matcher, error) {
 		}
 	}
 	var err error
-	if err = checkGlobs(m.Namespaces); err != nil {
+	if matcher.namespaces, err = compileGlobs(m.Namespaces); err != nil {
 		return nil, fmt.Errorf("namespaces: %w", err)
 	}
-	if err = checkGlobs(m.Names); err != nil {
+	if matcher.names, err = compileGlobs(m.Names); err != nil {
 		return nil, fmt.Errorf("names: %w", err)
 	}
 	if matcher.namespaceLabels, err = metav1.LabelSelectorAsSelector(m.NamespaceSelector); err != nil {
@@ -79,8 +78,8 @@ func (m *Match) Compile() (*Matcher, error) {
 func (m *Matcher) Matches(facts Facts) (bool, error) {
 	match, lead := &m.match, facts.Lead
 	switch {
-	case len(match.Namespaces) > 0 && !anyGlob(match.Namespaces, lead.Namespace),
-		len(match.Names) > 0 && !anyGlob(match.Names, lead.Name),
+	case len(match.Namespaces) > 0 && !m.namespaces.match(lead.Namespace),
+		len(match.Names) > 0 && !m.names.match(lead.Name),
 		len(match.Kinds) > 0 && !slices.Contains(match.Kinds, lead.Kind),
 		match.ObjectSelector != nil && !m.objectLabels.Matches(labels.Set(facts.Labels)),
 		m.version != nil && (facts.Version == nil || !m.version.Check(facts.Version)),
@@ -113,20 +112,4 @@ func (r RootReference) Share() float64 { return uniform(r.key()) }
 func uniform(text string) float64 {
 	digest := sha256.Sum256([]byte(text))
 	return (float64(binary.BigEndian.Uint64(digest[:])>>24) + 0.5) / (1 << 40)
-}
-
-func checkGlobs(globs []string) error {
-	for _, glob := range globs {
-		if _, err := path.Match(glob, ""); err != nil || glob == "" || strings.Contains(glob, "/") {
-			return fmt.Errorf("%q is not a glob: write a name, with * ? or [a-z] for the parts that vary", glob)
-		}
-	}
-	return nil
-}
-
-func anyGlob(globs []string, name string) bool {
-	return name != "" && slices.ContainsFunc(globs, func(glob string) bool {
-		matched, _ := path.Match(glob, name) // Compile has checked it.
-		return matched
-	})
 }
