@@ -66,6 +66,25 @@ func TestOnlyAListingThatBeganAfterADrainReleasesIt(t *testing.T) {
 	}
 }
 
+func TestTheWatchReleasesADrainOnlyOnceItHasBroughtAnAcknowledgement(t *testing.T) {
+	behind, drained := &roster.Proxy{Shard: "a", Report: member.Report{Reached: 9}}, &roster.Proxy{Shard: "a", Report: member.Report{Reached: 10}}
+	for name, c := range map[string]struct {
+		roster   roster.Roster
+		released bool
+	}{
+		"no Lease yet, which may be lag": {roster.Roster{"other": {Shard: "b"}}, false},
+		"one of two proxies":             {roster.Roster{"first": drained, "second": behind}, false},
+		"every proxy of the shard":       {roster.Roster{"first": drained, "other": {Shard: "b"}}, true},
+	} {
+		f, drain := idleFleet(t), assignmentAt(10, true)
+		f.ledger.put(drain)
+		f.roster = c.roster
+		if f.releaseAcknowledged(); f.ledger.released(drain) != c.released {
+			t.Errorf("%s: released is %v", name, !c.released)
+		}
+	}
+}
+
 // BenchmarkOneChangedRoot takes a 3 KB root from its event to the end of its job, which needs no write.
 func BenchmarkOneChangedRoot(b *testing.B) {
 	policy, err := (&rules.ShardRulesSpec{

@@ -3,6 +3,8 @@ package fleet
 import (
 	"context"
 	"errors"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,6 +29,7 @@ func (f *fleet) followLeases(ctx context.Context) {
 		Health: f.outcome(followLeases),
 		Put: locked(f, func(proxy *roster.Proxy) {
 			f.roster.Put(proxy)
+			f.releaseAcknowledged()
 			f.countProxies()
 		}),
 		Delete: locked(f, func(proxy *roster.Proxy) {
@@ -109,7 +112,7 @@ func overtaken(err error) bool {
 }
 
 // poll releases drains. A proxy creates its Lease before it reads the assignments, so one that is missing
-// from a live listing that began after a drain was stored will see that drain. The watch proves no such thing.
+// from a live listing that began after a drain was stored will see that drain.
 func (f *fleet) poll(ctx context.Context) {
 	for {
 		select {
@@ -142,15 +145,38 @@ func (f *fleet) poll(ctx context.Context) {
 	}
 }
 
+// releaseAcknowledged spares most drains the listing, which can wait 100 ms for the API server's cache. An acknowledgement
+// was written after its drain, so a watch that has brought it has also brought every Lease from before the drain.
+func (f *fleet) releaseAcknowledged() {
+	for ref, drain := range f.ledger.drains {
+		if acknowledged, outstanding := drain.answers(maps.Values(f.roster)); !drain.released && acknowledged > 0 && outstanding == 0 {
+			drain.released = true
+			f.touch(ref, finishing)
+		}
+	}
+}
+
+// answers counts the proxies of the shard that is being drained.
+func (d *drain) answers(proxies iter.Seq[*roster.Proxy]) (acknowledged, outstanding int) {
+	for proxy := range proxies {
+		switch {
+		case proxy.Shard != d.assignment.Spec.Shard:
+		case proxy.Report.Drained(d.assignment):
+			acknowledged++
+		default:
+			outstanding++
+		}
+	}
+	return acknowledged, outstanding
+}
+
 func (f *fleet) release(proxies []*roster.Proxy, listing uint64, revision string) {
 	for ref, drain := range f.ledger.drains {
 		if drain.released || drain.after >= listing {
 			continue
 		}
-		drain.released = !slices.ContainsFunc(proxies, func(proxy *roster.Proxy) bool {
-			return proxy.Shard == drain.assignment.Spec.Shard && !proxy.Report.Drained(drain.assignment)
-		})
-		if drain.released {
+		if _, outstanding := drain.answers(slices.Values(proxies)); outstanding == 0 {
+			drain.released = true
 			f.touch(ref, finishing)
 		}
 	}
