@@ -16,9 +16,11 @@ import (
 )
 
 const (
-	// The first report after a quiet spell goes at once. Later ones gather for this long.
-	reportSpacing = 25 * time.Millisecond
-	retrySpacing  = 500 * time.Millisecond
+	// The first report after a quiet spell goes at once. Later ones gather, and longer when the API server
+	// is slow to answer, as in a large move.
+	minReportSpacing, maxReportSpacing = 25 * time.Millisecond, 250 * time.Millisecond
+	spacingPerReportTime               = 5
+	retrySpacing                       = 500 * time.Millisecond
 )
 
 var errGivenUp = errors.New("the proxy's Lease was deleted")
@@ -77,7 +79,7 @@ func (m *Member) renew(ctx context.Context) error {
 func (m *Member) keepAlive(ctx context.Context, renewed time.Time) error {
 	for {
 		m.Ledger.Renewed(renewed)
-		pause.For(ctx, reportSpacing)
+		pause.For(ctx, min(max(spacingPerReportTime*time.Since(renewed), minReportSpacing), maxReportSpacing))
 		select {
 		case <-ctx.Done():
 			return ctx.Err()

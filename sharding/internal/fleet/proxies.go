@@ -20,7 +20,7 @@ import (
 )
 
 // pollGap lets drains gather, so that one listing serves many.
-const pollGap = 10 * time.Millisecond
+const pollGap = 100 * time.Millisecond
 
 func (f *fleet) followLeases(ctx context.Context) {
 	cluster.Feed[*coordinationv1.Lease, *roster.Proxy]{

@@ -18,8 +18,11 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-// statusGap is the least time between two writes of the status that only change its counts.
-const statusGap = 100 * time.Millisecond
+// Writes of the status that only change its counts are spaced out, and more so when the API server is slow to answer.
+const (
+	minStatusGap, maxStatusGap = 100 * time.Millisecond, 500 * time.Millisecond
+	gapPerPassTime             = 5
+)
 
 // specs is the ShardRules' spec and its last good one, compiled. Either policy may be nil.
 type specs struct {
@@ -40,11 +43,12 @@ type course struct {
 func (f *fleet) steer(ctx context.Context) {
 	var compiled specs
 	for ctx.Err() == nil {
+		began := time.Now()
 		f.steerOnce(ctx, &compiled)
 		select {
 		case <-ctx.Done():
 		case <-f.steerNow:
-		case <-time.After(statusGap):
+		case <-time.After(min(max(gapPerPassTime*time.Since(began), minStatusGap), maxStatusGap)):
 			select {
 			case <-ctx.Done():
 			case <-f.steerNow:
