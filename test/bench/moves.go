@@ -99,13 +99,17 @@ func (f *fleet) moveBatch(t harness.T, proxies []*harness.Proxy) {
 	relists := func() float64 {
 		return total("shardgate_forced_relists_total", nil) + total("shardgate_requests_total", harness.Labels{"verb": "list"})
 	}
-	relistsBefore, movesBefore := relists(), f.controller.Metric(t, "shardgate_handovers_total", nil)
-	began := time.Now()
-	f.putFirst(t, labelRule(batchLabel, "batch", shards[2]))
-	f.WaitReady(t, f.rules)
-	f.waitOpen(t)
-	fmt.Printf("\n%.0f units moved by one edit: every fence open after %.1f s, %.0f relists, %d leader leases lost\n",
-		f.controller.Metric(t, "shardgate_handovers_total", nil)-movesBefore, time.Since(began).Seconds(), relists()-relistsBefore, lostLeases.Load())
+	table("One edit moves a batch", "units", "every fence open after, s", "API server CPU, s", "relists", "leader leases lost")
+	for _, shard := range []string{shards[2], shards[3], shards[2]} {
+		relistsBefore, movesBefore := relists(), f.controller.Metric(t, "shardgate_handovers_total", nil)
+		cpuBefore, began := cpuSeconds(t, f.APIServer.PID()), time.Now()
+		f.putFirst(t, labelRule(batchLabel, "batch", shard))
+		f.WaitReady(t, f.rules)
+		f.waitOpen(t)
+		took, cpu := time.Since(began).Seconds(), cpuSeconds(t, f.APIServer.PID())-cpuBefore
+		row(figure(f.controller.Metric(t, "shardgate_handovers_total", nil)-movesBefore), figure(took), figure(cpu),
+			figure(relists()-relistsBefore), fmt.Sprint(lostLeases.Load()))
+	}
 }
 
 func (f *fleet) waitOpen(t harness.T) {
