@@ -29,7 +29,7 @@ func newCrank(t *testing.T, roots int) *crank {
 	for i := range roots {
 		c.resize(i, 0)
 	}
-	c.finishAll()
+	c.finishAll(func() {})
 	return c
 }
 
@@ -67,13 +67,25 @@ func (c *crank) complete(j *job) {
 	c.release(nil, c.ledger.listings, "")
 }
 
-// finishAll returns the roots that had a job.
-func (c *crank) finishAll() rootSet {
+// checkNotEarly fails if the rules count as applied while a record still says something else.
+func (c *crank) checkNotEarly() {
+	c.t.Helper()
+	for i := range c.sizes {
+		want, err := c.force.policy.Decide(rules.Facts{Lead: widgetNumber(i), Content: c.content(i)})
+		if !c.judging() && (err != nil || !c.tally.ofRoot[widgetNumber(i)].RuledAs(want)) {
+			c.t.Fatalf("the rules count as applied, and root %d is not judged as %+v (%v)", i, want, err)
+		}
+	}
+}
+
+// finishAll calls check after each job. It returns the roots that had a job.
+func (c *crank) finishAll(check func()) rootSet {
 	worked := rootSet{}
 	for len(c.dirty) > 0 {
 		ref := c.dirty.UnsortedList()[0]
 		worked.Insert(ref)
 		c.complete(c.begin(ref))
+		check()
 	}
 	return worked
 }
@@ -85,8 +97,21 @@ func TestAnEditIsWorkOnlyForTheUnitsThatItAffects(t *testing.T) {
 	if !c.judging() {
 		t.Error("the edit counts as applied before its unit has been judged")
 	}
-	if worked := c.finishAll(); !worked.Equal(rootSet{widgetNumber(7): {}}) || c.judging() {
+	if worked := c.finishAll(c.checkNotEarly); !worked.Equal(rootSet{widgetNumber(7): {}}) || c.judging() {
 		t.Errorf("jobs for %v, and still judging: %v", worked.UnsortedList(), c.judging())
+	}
+}
+
+func TestAnEditOfMoreThanTheRoutingLetsNoUnitOff(t *testing.T) {
+	c := newCrank(t, 3)
+	spec := c.force.policy.Spec.DeepCopy()
+	spec.Shards = spec.Shards[:1]
+	policy, err := spec.Compile()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if unaffected := c.screen(force{policy: policy, published: policy.Configuration()}); len(unaffected) > 0 {
+		t.Errorf("%d units were let off, though a rollout may have taken them to the removed shard", len(unaffected))
 	}
 }
 
@@ -120,9 +145,11 @@ func TestScreeningMissesNoUnit(t *testing.T) {
 		unaffected := c.screen(next)
 		meddle()
 		c.enforce(next, unaffected)
+		c.checkNotEarly()
 		c.complete(unfinished)
 		unfinished = nil
-		c.finishAll()
+		c.checkNotEarly()
+		c.finishAll(c.checkNotEarly)
 
 		for i := range roots {
 			want, err := next.policy.Decide(rules.Facts{Lead: widgetNumber(i), Content: c.content(i)})

@@ -129,6 +129,7 @@ func (s *Survey) Snapshot(override units.Override) units.Snapshot {
 		Watches:         func(shard string, roots []rules.RootReference) bool { return s.Live[shard].Watched(roots) },
 	}
 	circumstances := handover.Circumstances{
+		Accepts:  s.Policy.Accepts,
 		Now:      time.Now(),
 		Live:     func(shard string) bool { return len(s.Live[shard].Proxies) > 0 },
 		Released: func(*rules.ShardAssignment) bool { return false },
