@@ -30,7 +30,7 @@ release-binaries:
 test: tools
 	go test $(if $(RACE),-race) -count=1 -timeout=30m ./...
 
-# Measures against a real API server for about 20 minutes, and prints tables. BENCH='-only list,latency' passes flags.
+# Measures against a real API server for about 35 minutes, and prints tables. BENCH='-only list,latency' passes flags.
 bench:
 	go run ./test/bench $(BENCH)
 

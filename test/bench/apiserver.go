@@ -20,7 +20,7 @@ func (f *fleet) measureAPIServer(t harness.T) {
 		do()
 		return cpuSeconds(t, pid) - cpu, (procField(t, pid, "io", "wchar") - megabytes) / megabyte
 	}
-	table("Cost to the API server", "", "start: CPU, s", "start: MB sent", fmt.Sprintf("%d writes: CPU, s", writes), fmt.Sprintf("%d writes: MB sent", writes))
+	table("Cost to the API server", "shards", "start: CPU, s", "start: MB sent", fmt.Sprintf("%d writes: CPU, s", writes), fmt.Sprintf("%d writes: MB sent", writes))
 	var unsharded []float64
 	for _, count := range []int{0, 1, 2, 4} {
 		within(t, func(t harness.T) {
@@ -38,7 +38,7 @@ func (f *fleet) measureAPIServer(t harness.T) {
 				f.startOperator(t, kubeconfig, "configmaps")
 			}
 			writeCPU, writeMB := spend(func() { rewrite(writes, rate.Limit(400)) })
-			figures, cells := []float64{startCPU, startMB, writeCPU, writeMB}, []string{fmt.Sprintf("%d shards", count)}
+			figures, cells := []float64{startCPU, startMB, writeCPU, writeMB}, []string{strconv.Itoa(count)}
 			if count == 0 {
 				unsharded, cells[0] = figures, "unsharded"
 			}

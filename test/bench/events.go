@@ -57,8 +57,10 @@ func (f *fleet) carryEvents(t harness.T, r route, accept string, rewrite func(co
 	var d drain
 	d.start(t, r.open(t, http.MethodGet, "/api/v1/pods?watch=true&resourceVersion="+now.ResourceVersion, accept, nil))
 	rewrite(eventsPerRound / 10)
+	d.awaitQuiet()
 	cpu, delivered, began := r.cpuSeconds(t), d.bytes.Load(), time.Now()
 	rewrite(eventsPerRound)
+	last := d.awaitQuiet()
 	if d.ended.Load() {
 		fmt.Fprintf(os.Stderr, "repeating a round, because the watch through %s was closed\n", r.name)
 		return nil
@@ -66,22 +68,36 @@ func (f *fleet) carryEvents(t harness.T, r route, accept string, rewrite func(co
 	return &eventCost{
 		cpuMicroseconds: (r.cpuSeconds(t) - cpu) * 1e6 / eventsPerRound,
 		bytes:           float64(d.bytes.Load()-delivered) / eventsPerRound,
-		seconds:         time.Since(began).Seconds() / eventsPerRound,
+		seconds:         last.Sub(began).Seconds() / eventsPerRound,
 	}
 }
 
 // drain reads a watch, and counts its bytes.
 type drain struct {
 	bytes atomic.Int64
+	last  atomic.Pointer[time.Time]
 	ended atomic.Bool
 }
 
 func (d *drain) Write(data []byte) (int, error) {
 	d.bytes.Add(int64(len(data)))
+	d.last.Store(new(time.Now()))
 	return len(data), nil
 }
 
+// awaitQuiet lets the events that are on their way arrive, and returns when the last did.
+func (d *drain) awaitQuiet() time.Time {
+	const quiet = 500 * time.Millisecond
+	for {
+		last := d.last.Load()
+		if time.Sleep(quiet); d.last.Load() == last {
+			return *last
+		}
+	}
+}
+
 func (d *drain) start(t harness.T, body io.ReadCloser) {
+	d.last.Store(new(time.Now()))
 	t.Cleanup(func() { _ = body.Close() })
 	go func() {
 		_, _ = io.Copy(d, body)
