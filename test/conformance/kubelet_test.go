@@ -27,6 +27,9 @@ type kubelet struct {
 	reached sync.Map
 }
 
+// exitingPod names a Pod that ends each stream at once.
+const exitingPod = "exiting"
+
 func newKubelet(t *testing.T, cluster *harness.Cluster) *kubelet {
 	t.Helper()
 	k := &kubelet{node: harness.UniqueName("node")}
@@ -70,7 +73,11 @@ func (k *kubelet) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}()
 		return nil
 	})
-	if conn != nil {
+	switch {
+	case conn == nil:
+	case segments[3] == exitingPod:
+		_ = conn.Close()
+	default:
 		<-conn.CloseChan()
 	}
 }

@@ -153,3 +153,20 @@ func TestStreamsToPods(t *testing.T) {
 		}
 	}
 }
+
+func TestAClientThatNeverClosesAnEndedStreamHoldsUpNoMove(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	mine, pod := f.root(t, "mine", f.stable), f.pod(exitingPod, "mine")
+	pod.Spec.NodeName = newKubelet(t, f.Cluster).node
+	f.Create(t, pod)
+	upgraded, err := f.stable.open(t.Context(), post(f.core("pods", exitingPod, "portforward"), "").
+		with("Connection", "Upgrade").with("Upgrade", "SPDY/3.1").with("X-Stream-Protocol-Version", portforward.PortForwardProtocolV1Name))
+	harness.Check(t, err)
+	defer upgraded.Body.Close()
+	if rest, err := io.ReadAll(upgraded.Body); upgraded.StatusCode != http.StatusSwitchingProtocols || err != nil {
+		t.Fatalf("got %s and %q: %v", upgraded.Status, rest, err)
+	}
+
+	f.move(t, mine, harness.Canary)
+}

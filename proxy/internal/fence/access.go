@@ -1,9 +1,11 @@
 package fence
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"time"
 
@@ -61,9 +63,26 @@ func (f *Fence) withAccess(next http.Handler, admit admission) http.Handler {
 			return
 		}
 		defer ticket.End()
-		next.ServeHTTP(response, r.WithContext(ctx))
+		next.ServeHTTP(closingHijacker{response, ctx}, r.WithContext(ctx))
 	})
 }
+
+// closingHijacker closes the client's side of an upgraded stream when ctx ends. ReverseProxy closes only
+// the server's side, and if that has ended cleanly, it waits for as long as the client keeps its own open.
+type closingHijacker struct {
+	http.ResponseWriter
+	ctx context.Context
+}
+
+func (h closingHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, buffered, err := http.NewResponseController(h.ResponseWriter).Hijack()
+	if err == nil {
+		context.AfterFunc(h.ctx, func() { _ = conn.Close() })
+	}
+	return conn, buffered, err
+}
+
+func (h closingHijacker) Unwrap() http.ResponseWriter { return h.ResponseWriter }
 
 func (f *Fence) access(r *http.Request, admit admission, closeStream func()) (*ledger.Ticket, error) {
 	w, err := f.newWrite(r)
