@@ -8,6 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -21,8 +22,8 @@ const (
 func Follow(ctx context.Context, c client.Reader, rollout *rules.ShardRollout, show func(*rules.ShardRollout)) (*rules.ShardRollout, error) {
 	for answered := time.Now(); !current(rollout) || rollout.Status.Phase == rules.PhaseProgressing; {
 		show(rollout)
-		if err := sleep(ctx); err != nil {
-			return nil, fmt.Errorf("stopped waiting for rollout %s, which goes on (%s): %w", rollout.Name, Message(rollout), err)
+		if !pause.For(ctx, pollEvery) {
+			return nil, fmt.Errorf("stopped waiting for rollout %s, which goes on (%s): %w", rollout.Name, Message(rollout), context.Cause(ctx))
 		}
 		switch latest, err := Get(ctx, c, rollout.Name); {
 		case err == nil && latest.UID != rollout.UID:
@@ -34,15 +35,6 @@ func Follow(ctx context.Context, c client.Reader, rollout *rules.ShardRollout, s
 		}
 	}
 	return rollout, nil
-}
-
-func sleep(ctx context.Context) error {
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(pollEvery):
-		return nil
-	}
 }
 
 // ExitCode is what a command that has waited exits with.

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -39,7 +40,7 @@ func Apply(ctx context.Context, c client.Client, name string, action Action) (*r
 			after.TypeMeta = before.TypeMeta
 			return after, done, nil
 		case time.Since(began) < staleLimit && apierrors.IsConflict(err):
-		case time.Since(began) < staleLimit && errors.Is(err, errStaleStatus) && sleep(ctx) == nil:
+		case time.Since(began) < staleLimit && errors.Is(err, errStaleStatus) && pause.For(ctx, pollEvery):
 		default:
 			return nil, "", fmt.Errorf("rollout %s: %w", name, err)
 		}
