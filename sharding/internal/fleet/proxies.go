@@ -149,7 +149,10 @@ func (f *fleet) poll(ctx context.Context) {
 // was written after its drain, so a watch that has brought it has also brought every Lease from before the drain.
 func (f *fleet) releaseAcknowledged() {
 	for ref, drain := range f.ledger.drains {
-		if acknowledged, outstanding := drain.answers(maps.Values(f.roster)); !drain.released && acknowledged > 0 && outstanding == 0 {
+		if drain.released {
+			continue
+		}
+		if acknowledged, outstanding := drain.answers(maps.Values(f.roster)); acknowledged > 0 && outstanding == 0 {
 			drain.released = true
 			f.touch(ref, finishing)
 		}
