@@ -64,6 +64,10 @@ const maxReportedSplits = 20
 func (p *parts) report() member.Report {
 	report := p.ledger.Report()
 	report.Watches, report.Acquired = p.views.Watches(), p.leases.Acquired()
+	if operator := report.Operator; operator != nil {
+		p.views.Describe(operator)
+		p.leases.Describe(operator)
+	}
 
 	byObject := func(a, b member.Split) int {
 		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))

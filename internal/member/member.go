@@ -46,6 +46,26 @@ type Report struct {
 	Acquired []string `json:"acquired,omitempty"`
 	// Splits samples the objects that link to roots of several shards.
 	Splits []Split `json:"splits,omitempty"`
+	// Operator says whether an operator is alive behind the proxy. It is nil in the report of an older proxy.
+	Operator *Operator `json:"operator,omitempty"`
+}
+
+// Operator is what a proxy knows of its clients at the moment of a report.
+type Operator struct {
+	// Watching says where root kinds are watched right now. Report.Watches also has
+	// the watches that have ended and that the proxy still expects back.
+	Watching []Watch `json:"watching,omitempty"`
+	// Listing says where root kinds were listed in the last minute by a client that did not go on to watch them.
+	Listing []Watch `json:"listing,omitempty"`
+	// Elects names the leader leases that a client has read or written through this proxy.
+	Elects []string `json:"elects,omitempty"`
+	// Leads names the leader leases that were taken or renewed through this proxy, and have not run out since.
+	Leads []string `json:"leads,omitempty"`
+	// Breaks rises whenever the operator comes back from an interruption: a watch of roots starts afresh
+	// or resumes late, or a leader lease is taken anew. It shows a restart that falls between two reports.
+	Breaks int `json:"breaks,omitempty"`
+	// Unread holds the assignments whose fence is open, but whose root the operator has not yet been seen to read.
+	Unread Pending `json:"unread,omitzero"`
 }
 
 // Watch is a root kind that the operator watches, in one namespace or, if that is empty, in all.
@@ -68,8 +88,8 @@ type Pending struct {
 	All   bool     `json:"all,omitempty"`
 }
 
-// Two lists of the longest names stay under the 256 KiB allowed for annotations.
-const maxPending = 400
+// Three lists of the longest names stay under the 256 KiB allowed for annotations.
+const maxPending = 300
 
 // NewPending returns the set of the given names, which it sorts in place.
 func NewPending(names []string) Pending {
@@ -93,6 +113,12 @@ func (r Report) Drained(assignment *rules.ShardAssignment) bool {
 // Opened says whether the proxy lets its operator write under this version of an assignment.
 func (r Report) Opened(assignment *rules.ShardAssignment) bool {
 	return r.reached(assignment) && !r.Opening.has(assignment.Name)
+}
+
+// Read says whether the operator is known to have read the root of this version of an assignment.
+// An older proxy cannot know that.
+func (r Report) Read(assignment *rules.ShardAssignment) bool {
+	return r.Opened(assignment) && r.Operator != nil && !r.Operator.Unread.has(assignment.Name)
 }
 
 func (r Report) reached(assignment *rules.ShardAssignment) bool {

@@ -3,11 +3,11 @@
 package leases
 
 import (
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -33,27 +33,9 @@ func IsLeader(config *rules.Configuration, resource schema.GroupResource, name s
 type Renamer struct {
 	Ledger *ledger.Ledger
 
-	mu       sync.Mutex // guards acquired
-	acquired map[string]bool
-}
-
-// Acquired names the leader leases that have been taken or renewed through the proxy.
-func (r *Renamer) Acquired() []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.Sorted(maps.Keys(r.acquired))
-}
-
-func (r *Renamer) noteAcquired(name string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.acquired == nil {
-		r.acquired = map[string]bool{}
-	}
-	if !r.acquired[name] {
-		r.acquired[name] = true
-		r.Ledger.Announce()
-	}
+	mu     sync.Mutex // guards terms and breaks
+	terms  map[string]term
+	breaks int
 }
 
 // names translates between the client's names and the stored ones.
@@ -116,6 +98,7 @@ func (r *Renamer) Wrap(next http.RoundTripper) http.RoundTripper {
 			err = n.renameWatch(response)
 		case slices.Contains(n.leases, name):
 			writes := request.Method != http.MethodGet && request.Method != http.MethodDelete && !request.URL.Query().Has("dryRun")
+			r.noteCandidate(name)
 			err = r.renameObject(response, n.stored(name), name, writes)
 		}
 		if err != nil {
@@ -143,8 +126,8 @@ func (r *Renamer) renameObject(response *http.Response, stored, name string, wro
 		return nil
 	}
 	var lease coordinationv1.Lease
-	if wrote && runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &lease) == nil && ptr.Deref(lease.Spec.HolderIdentity, "") != "" {
-		r.noteAcquired(name)
+	if wrote && runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &lease) == nil {
+		r.noteHolder(name, ptr.Deref(lease.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second)
 	}
 	body, err = codec.Rename(body, name)
 	upstream.SetBody(response, body)

@@ -54,7 +54,7 @@ func (l *Ledger) Report() member.Report {
 			draining = append(draining, r.name)
 		}
 	}
-	report := member.Report{Reached: l.reached, Draining: member.NewPending(draining), Opening: member.NewPending(opening)}
+	report := member.Report{Reached: l.reached, Draining: member.NewPending(draining), Opening: member.NewPending(opening), Operator: &member.Operator{}}
 	if !l.synced || l.blindSince != 0 || l.config.Draining {
 		report.Opening = member.Pending{All: true}
 	}

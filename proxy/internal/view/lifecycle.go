@@ -21,6 +21,7 @@ func (r *Registry) finishPage(v *view, version uint64, nextPage string) {
 	defer r.mu.Unlock()
 	if nextPage == "" {
 		r.issue(v.query, version, issue{revision: v.revision, listed: true})
+		r.noteListed(v)
 	}
 	if v.phase == void {
 		return
@@ -61,6 +62,7 @@ func (r *Registry) connect(v *view, peer string, interrupt context.CancelCauseFu
 	r.mu.Lock()
 	alive := v.phase != void
 	if alive {
+		r.noteWatching(v)
 		v.enter(connected)
 		v.watched, v.counts, v.whole = true, true, false
 		v.opened, v.peer, v.left, v.interrupt = v.since, peer, make(chan struct{}), interrupt
@@ -103,7 +105,7 @@ func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	defer close(v.left)
-	v.waiters, v.end = append(v.waiters, unanswered...), end
+	v.waiters, v.end, v.closed = append(v.waiters, unanswered...), end, time.Now()
 	if end == cut && v.counts {
 		r.ringAlarms(v)
 	}

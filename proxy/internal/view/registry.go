@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/utils/lru"
 
+	"shardgate.dev/shardgate/internal/member"
 	"shardgate.dev/shardgate/proxy/internal/call"
 	"shardgate.dev/shardgate/proxy/internal/directory"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
@@ -44,6 +45,8 @@ type Registry struct {
 	lost     *lru.Cache // query to the position of the last view that was given up
 	alarms   map[*cutAlarm]struct{}
 	closed   bool
+	polled   map[member.Watch]time.Time // when roots were last listed with no watch to follow
+	breaks   int                        // see member.Operator
 }
 
 // NewRegistry returns a registry that remembers its watches in the file at path,
@@ -53,7 +56,7 @@ func NewRegistry(path string, announce func(), log *slog.Logger) (*Registry, err
 	if err != nil {
 		return nil, err
 	}
-	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096), alarms: map[*cutAlarm]struct{}{}}
+	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096), alarms: map[*cutAlarm]struct{}{}, polled: map[member.Watch]time.Time{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, q := range inherited {

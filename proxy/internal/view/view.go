@@ -53,6 +53,7 @@ type view struct {
 	wantsSteady bool
 	since       time.Time // of the phase
 	opened      time.Time // when the last connection began
+	closed      time.Time // when the last connection ended, if there has been one
 	revision    int       // of the registry, when the view began
 	nextPage    string
 	end         ending

@@ -127,7 +127,7 @@ func (f *fleet) waitsFor(ref, other rules.RootReference) bool {
 func (f *fleet) circumstances() handover.Circumstances {
 	return handover.Circumstances{
 		Now: time.Now(), Released: f.ledger.released, Accepts: f.force.policy.Accepts,
-		Live: func(shard string) bool { return len(f.live[shard].Proxies) > 0 },
+		Lacks: func(shard string) string { return f.live[shard].Lacks(shard) },
 	}
 }
 

@@ -24,8 +24,8 @@ const maxPrevious = 8
 // Circumstances is what the next step depends on, besides the assignments.
 type Circumstances struct {
 	Now time.Time
-	// Live says whether a shard has a live proxy.
-	Live func(shard string) bool
+	// Lacks names what a shard needs before units can move to it, such as "a live proxy of canary". It is empty if the shard is ready.
+	Lacks func(shard string) string
 	// Accepts says whether a shard may be given a unit with these versions.
 	Accepts func(shard string, unit rules.Facts) bool
 	// Released says whether every proxy of its shard has let go of this version of a draining assignment.
@@ -45,8 +45,8 @@ func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 	step := Step{Specs: make([]*rules.ShardAssignmentSpec, len(members))}
 	target := judged.Target
 	places := slices.Repeat([]units.Placement{target}, len(members))
-	if target.Shard != "" && !c.Live(target.Shard) && slices.ContainsFunc(members, func(m units.Member) bool { return served(m) && leaves(m, target) }) {
-		step.Awaited = "a live proxy of " + target.Shard
+	if target.Shard != "" && c.Lacks(target.Shard) != "" && slices.ContainsFunc(members, func(m units.Member) bool { return served(m) && leaves(m, target) }) {
+		step.Awaited = c.Lacks(target.Shard)
 		places = meanwhile(members, judged, target.WaitingReason(step.Awaited), c)
 	}
 	released := true
@@ -89,7 +89,7 @@ func meanwhile(members []units.Member, judged *units.Unit, reason string, c Circ
 		switch {
 		case served(member) && !leaves(member, judged.Target):
 			places[i] = judged.Target
-		case accepted && (c.Live(home.Shard) || !served(member) && served(members[0])):
+		case accepted && (c.Lacks(home.Shard) == "" || !served(member) && served(members[0])):
 			places[i] = home
 		case served(member):
 			places[i] = stay(member)

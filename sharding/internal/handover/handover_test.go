@@ -42,9 +42,14 @@ func newWorld(target string, shards ...string) *world {
 
 func (w *world) circumstances() Circumstances {
 	return Circumstances{
-		Accepts:  func(shard string, _ rules.Facts) bool { return shard != w.refusing },
-		Now:      time.Unix(0, 0),
-		Live:     func(shard string) bool { return !w.dead[shard] },
+		Accepts: func(shard string, _ rules.Facts) bool { return shard != w.refusing },
+		Now:     time.Unix(0, 0),
+		Lacks: func(shard string) string {
+			if w.dead[shard] {
+				return "a live proxy of " + shard
+			}
+			return ""
+		},
 		Released: func(assignment *rules.ShardAssignment) bool { return w.released[assignment] },
 	}
 }

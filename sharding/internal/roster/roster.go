@@ -39,6 +39,14 @@ type Shard struct {
 	member.Report
 }
 
+// Lacks names what the shard needs before units can move to it. It is empty if the shard is ready.
+func (s Shard) Lacks(name string) string {
+	if len(s.Proxies) == 0 {
+		return "a live proxy of " + name
+	}
+	return ""
+}
+
 // Watched says whether every one of the roots is covered.
 func (s Shard) Watched(roots []rules.RootReference) bool {
 	return !slices.ContainsFunc(roots, func(root rules.RootReference) bool { return !s.Covers(root) })

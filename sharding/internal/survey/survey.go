@@ -131,7 +131,7 @@ func (s *Survey) Snapshot(override units.Override) units.Snapshot {
 	circumstances := handover.Circumstances{
 		Accepts:  s.Policy.Accepts,
 		Now:      time.Now(),
-		Live:     func(shard string) bool { return len(s.Live[shard].Proxies) > 0 },
+		Lacks:    func(shard string) string { return s.Live[shard].Lacks(shard) },
 		Released: func(*rules.ShardAssignment) bool { return false },
 	}
 	snapshot := units.Snapshot{Policy: s.Policy, Generation: s.Rules.Generation}
