@@ -16,6 +16,7 @@ import (
 	"shardgate.dev/shardgate/internal/manifest"
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/internal/test/testenv"
 )
 
 const (
@@ -26,19 +27,16 @@ const (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// skip says why on standard error too, since `go test` shows a skip only with -v.
+// skip ends a test that this machine cannot run. In CI that is a failure.
 func skip(t *testing.T, reason string) {
 	t.Helper()
-	fmt.Fprintf(os.Stderr, "SKIPPING %s: %s\n", t.Name(), reason)
-	t.Skip(reason)
+	testenv.Lacks(t, reason)
 }
 
 func needPrograms(t *testing.T, names ...string) {
 	t.Helper()
 	for _, name := range names {
-		if _, err := exec.LookPath(name); err != nil {
-			skip(t, name+" is not on PATH; .ci/run installs what the tests need")
-		}
+		testenv.Program(t, name)
 	}
 }
 
