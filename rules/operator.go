@@ -8,6 +8,7 @@ type Operator struct {
 	// +kubebuilder:validation:MaxItems=128
 	Roots []Root `json:"roots,omitempty"`
 	// Leases are the names of the operator's leader leases. Each shard gets its own copy.
+	// Write configmaps/NAME or endpoints/NAME for a lock that is kept in such an object.
 	// +kubebuilder:validation:MaxItems=32
 	Leases []string `json:"leases,omitempty"`
 	// Singletons are objects that every version rewrites. Only the default shard's writes are stored.

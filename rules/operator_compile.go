@@ -41,8 +41,8 @@ func (p *Policy) compileOperator() (err error) {
 		}
 	}
 	for _, lease := range operator.Leases {
-		if len(validation.IsDNS1123Subdomain(lease)) > 0 {
-			return fmt.Errorf("spec.leases: %q is not the name of a Lease: write the name alone, with no namespace", lease)
+		if _, name := ParseLease(lease); len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return fmt.Errorf("spec.leases: %q is not the name of a Lease: write the name alone, with no namespace, or configmaps/NAME or endpoints/NAME for an older lock", lease)
 		}
 	}
 	for _, singleton := range operator.Singletons {
