@@ -120,6 +120,11 @@ type Proxy struct {
 	// Config and Clients come from that file. WaitReady sets them.
 	Config *rest.Config
 	Clients
+
+	cluster *Cluster
+	rules   string
+	// standIn is nil unless StandIn has been called.
+	standIn func(context.Context)
 }
 
 // StartProxy starts a proxy and waits until it is ready. Its credentials are the administrator's,
@@ -141,13 +146,17 @@ func (c *Cluster) LaunchProxy(t T, rulesName, shard string, flags ...string) *Pr
 	args := append([]string{
 		"proxy", "--rules=" + rulesName, "--shard=" + shard, "--write-kubeconfig=" + kubeconfig, "--listen=127.0.0.1:" + port, anyAdminPort,
 	}, flags...)
-	return &Proxy{Server: Server{StartProgram(t, "proxy-"+shard, binary, args, kubeEnv(c.Kubeconfig)...)}, Kubeconfig: kubeconfig}
+	program := StartProgram(t, "proxy-"+shard, binary, args, kubeEnv(c.Kubeconfig)...)
+	return &Proxy{Server: Server{program}, Kubeconfig: kubeconfig, cluster: c, rules: rulesName}
 }
 
 // WaitReady waits until /readyz passes and the kubeconfig is there.
 func (p *Proxy) WaitReady(t T) {
 	t.Helper()
 	p.Server.WaitReady(t)
+	if p.standIn != nil {
+		p.standIn(t.Context()) // A proxy that has restarted has forgotten the last list.
+	}
 	if p.Config != nil {
 		return
 	}
