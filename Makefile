@@ -5,7 +5,7 @@ PLATFORMS ?= linux/amd64 linux/arm64
 RELEASE_ENV ?= CGO_ENABLED=0
 RELEASE_FLAGS ?= -trimpath
 
-.PHONY: build image dist release-binaries test bench chaos demo tools generate lint
+.PHONY: build image dist release-binaries test bench chaos fuzz demo tools generate lint
 
 # Writes bin/shardgate.
 build:
@@ -39,6 +39,19 @@ SEED ?= 1
 MOVES ?= 10000
 chaos: tools
 	go test -count=1 -v -timeout=0 -run='^TestChaos$$' ./test/chaos -seed=$(SEED) -moves=$(MOVES)
+
+# Fuzzes each parser whose target matches FUZZ, for FUZZTIME. FUZZFLAGS='-test.parallel=1' passes flags.
+# `go test -fuzz` counts coverage in every dependency, and goes over all those counters for each input. This
+# counts it in the parsers alone. It also limits the shrinking of each new input, which can take a minute.
+FUZZ ?= Fuzz
+FUZZTIME ?= 5m
+fuzz:
+	go test -c -gcflags=-d=libfuzzer -o bin/wire.test ./proxy/internal/wire
+	set -e; bin='$(CURDIR)/bin'; cd proxy/internal/wire; for target in $$("$$bin/wire.test" -test.list='$(FUZZ)' | grep '^Fuzz'); do \
+		echo "$$target"; \
+		"$$bin/wire.test" -test.run='^$$' -test.fuzz="^$$target\$$" -test.fuzztime=$(FUZZTIME) -test.fuzzminimizetime=200x \
+			-test.fuzzcachedir="$$bin/fuzz" $(FUZZFLAGS); \
+	done
 
 # Runs two operator versions side by side. KEEP=1 leaves them running.
 demo:

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -141,12 +143,25 @@ func metaOf(object metav1.Object) *Meta {
 	}
 }
 
+// checkEqual calls cmp, which costs more than the parsers do, only if the values may differ.
+func checkEqual[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if reflect.DeepEqual(got, want) {
+		return
+	}
+	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty()); diff != "" {
+		t.Errorf("%s (-want +got):\n%s", what, diff)
+	}
+}
+
 func checkMeta(t testing.TB, got, want *Meta) {
 	t.Helper()
-	byKey := cmpopts.SortSlices(func(a, b links.Label) bool { return a.Key < b.Key })
-	if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), byKey); diff != "" {
-		t.Errorf("metadata (-want +got):\n%s", diff)
+	sorted := func(meta *Meta) *Meta {
+		meta = meta.Clone()
+		slices.SortFunc(meta.Labels, func(a, b links.Label) int { return strings.Compare(a.Key, b.Key) })
+		return meta
 	}
+	checkEqual(t, "metadata", sorted(got), sorted(want))
 }
 
 func checkBytes(t testing.TB, got, want []byte) {

@@ -1,6 +1,10 @@
 package wire
 
-import "testing"
+import (
+	"mime"
+	"strings"
+	"testing"
+)
 
 func TestFor(t *testing.T) {
 	for contentType, want := range map[string]Codec{
@@ -35,4 +39,27 @@ func TestAccept(t *testing.T) {
 			t.Errorf("Accept(%q) = %q, want %q", header, got, want)
 		}
 	}
+}
+
+func FuzzMediaTypes(f *testing.F) {
+	f.Add("application/json;as=Table;v=v1;g=meta.k8s.io, application/cbor;q=0.9")
+	f.Add("*/*; q=1, Application/vnd.kubernetes.protobuf ;stream=watch,application/*")
+	f.Fuzz(func(t *testing.T, header string) {
+		narrowed := Accept(header)
+		for clause := range strings.SplitSeq(narrowed, ",") {
+			if _, err := For(clause); err != nil {
+				t.Errorf("%q asks for what cannot be filtered: %v", narrowed, err)
+			}
+		}
+		if again := Accept(narrowed); again != narrowed {
+			t.Errorf("%q is narrowed again, to %q", narrowed, again)
+		}
+
+		if mediaType, _, err := mime.ParseMediaType(header); err == nil {
+			want := map[string]Codec{"application/json": JSON, "application/vnd.kubernetes.protobuf": Protobuf}[mediaType]
+			if got, _ := For(header); got != want {
+				t.Errorf("got the codec %T for %s", got, mediaType)
+			}
+		}
+	})
 }
