@@ -33,6 +33,12 @@ func (c *cursor) fail(err error) {
 	c.data = c.data[:c.pos]
 }
 
+func (c *cursor) check(err error) {
+	if err != nil {
+		c.fail(err)
+	}
+}
+
 func (c *cursor) want(what string) {
 	if c.err == nil {
 		c.fail(fmt.Errorf("malformed JSON: want %s at offset %d", what, c.pos))

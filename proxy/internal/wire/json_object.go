@@ -86,7 +86,7 @@ func (c *cursor) metadata(meta *Meta) (name span) {
 		case "labels":
 			c.once(&seen, 4, key)
 			for more := c.open('{'); more; more = c.next('}') {
-				meta.Labels = append(meta.Labels, links.Label{Key: c.key(), Value: c.text()})
+				c.check(meta.addLabel(links.Label{Key: c.key(), Value: c.text()}))
 			}
 			meta.settleLabels()
 		case "annotations":
@@ -95,7 +95,7 @@ func (c *cursor) metadata(meta *Meta) (name span) {
 		case "ownerReferences":
 			c.once(&seen, 6, key)
 			for more := c.open('['); more; more = c.next(']') {
-				meta.Owners = append(meta.Owners, c.owner())
+				c.check(meta.addOwner(c.owner()))
 			}
 		default:
 			c.skip()

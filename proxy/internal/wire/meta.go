@@ -43,6 +43,22 @@ func (m *Meta) reset() {
 	*m = Meta{Object: links.Object{Labels: m.Labels[:0], Owners: m.Owners[:0]}}
 }
 
+func (m *Meta) addLabel(label links.Label) error {
+	if len(m.Labels) >= maxLabels {
+		return errTooManyLabels
+	}
+	m.Labels = append(m.Labels, label)
+	return nil
+}
+
+func (m *Meta) addOwner(owner links.Owner) error {
+	if len(m.Owners) >= maxOwners {
+		return errTooManyOwners
+	}
+	m.Owners = append(m.Owners, owner)
+	return nil
+}
+
 // settleLabels sorts the labels and leaves the last value of each key, as decoding into a map does.
 // Those that the API server wrote are in order already.
 func (m *Meta) settleLabels() {

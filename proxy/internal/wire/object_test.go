@@ -1,11 +1,15 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/protobuf/encoding/protowire"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -129,4 +133,33 @@ func TestStatus(t *testing.T) {
 			t.Error("a ConfigMap was taken for a Status")
 		}
 	})
+}
+
+// An empty entry takes two or three bytes of a request, and ten times as many in memory.
+func TestLimitsOnLabelsAndOwners(t *testing.T) {
+	protobufWith := func(field protowire.Number) func(int) []byte {
+		return func(count int) []byte {
+			return envelop(typeMeta{"v1", "ConfigMap"}, appendField(nil, objectMetadata, bytes.Repeat(appendField(nil, field, ""), count)))
+		}
+	}
+	jsonWith := func(template, entry string) func(int) []byte {
+		return func(count int) []byte { return fmt.Appendf(nil, template, strings.Repeat(entry+",", count-1)+entry) }
+	}
+	for name, test := range map[string]struct {
+		codec Codec
+		body  func(count int) []byte
+		limit int
+	}{
+		"JSON labels":     {JSON, jsonWith(`{"metadata":{"labels":{%s}}}`, `"":""`), maxLabels},
+		"JSON owners":     {JSON, jsonWith(`{"metadata":{"ownerReferences":[%s]}}`, `{}`), maxOwners},
+		"protobuf labels": {Protobuf, protobufWith(metaLabels), maxLabels},
+		"protobuf owners": {Protobuf, protobufWith(metaOwners), maxOwners},
+	} {
+		if _, err := test.codec.Object(test.body(test.limit)); err != nil {
+			t.Errorf("%s at the limit: %v", name, err)
+		}
+		if _, err := test.codec.Object(test.body(test.limit + 1)); !errors.Is(err, ErrTooLarge) {
+			t.Errorf("%s past the limit: %v", name, err)
+		}
+	}
 }

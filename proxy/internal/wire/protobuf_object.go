@@ -87,13 +87,13 @@ func readObjectMeta(message []byte, meta *Meta) error {
 		case metaResourceVersion:
 			meta.ResourceVersion = f.text()
 		case metaLabels:
-			meta.Labels = append(meta.Labels, f.entry())
+			f.check(meta.addLabel(f.entry()))
 		case metaAnnotations:
 			if annotation := f.entry(); annotation.Key == metav1.InitialEventsAnnotationKey {
 				meta.InitialEventsEnd = annotation.Value == "true"
 			}
 		case metaOwners:
-			meta.Owners = append(meta.Owners, f.owner())
+			f.check(meta.addOwner(f.owner()))
 		}
 	}
 	return f.err

@@ -19,14 +19,21 @@ const (
 	// MaxProtobufList is the size limit of the items kept from one protobuf list. They have to be
 	// buffered, because the list starts with its length.
 	MaxProtobufList = 1 << 30
+
+	// These two bound the memory that one object's Meta takes. No valid object that fits in etcd's 1.5 MiB has as many.
+	maxLabels = 1 << 18
+	maxOwners = 1 << 17
 )
 
-// ErrTooLarge is wrapped by the error for input past MaxObject or MaxProtobufList.
+// ErrTooLarge is wrapped by the error for input past MaxObject or MaxProtobufList, and for an object with
+// more labels or ownerReferences than can be stored.
 var ErrTooLarge = errors.New("too large to filter")
 
 var (
 	errObjectTooLarge = fmt.Errorf("%w: an object is over %d MiB", ErrTooLarge, MaxObject>>20)
 	errListTooLarge   = fmt.Errorf("%w: a protobuf list is over %d MiB; ask for it in pages", ErrTooLarge, MaxProtobufList>>20)
+	errTooManyLabels  = fmt.Errorf("%w: an object has over %d labels", ErrTooLarge, maxLabels)
+	errTooManyOwners  = fmt.Errorf("%w: an object has over %d ownerReferences", ErrTooLarge, maxOwners)
 	errNotAList       = errors.New("the response is not a list")
 	// errShort means that the data ends within a value. On a stream, more of it may follow.
 	errShort = io.ErrUnexpectedEOF
