@@ -54,18 +54,45 @@ func proxyGrants(a *account, chain []*account, options Options) grants {
 	}
 
 	for _, b := range a.bindings {
-		for _, rule := range b.rules {
-			if len(rule.ResourceNames) == 0 || !includes(rule.APIGroups, coordinationv1.GroupName) || !includes(rule.Resources, "leases") {
-				continue
+		for _, resource := range lockResources {
+			if renamed := renamedLocks(b, resource, options.Shard); len(renamed) > 0 {
+				g.add(b.namespace, renamed...)
 			}
-			renamed := rbacv1.PolicyRule{APIGroups: []string{coordinationv1.GroupName}, Resources: []string{"leases"}, Verbs: rule.Verbs}
-			for _, name := range rule.ResourceNames {
-				renamed.ResourceNames = append(renamed.ResourceNames, rules.ShardLease(name, options.Shard))
-			}
-			g.add(b.namespace, renamed)
 		}
 	}
 	return g
+}
+
+var (
+	leaseResource = coordinationv1.Resource("leases")
+	lockResources = []schema.GroupResource{leaseResource, {Resource: "configmaps"}, {Resource: "endpoints"}}
+)
+
+// renamedLocks repeats, for a shard's copies, the rules that name leader locks. A ConfigMap or Endpoints
+// that the role names but may not change is no lock.
+func renamedLocks(b binding, resource schema.GroupResource, shard string) []rbacv1.PolicyRule {
+	var locks []string
+	named := slices.DeleteFunc(slices.Clone(b.rules), func(rule rbacv1.PolicyRule) bool {
+		return !includes(rule.APIGroups, resource.Group) || !includes(rule.Resources, resource.Resource)
+	})
+	for _, rule := range named {
+		if resource == leaseResource || slices.ContainsFunc([]string{"update", "patch", "delete"}, func(verb string) bool { return includes(rule.Verbs, verb) }) {
+			locks = append(locks, rule.ResourceNames...)
+		}
+	}
+	var renamed []rbacv1.PolicyRule
+	for _, rule := range named {
+		var copies []string
+		for _, name := range rule.ResourceNames {
+			if slices.Contains(locks, name) {
+				copies = append(copies, rules.ShardLease(name, shard))
+			}
+		}
+		if len(copies) > 0 {
+			renamed = append(renamed, rbacv1.PolicyRule{APIGroups: []string{resource.Group}, Resources: []string{resource.Resource}, ResourceNames: copies, Verbs: rule.Verbs})
+		}
+	}
+	return renamed
 }
 
 func (g grants) add(namespace string, rules ...rbacv1.PolicyRule) {

@@ -31,6 +31,9 @@ func TestGrants(t *testing.T) {
 	)
 	namespaced := fixture(t, clusterBinding, "kind: RoleBinding\nmetadata: {name: operator, namespace: tenant}")
 	onlyNodes := fixture(t, "[example.com], resources: [brokers, brokers/status]", `[""], resources: [nodes]`, "[secrets]", "[namespaces]")
+	olderLocks := fixture(t, "- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}",
+		`- {apiGroups: [""], resources: [configmaps, endpoints], resourceNames: [lock], verbs: [update]}`+"\n"+
+			`- {apiGroups: [""], resources: [configmaps], resourceNames: [lock, settings], verbs: [get]}`)
 	_, onlyWorkload, _ := strings.Cut(fixture(t), "kind: Deployment")
 	for name, test := range map[string]struct {
 		input, resource string
@@ -40,6 +43,11 @@ func TestGrants(t *testing.T) {
 			role + `"kube-system" [get update] [leader-canary]`,
 			role + `"shardgate-system" [create delete get update] []`,
 		}},
+		"a lock in a ConfigMap, but no ConfigMap that is only read": {olderLocks, "configmaps", []string{
+			role + `"kube-system" [update] [lock-canary]`,
+			role + `"kube-system" [get] [lock-canary]`,
+		}},
+		"a lock in Endpoints":         {olderLocks, "endpoints", []string{role + `"kube-system" [update] [lock-canary]`}},
 		"assignments":                 {namespaced, "shardassignments", []string{role + `"" [get list watch] []`}},
 		"roots":                       {fixture(t), "brokers", []string{role + `"" [get] []`}},
 		"no subresources":             {fixture(t), "brokers/status", nil},

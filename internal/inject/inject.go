@@ -97,9 +97,11 @@ func Add(documents []manifest.Document, options Options) (Result, error) {
 				return Result{}, fmt.Errorf("%s: %w", original, err)
 			}
 		}
-		if err := addSidecar(w, options, &done); err != nil {
+		sidecarNotes, err := addSidecar(w, options, &done)
+		if err != nil {
 			return Result{}, fmt.Errorf("%s: %w", original, err)
 		}
+		notes = append(notes, sidecarNotes...)
 		done.RBAC = "shardgate:" + accounts[i].namespace + ":" + w.GetName()
 		if err := done.write(w, options); err != nil {
 			return Result{}, fmt.Errorf("%s: %w", original, err)

@@ -72,6 +72,11 @@ func (n node) put(list, key, value string, item node) {
 	}
 }
 
+// prependCopy puts a copy of an item at the start of a list.
+func (n node) prependCopy(list string, item any) {
+	n[list] = slices.Insert(n.items(list), 0, runtime.DeepCopyJSONValue(item))
+}
+
 func (n node) clone() node {
 	if n == nil {
 		return nil

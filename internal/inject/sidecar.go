@@ -40,18 +40,18 @@ var inClusterSettings = []struct{ list, key, value string }{
 	{"volumeMounts", "mountPath", accountDirOfClient},
 }
 
-func addSidecar(w workload, options Options, done *record) error {
+func addSidecar(w workload, options Options, done *record) (notes []string, err error) {
 	spec, err := w.spec()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	pod := spec.Template.Spec
 	container, err := operatorContainer(spec.Template, options.Container)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := checkRoom(pod, container, options); err != nil {
-		return err
+		return nil, err
 	}
 	done.Container, done.InCluster = container.Name, options.InCluster
 	operator := w.pod().find("containers", "name", container.Name)
@@ -64,8 +64,9 @@ func addSidecar(w workload, options Options, done *record) error {
 	}
 	var sidecar node
 	if sidecar, err = runtime.DefaultUnstructuredConverter.ToUnstructured(proxyContainer(options, user)); err != nil {
-		return err
+		return nil, err
 	}
+	inheritRoute(sidecar, operator, container)
 	for _, setting := range inClusterSettings {
 		sidecar.put(setting.list, setting.key, setting.value, operator.find(setting.list, setting.key, setting.value).clone())
 	}
@@ -82,7 +83,11 @@ func addSidecar(w workload, options Options, done *record) error {
 		done.SetGrace, done.Grace = true, grace
 		w.pod().set(leastGrace, "terminationGracePeriodSeconds")
 	}
-	return nil
+	if sendsLoopbackAway(container) {
+		notes = append(notes, fmt.Sprintf("%s: container %s sets HTTPS_PROXY. Unless the operator is written in Go, "+
+			"add 127.0.0.1 to NO_PROXY, so that it can reach its sidecar", w, container.Name))
+	}
+	return notes, nil
 }
 
 func removeSidecar(w workload, done record) error {
