@@ -3,6 +3,7 @@ package upstream
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -63,6 +64,23 @@ func SetBody(response *http.Response, body []byte) {
 	response.Body, response.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	response.Header.Set("Content-Length", strconv.Itoa(len(body)))
 }
+
+// Pipe replaces the body of a response with what filter writes. Filter runs in a goroutine of its own,
+// and its reads and writes fail once the new body is closed.
+func Pipe(response *http.Response, filter func(dst io.Writer, src io.Reader) error) {
+	source := response.Body
+	reader, writer := io.Pipe()
+	go func() { writer.CloseWithError(filter(writer, source)) }()
+	response.Body, response.ContentLength = pipedBody{reader, source}, -1
+	response.Header.Del("Content-Length")
+}
+
+type pipedBody struct {
+	*io.PipeReader
+	source io.Closer
+}
+
+func (b pipedBody) Close() error { return errors.Join(b.PipeReader.Close(), b.source.Close()) }
 
 // Succeeded says whether a response has a 2xx code.
 func Succeeded(response *http.Response) bool { return response.StatusCode/100 == 2 }

@@ -18,7 +18,8 @@ import (
 // Client reaches the API server. Its transports take a path and a query, and find the caller in the context.
 type Client struct {
 	// Dedicated gives each request an HTTP/1.1 connection to itself. That costs the least CPU per byte,
-	// lets SPDY through, and keeps leases from waiting behind a large list.
+	// lets SPDY through, and keeps leases from waiting behind a large list. Watches are the exception. They share
+	// an HTTP/2 connection, because only a ping shows that a quiet one is alive all the way through a load balancer.
 	Dedicated http.RoundTripper
 	// Multiplexed uses HTTP/2, where a GOAWAY says for certain that a write was not taken,
 	// and a short watch can be dropped without dropping a connection.
@@ -35,7 +36,16 @@ func New(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{Dedicated: dedicated, Multiplexed: multiplexed}, nil
+	watches, err := newRoute(config, "h2", "http/1.1")
+	if err != nil {
+		return nil, err
+	}
+	return &Client{Multiplexed: multiplexed, Dedicated: RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		if call.From(r.Context()).Verb == "watch" {
+			return watches.RoundTrip(r)
+		}
+		return dedicated.RoundTrip(r)
+	})}, nil
 }
 
 type route struct {
@@ -50,8 +60,8 @@ func newRoute(config *rest.Config, protocols ...string) (*route, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the API server's address: %w", err)
 	}
-	own, ownErr := rest.TransportFor(config)
-	anonymous, anonymousErr := rest.TransportFor(rest.AnonymousClientConfig(config))
+	own, ownErr := newTransport(config)
+	anonymous, anonymousErr := newTransport(rest.AnonymousClientConfig(config))
 	if err := errors.Join(ownErr, anonymousErr); err != nil {
 		return nil, fmt.Errorf("reading the proxy's credentials: %w", err)
 	}

@@ -1,0 +1,48 @@
+package upstream
+
+import (
+	"net"
+	"net/http"
+	"time"
+
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/transport"
+)
+
+// A connection that has died silently is given up 35 s after the last thing that it received.
+const (
+	probeAfter  = 20 * time.Second
+	probeEvery  = 5 * time.Second
+	probesTried = 3
+)
+
+// streamBuffer bounds what one HTTP/2 stream holds for a client that reads slowly. The default is 4 MiB.
+const streamBuffer = 512 << 10
+
+// newTransport returns a transport that shares its connections with no other, and notices when one has died.
+func newTransport(config *rest.Config) (http.RoundTripper, error) {
+	config = rest.CopyConfig(config)
+	if config.Dial == nil {
+		// TCP keep-alive is all that HTTP/1.1 has. As client-go sets it, it gives up after 165 s.
+		config.Dial = (&net.Dialer{
+			Timeout:         30 * time.Second,
+			KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: probeAfter, Interval: probeEvery, Count: probesTried},
+		}).DialContext
+	}
+	if config.Transport == nil {
+		config.WrapTransport = transport.Wrappers(configureHTTP2, config.WrapTransport)
+	}
+	return rest.TransportFor(config)
+}
+
+// configureHTTP2 changes the transport that client-go has made. Because the config has a dialer, nobody else uses it.
+func configureHTTP2(made http.RoundTripper) http.RoundTripper {
+	switch made := made.(type) {
+	case *http.Transport:
+		made.HTTP2 = &http.HTTP2Config{SendPingTimeout: probeAfter, PingTimeout: probesTried * probeEvery, MaxReceiveBufferPerStream: streamBuffer}
+	case utilnet.RoundTripperWrapper:
+		configureHTTP2(made.WrappedRoundTripper())
+	}
+	return made
+}
