@@ -9,21 +9,22 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
+// renameList streams, since a list of ConfigMaps can be large.
 func (n names) renameList(response *http.Response) error {
 	if !upstream.Succeeded(response) {
 		return nil
 	}
-	defer response.Body.Close()
 	codec, err := upstream.Open(response)
 	if err != nil {
 		return err
 	}
-	var renamed bytes.Buffer
-	_, err = codec.FilterList(&renamed, response.Body,
-		func(meta *wire.Meta) (bool, error) { return n.shown(meta.Name) != "", nil },
-		wire.ListOptions{Rename: func(meta *wire.Meta) string { return n.shown(meta.Name) }})
-	upstream.SetBody(response, renamed.Bytes())
-	return err
+	upstream.Pipe(response, func(renamed io.Writer, list io.Reader) error {
+		_, err := codec.FilterList(renamed, list,
+			func(meta *wire.Meta) (bool, error) { return n.shown(meta.Name) != "", nil },
+			wire.ListOptions{Rename: func(meta *wire.Meta) string { return n.shown(meta.Name) }})
+		return err
+	})
+	return nil
 }
 
 func (n names) renameWatch(response *http.Response) error {

@@ -1,5 +1,6 @@
-// Package leases gives each shard its own copy of the operator's leader leases. It renames them
-// beneath all else, so that the rest of the proxy knows only the names that the client uses.
+// Package leases gives each shard its own copy of the operator's leader leases, whether they are kept in
+// Leases, ConfigMaps or Endpoints. It renames them beneath all else,
+// so that the rest of the proxy knows only the names that the client uses.
 package leases
 
 import (
@@ -7,13 +8,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
-	"k8s.io/utils/ptr"
 
 	"shardgate.dev/shardgate/proxy/internal/call"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
@@ -26,7 +23,17 @@ var Resource = coordinationv1.Resource("leases")
 
 // IsLeader says whether an object is one of the operator's leader leases.
 func IsLeader(config *rules.Configuration, resource schema.GroupResource, name string) bool {
-	return resource == Resource && slices.Contains(config.Leases, name)
+	return entryOf(config, resource, name) != ""
+}
+
+// entryOf returns the entry of the configuration's leases that names an object, or "" if none does.
+func entryOf(config *rules.Configuration, resource schema.GroupResource, name string) string {
+	for _, entry := range config.Leases {
+		if lockResource, lockName := rules.ParseLease(entry); lockResource == resource && lockName == name {
+			return entry
+		}
+	}
+	return ""
 }
 
 // Renamer renames one shard's leader leases, and notes which it has acquired.
@@ -38,12 +45,22 @@ type Renamer struct {
 	breaks int
 }
 
-// names translates between the client's names and the stored ones.
+// names translates between the client's names and the stored ones, within one resource.
 type names struct {
 	leases []string
 	shards []string
 	shard  string
 	kept   bool
+}
+
+func namesOf(config *rules.Configuration, resource schema.GroupResource, shard string) names {
+	n := names{shards: config.Shards, shard: shard, kept: config.KeepLeases == shard}
+	for _, entry := range config.Leases {
+		if lockResource, name := rules.ParseLease(entry); lockResource == resource {
+			n.leases = append(n.leases, name)
+		}
+	}
+	return n
 }
 
 func (n names) stored(name string) string {
@@ -53,7 +70,7 @@ func (n names) stored(name string) string {
 	return rules.ShardLease(name, n.shard)
 }
 
-// shown gives the client's name for a stored Lease, or "" for one that another shard leads by:
+// shown gives the client's name for a stored object, or "" for one that another shard leads by:
 // a deletecollection that took it would let a second replica of that shard lead.
 func (n names) shown(stored string) string {
 	for _, name := range n.leases {
@@ -72,18 +89,19 @@ func (n names) shown(stored string) string {
 // Wrap returns a transport that renames leader leases on the way there and back.
 func (r *Renamer) Wrap(next http.RoundTripper) http.RoundTripper {
 	return upstream.RoundTripFunc(func(request *http.Request) (*http.Response, error) {
-		if !strings.HasPrefix(request.URL.Path, "/apis/"+Resource.Group+"/") {
+		if !slices.ContainsFunc([]string{"/leases", "/configmaps", "/endpoints"}, func(part string) bool { return strings.Contains(request.URL.Path, part) }) {
 			return next.RoundTrip(request)
 		}
 		info, err := call.Classify(request)
 		if err != nil {
 			return nil, err
 		}
-		config := r.Ledger.Configuration()
-		if info.Resource != Resource.Resource || len(config.Leases) == 0 {
+		config, resource := r.Ledger.Configuration(), schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
+		n := namesOf(config, resource, r.Ledger.Shard())
+		collection := info.Verb == "list" || info.Verb == "watch" || info.Verb == "deletecollection"
+		if len(n.leases) == 0 || !collection && info.Name != "" && !slices.Contains(n.leases, info.Name) {
 			return next.RoundTrip(request)
 		}
-		n := names{leases: config.Leases, shards: config.Shards, shard: r.Ledger.Shard(), kept: config.KeepLeases == r.Ledger.Shard()}
 		request, name, err := n.renameRequest(request, info.Name)
 		if err != nil {
 			return nil, err
@@ -97,9 +115,16 @@ func (r *Renamer) Wrap(next http.RoundTripper) http.RoundTripper {
 		case info.Verb == "watch":
 			err = n.renameWatch(response)
 		case slices.Contains(n.leases, name):
-			writes := request.Method != http.MethodGet && request.Method != http.MethodDelete && !request.URL.Query().Has("dryRun")
-			r.noteCandidate(name)
-			err = r.renameObject(response, n.stored(name), name, writes)
+			entry, stores := entryOf(config, resource, name), request.Method != http.MethodGet && !request.URL.Query().Has("dryRun")
+			r.noteCandidate(entry)
+			if stores && request.Method == http.MethodDelete && upstream.Succeeded(response) {
+				r.noteHolder(entry, "", 0)
+			}
+			err = renameObject(response, n.stored(name), name, func(lock []byte) {
+				if request.Method != http.MethodDelete {
+					r.noteLock(entry, lock, stores)
+				}
+			})
 		}
 		if err != nil {
 			_ = response.Body.Close()
@@ -109,7 +134,8 @@ func (r *Renamer) Wrap(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
-func (r *Renamer) renameObject(response *http.Response, stored, name string, wrote bool) error {
+// renameObject gives a response the client's name for a lock. Unless it is a Status, it is shown to note first.
+func renameObject(response *http.Response, stored, name string, note func(lock []byte)) error {
 	codec, body, err := upstream.ReadObject(response)
 	if err != nil {
 		return err
@@ -125,10 +151,7 @@ func (r *Renamer) renameObject(response *http.Response, stored, name string, wro
 		upstream.SetBody(response, codec.Status(status))
 		return nil
 	}
-	var lease coordinationv1.Lease
-	if wrote && runtime.DecodeInto(scheme.Codecs.UniversalDeserializer(), body, &lease) == nil {
-		r.noteHolder(name, ptr.Deref(lease.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second)
-	}
+	note(body)
 	body, err = codec.Rename(body, name)
 	upstream.SetBody(response, body)
 	return err

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
 
@@ -12,7 +13,7 @@ import (
 )
 
 // renameRequest rewrites the path, the field selector and the body. It returns the client's name
-// for the Lease, which a create has only in its body.
+// for the object, which a create has only in its body.
 func (n names) renameRequest(request *http.Request, name string) (*http.Request, string, error) {
 	request = request.Clone(request.Context())
 	request.Header.Set("Accept", wire.Accept(request.Header.Get("Accept")))
@@ -47,7 +48,10 @@ func (n names) renameRequest(request *http.Request, name string) (*http.Request,
 		return request, name, nil
 	}
 	if name == "" {
-		name = meta.Name
+		name = strings.Clone(meta.Name)
+	}
+	if n.stored(meta.Name) == meta.Name {
+		return request, name, nil
 	}
 	if body, err = codec.Rename(body, n.stored(meta.Name)); err != nil {
 		return nil, "", call.UnreadableBody(err)
