@@ -2,6 +2,7 @@ package call
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"mime"
 	"net/http"
@@ -9,10 +10,17 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/yaml"
 
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
+
+// MaxBody is the API server's own limit on a request's body, in any format.
+const MaxBody = 3 << 20
+
+// TooLarge is the answer for a body that is past a limit.
+func TooLarge(limit string) error {
+	return apierrors.NewRequestEntityTooLargeError("shardgate: " + limit)
+}
 
 // SetBody gives a request a body that the transport can send again after a GOAWAY.
 func SetBody(r *http.Request, body []byte) {
@@ -33,8 +41,8 @@ func DecodeBody(body []byte, contentType string) ([]byte, wire.Codec, string, er
 	case runtime.ContentTypeProtobuf:
 		return body, wire.Protobuf, mediaType, nil
 	case runtime.ContentTypeYAML, string(types.ApplyYAMLPatchType):
-		converted, err := yaml.YAMLToJSON(body)
-		return converted, wire.JSON, mediaType, UnreadableBody(err)
+		converted, err := yamlToJSON(body)
+		return converted, wire.JSON, mediaType, err
 	case "", runtime.ContentTypeJSON, string(types.JSONPatchType), string(types.MergePatchType), string(types.StrategicMergePatchType):
 		return body, wire.JSON, mediaType, nil
 	}
@@ -44,10 +52,13 @@ func DecodeBody(body []byte, contentType string) ([]byte, wire.Codec, string, er
 	return nil, nil, "", unsupported
 }
 
-// UnreadableBody turns an error, if there is one, into a BadRequest.
+// UnreadableBody turns an error, if there is one, into the answer for a body that cannot be read.
 func UnreadableBody(err error) error {
 	if err == nil {
 		return nil
+	}
+	if errors.Is(err, wire.ErrTooLarge) {
+		return TooLarge(err.Error())
 	}
 	return apierrors.NewBadRequest("shardgate cannot read the request's body: " + err.Error())
 }
