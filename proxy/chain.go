@@ -29,11 +29,13 @@ var (
 
 // routes goes by the API server's own classification, since paths alone do not tell a watch from a get.
 func (p *parts) routes() http.Handler {
-	reads := &view.Server{Registry: p.views, Directory: p.directory, Ledger: p.ledger, Upstream: p.upstream, Metrics: p.metrics, Log: p.Log}
+	withCopies := *p.upstream
+	withCopies.Dedicated = p.fence.Singletons.Wrap(withCopies.Dedicated, p.ledger)
+	reads := &view.Server{Registry: p.views, Directory: p.directory, Ledger: p.ledger, Upstream: &withCopies, Metrics: p.metrics, Log: p.Log}
 	var (
 		untouched   = upstream.Forward(p.upstream.Dedicated, p.Log)
 		get         = upstream.Forward(upstream.RoundTripFunc(reads.Get), p.Log)
-		write       = upstream.Forward(p.fence, p.Log)
+		write       = p.fence.WithBodies(upstream.Forward(p.fence, p.Log))
 		connect     = p.fence.WithConnections(untouched)
 		subresource = p.fence.WithVisibleParent(untouched)
 	)

@@ -75,6 +75,7 @@ func TestNoGoroutineOutlivesItsWatchOrTheProxy(t *testing.T) {
 
 	watcher, err := revisions.Watch(t.Context(), metav1.ListOptions{})
 	harness.Check(t, err)
+	harness.Check(t, c.ListRoots(t.Context(), shardRules.Name, through.Dynamic))
 	c.Route(t, shardRules.Name, harness.NamespacesTo(harness.Canary, namespace))
 	select {
 	case event := <-watcher.ResultChan():

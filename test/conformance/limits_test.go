@@ -17,7 +17,7 @@ import (
 
 // The limits as the manual states them.
 const (
-	maxRequestBody = 16 << 20
+	maxRequestBody = 3 << 20
 	maxObject      = 32 << 20
 )
 
@@ -35,7 +35,7 @@ func TestSizeLimits(t *testing.T) {
 		object := f.configMap("large", "mine")
 		object.Data = map[string]string{"a": strings.Repeat("x", 1000<<10)}
 		f.stable.expect(t, post(f.configMaps(), encode(object)), http.StatusCreated)
-		checkMentions(t, f.stable.refuses(t, post(f.configMaps(), strings.Repeat(" ", maxRequestBody+1)), http.StatusRequestEntityTooLarge), "16 MiB")
+		checkMentions(t, f.stable.refuses(t, post(f.configMaps(), strings.Repeat(" ", maxRequestBody+1)), http.StatusRequestEntityTooLarge), "3 MiB")
 		if count := f.stable.exceeded(t, "request_body"); count != 1 {
 			t.Errorf("counted %v times", count)
 		}

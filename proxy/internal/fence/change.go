@@ -17,18 +17,25 @@ import (
 
 // change judges a create, an update or a patch, of an object or of a subresource.
 func (w *write) change() (*http.Response, error) {
-	ctx := w.request.Context()
 	sub, err := w.readSubmission()
 	if err != nil {
 		return nil, err
 	}
-	var stored *storedObject
 	if w.name == "" {
 		w.name = sub.meta.Name
 	}
 	if w.isLeaderLease() {
 		return w.Upstream.Multiplexed.RoundTrip(w.request)
 	}
+	if w.isDryRun() {
+		return w.writeSingleton(w.request.URL.Query().Has("dryRun"), func() (*http.Response, error) { return w.judgeChange(sub) })
+	}
+	return w.judgeChange(sub)
+}
+
+func (w *write) judgeChange(sub submission) (_ *http.Response, err error) {
+	ctx := w.request.Context()
+	var stored *storedObject
 	if w.Name != "" {
 		if stored, err = w.target(ctx, sub); err != nil {
 			return nil, err
@@ -82,11 +89,7 @@ func (w *write) rehearse(ctx context.Context, stored *storedObject) ([]ledger.Re
 		return nil, nil, err
 	}
 	ticket.End()
-	request := w.request.Clone(ctx)
-	call.SetBody(request, w.body)
-	call.SetQuery(request, "dryRun", metav1.DryRunAll)
-	request.Header.Set("Accept", upstream.AcceptMetadata)
-	response, err := w.Upstream.Multiplexed.RoundTrip(request)
+	response, err := w.Upstream.Multiplexed.RoundTrip(w.rehearsal(ctx))
 	if err != nil || !upstream.Succeeded(response) {
 		return nil, response, err
 	}
@@ -95,4 +98,13 @@ func (w *write) rehearse(ctx context.Context, stored *storedObject) ([]ledger.Re
 		return nil, nil, err
 	}
 	return w.submittedLinks(result), nil, nil
+}
+
+// rehearsal is the write as a dry run that answers with metadata.
+func (w *write) rehearsal(ctx context.Context) *http.Request {
+	request := w.request.Clone(ctx)
+	call.SetBody(request, w.body)
+	call.SetQuery(request, "dryRun", metav1.DryRunAll)
+	request.Header.Set("Accept", upstream.AcceptMetadata)
+	return request
 }

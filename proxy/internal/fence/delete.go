@@ -23,7 +23,6 @@ import (
 const deleteAttempts = 10
 
 func (w *write) delete() (*http.Response, error) {
-	ctx := w.request.Context()
 	if w.isLeaderLease() {
 		return w.Upstream.Multiplexed.RoundTrip(w.request)
 	}
@@ -31,6 +30,14 @@ func (w *write) delete() (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	if w.isDryRun() {
+		return w.writeSingleton(len(options.DryRun) > 0, func() (*http.Response, error) { return w.judgeDelete(options) })
+	}
+	return w.judgeDelete(options)
+}
+
+func (w *write) judgeDelete(options metav1.DeleteOptions) (*http.Response, error) {
+	ctx := w.request.Context()
 	stored, err := w.stored(ctx)
 	if errors.Is(err, errUnreadable) {
 		return w.deleteJudged(ctx, w.request, nil, options)

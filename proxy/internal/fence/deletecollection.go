@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -77,7 +78,7 @@ func (w *write) deleteSelected(meta *wire.Meta, options metav1.DeleteOptions) ([
 	one := *w
 	one.name = meta.Name
 	ctx := w.request.Context()
-	response, err := one.deleteStored(ctx, w.narrowed(meta.Name), w.storedFrom(meta), options)
+	response, err := one.deleteOne(ctx, w.storedFrom(meta), options)
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +88,15 @@ func (w *write) deleteSelected(meta *wire.Meta, options metav1.DeleteOptions) ([
 	}
 	deleted, err := readDeleted(response)
 	return deleted.Items, err
+}
+
+func (w *write) deleteOne(ctx context.Context, stored *storedObject, options metav1.DeleteOptions) (*http.Response, error) {
+	w.request = w.narrowed(w.name)
+	send := func() (*http.Response, error) { return w.deleteStored(ctx, w.request, stored, options) }
+	if w.isDryRun() {
+		return w.writeSingleton(len(options.DryRun) > 0, send)
+	}
+	return send()
 }
 
 func (w *write) narrowed(name string) *http.Request {

@@ -4,11 +4,9 @@ package fence
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
-	"slices"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,13 +16,11 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/leases"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
+	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/view"
 	"shardgate.dev/shardgate/rules"
 )
-
-// The API server takes 3 MiB, unless it was built otherwise.
-const maxBody = 16 << 20
 
 // Fence guards one shard's writes.
 type Fence struct {
@@ -34,8 +30,12 @@ type Fence struct {
 	Upstream  *upstream.Client
 	Metrics   *metrics.Metrics
 	Log       *slog.Logger
+	// Singletons holds what the shard has written to the singletons that it does not store.
+	Singletons singletons.Copies
 
 	splits splitLog
+	// parsing lets one large body be parsed at a time, since its metadata can take ten times its size.
+	parsing sync.Mutex
 }
 
 // write is one request on its way through the fence.
@@ -45,6 +45,7 @@ type write struct {
 	request  *http.Request
 	body     []byte
 	epoch    int
+	config   *rules.Configuration
 	graph    *directory.Graph
 	rootKind rules.GroupKind
 	// name is the object's, which a create has in its body.
@@ -53,9 +54,9 @@ type write struct {
 
 func (f *Fence) newWrite(r *http.Request) (*write, error) {
 	c := call.From(r.Context())
-	// The epoch comes first: if the links change in between, the write is refused.
+	// The epoch comes first: if the links or the default shard change in between, the write is refused.
 	w := &write{Fence: f, Call: c, request: r, name: c.Name, epoch: f.Ledger.Epoch()}
-	w.graph = f.Directory.Graph()
+	w.config, w.graph = f.Ledger.Configuration(), f.Directory.Graph()
 	var err error
 	w.rootKind, err = w.graph.RootKind(r.Context(), c)
 	return w, err
@@ -75,9 +76,8 @@ func (f *Fence) roundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := w.readBody(); err != nil {
-		return nil, err
-	}
+	w.body = bodyOf(r)
+	call.SetBody(r, w.body)
 	switch w.Verb {
 	case "deletecollection":
 		return w.deleteCollection()
@@ -86,20 +86,6 @@ func (f *Fence) roundTrip(r *http.Request) (*http.Response, error) {
 	default:
 		return w.change()
 	}
-}
-
-func (w *write) readBody() (err error) {
-	if w.request.Body != nil && w.request.ContentLength <= maxBody {
-		if w.body, err = io.ReadAll(io.LimitReader(w.request.Body, maxBody+1)); err != nil {
-			return apierrors.NewBadRequest("shardgate: reading the request: " + err.Error())
-		}
-	}
-	if w.request.ContentLength > maxBody || len(w.body) > maxBody {
-		w.Metrics.Exceeded(metrics.RequestBody)
-		return apierrors.NewRequestEntityTooLargeError(fmt.Sprintf("shardgate: the limit is %d MiB", maxBody>>20))
-	}
-	call.SetBody(w.request, w.body)
-	return nil
 }
 
 // refusedError is a refusal as the client gets it.
@@ -120,6 +106,9 @@ func (f *Fence) conclude(ctx context.Context, err error) error {
 	if _, unknown := errors.AsType[unansweredError](err); unknown {
 		return err
 	}
+	if apierrors.IsRequestEntityTooLargeError(err) {
+		f.Metrics.Exceeded(metrics.RequestBody)
+	}
 	if denied := f.Upstream.Authorize(ctx); denied != nil {
 		return denied
 	}
@@ -139,13 +128,5 @@ func isEvents(resource schema.GroupResource) bool {
 }
 
 func (w *write) isLeaderLease() bool {
-	return leases.IsLeader(w.Ledger.Configuration(), w.GroupResource(), w.name)
-}
-
-// isDryRun says whether the object is a singleton that only another shard really writes.
-func (w *write) isDryRun() bool {
-	config := w.Ledger.Configuration()
-	return config.DefaultShard != w.Ledger.Shard() && slices.ContainsFunc(config.Singletons, func(s rules.Singleton) bool {
-		return s.Group == w.APIGroup && s.Resource == w.Resource && s.Name == w.name && (s.Namespace == "" || s.Namespace == w.Namespace)
-	})
+	return leases.IsLeader(w.config, w.GroupResource(), w.name)
 }

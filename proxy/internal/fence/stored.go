@@ -3,7 +3,6 @@ package fence
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -25,10 +24,6 @@ type storedObject struct {
 	live            bool // read just now, as opposed to known from a watch
 }
 
-// errUnreadable is for a target whose resource has nothing to read: an Event for most operators,
-// or the parent of an aggregated API's subresource. Only what is submitted can be judged.
-var errUnreadable = errors.New("the resource cannot be read")
-
 // stored finds the target in the views, or else reads it. It is nil if there is no such object.
 func (w *write) stored(ctx context.Context) (*storedObject, error) {
 	if known, found := w.Views.Object(w.GroupResource(), w.Namespace, w.name); found && known.Version != 0 {
@@ -38,23 +33,35 @@ func (w *write) stored(ctx context.Context) (*storedObject, error) {
 }
 
 func (w *write) readStored(ctx context.Context) (*storedObject, error) {
-	meta, err := readAsAnyone(ctx, w.get)
-	if apierrors.IsForbidden(err) && !isEvents(w.GroupResource()) {
-		var listed []*wire.Meta
-		byName := url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", w.name).String()}}
-		if listed, err = w.list(ctx, byName); len(listed) > 0 {
-			meta = listed[0]
-		}
-	}
+	meta, err := w.readMetadata(ctx)
 	switch {
 	case err == nil && meta != nil:
 		return w.storedFrom(meta), nil
 	case err == nil, call.IsAbsent(err, w.name):
 		return nil, nil
-	case apierrors.IsForbidden(err) && isEvents(w.GroupResource()), apierrors.IsMethodNotSupported(err):
+	case errors.Is(err, errUnreadable) && w.rootKind.Kind != "":
+		return w.rootByName(), nil
+	}
+	return nil, err
+}
+
+// readMetadata gets the target, or lists it by name, or infers it, whichever is allowed first.
+func (w *write) readMetadata(ctx context.Context) (*wire.Meta, error) {
+	meta, err := readAsAnyone(ctx, w.get)
+	switch {
+	case apierrors.IsMethodNotSupported(err),
+		apierrors.IsNotFound(err) && !call.IsAbsent(err, w.name) && w.Subresource != "" && w.rootKind.Kind == "",
+		apierrors.IsForbidden(err) && isEvents(w.GroupResource()) && w.Verb != "deletecollection":
 		return nil, errUnreadable
-	case apierrors.IsNotFound(err) && w.Subresource != "" && w.rootKind.Kind == "":
-		return nil, errUnreadable
+	case !apierrors.IsForbidden(err):
+		return meta, err
+	}
+	listed, err := w.list(ctx, url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", w.name).String()}})
+	switch {
+	case len(listed) > 0:
+		return listed[0], nil
+	case apierrors.IsForbidden(err) && w.Verb != "deletecollection":
+		return w.infer(ctx)
 	}
 	return nil, err
 }
@@ -91,26 +98,29 @@ func readMeta(response *http.Response) (*wire.Meta, error) {
 }
 
 func (w *write) list(ctx context.Context, selectors url.Values) ([]*wire.Meta, error) {
-	listed, err := readAsAnyone(ctx, func(ctx context.Context) (listed []*wire.Meta, err error) {
-		request := call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectors, upstream.AcceptMetadataList)
-		response, err := upstream.Send(w.Upstream.Dedicated, request)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = response.Body.Close() }()
-		codec, err := upstream.Open(response)
-		if err != nil {
-			return nil, err
-		}
-		_, err = codec.FilterList(io.Discard, response.Body, func(meta *wire.Meta) (bool, error) {
-			listed = append(listed, meta.Clone())
-			return false, nil
-		}, wire.ListOptions{})
-		return listed, err
+	listed, err := readAsAnyone(ctx, func(ctx context.Context) ([]*wire.Meta, error) {
+		return w.listFrom(call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectors, upstream.AcceptMetadataList))
 	})
-	if apierrors.IsForbidden(err) {
-		return nil, apierrors.NewForbidden(w.GroupResource(), w.name,
-			fmt.Errorf("shardgate must read %s to tell whose they are: grant the proxy get and list on them", w.GroupResource()))
+	if apierrors.IsForbidden(err) && w.Verb == "deletecollection" {
+		return w.dryRunDeleteCollection(ctx, selectors)
 	}
+	return listed, err
+}
+
+// listFrom returns the items of the list that a request is answered with.
+func (w *write) listFrom(request *http.Request) (listed []*wire.Meta, err error) {
+	response, err := upstream.Send(w.Upstream.Dedicated, request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	codec, err := upstream.Open(response)
+	if err != nil {
+		return nil, err
+	}
+	_, err = codec.FilterList(io.Discard, response.Body, func(meta *wire.Meta) (bool, error) {
+		listed = append(listed, meta.Clone())
+		return false, nil
+	}, wire.ListOptions{})
 	return listed, err
 }

@@ -1,11 +1,14 @@
 package fence
 
 import (
+	"bytes"
 	"encoding/json"
-	"slices"
+	"errors"
+	"fmt"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
+	kjson "sigs.k8s.io/json"
 
 	"shardgate.dev/shardgate/proxy/internal/call"
 	"shardgate.dev/shardgate/proxy/internal/directory"
@@ -27,17 +30,24 @@ func (w *write) readSubmission() (submission, error) {
 	if w.Subresource != "" && w.Subresource != "status" {
 		return submission{meta: &wire.Meta{}}, nil
 	}
+	if len(w.body) > smallBody {
+		w.parsing.Lock()
+		defer w.parsing.Unlock()
+	}
 	body, codec, mediaType, err := call.DecodeBody(w.body, w.request.Header.Get("Content-Type"))
 	if err != nil {
 		return submission{}, err
 	}
 	if mediaType == string(types.JSONPatchType) {
 		relinks, err := jsonPatchRelinks(body, w.graph)
-		return submission{meta: &wire.Meta{}, mayRelink: relinks}, call.UnreadableBody(err)
+		return submission{meta: &wire.Meta{}, mayRelink: relinks}, err
 	}
 	meta, err := codec.Object(body)
 	if err != nil {
 		return submission{}, call.UnreadableBody(err)
+	}
+	if len(body) != len(w.body) { // the metadata would keep the converted YAML in memory
+		meta = meta.Clone()
 	}
 	meta.Namespace = w.Namespace
 	sub := submission{meta: meta, mayCreate: w.Subresource == "" && (w.Verb != "patch" || mediaType == string(types.ApplyYAMLPatchType))}
@@ -52,27 +62,51 @@ func (w *write) readSubmission() (submission, error) {
 
 var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
 
-func jsonPatchRelinks(body []byte, graph *directory.Graph) (bool, error) {
-	var operations []map[string]json.RawMessage // not a struct, which would match keys in any case
-	if err := json.Unmarshal(body, &operations); err != nil {
-		return false, err
+// maxOperations is the API server's own limit on a JSON patch.
+const maxOperations = 10_000
+
+func jsonPatchRelinks(body []byte, graph *directory.Graph) (relinks bool, err error) {
+	// One operation at a time, since a body can hold a million of them.
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	if first, err := decoder.Token(); err != nil || first == nil {
+		return false, call.UnreadableBody(err)
+	} else if first != json.Delim('[') {
+		return false, call.UnreadableBody(errors.New("a JSON patch must be a list"))
 	}
-	return slices.ContainsFunc(operations, func(operation map[string]json.RawMessage) bool {
-		return slices.ContainsFunc([]string{"path", "from"}, func(member string) bool {
-			var pointer string
-			if raw, found := operation[member]; !found || json.Unmarshal(raw, &pointer) != nil {
-				return false
-			}
-			switch steps := strings.Split(pointer, "/")[1:]; {
-			case len(steps) == 0:
-				return true
-			case steps[0] != "metadata":
-				return false
-			case len(steps) > 2 && steps[1] == "labels":
-				return graph.Reads(pointerEscapes.Replace(steps[2]))
-			default:
-				return len(steps) == 1 || steps[1] == "labels" || steps[1] == "ownerReferences"
-			}
-		})
-	}), nil
+	for count := 1; decoder.More(); count++ {
+		if count > maxOperations {
+			return false, call.TooLarge(fmt.Sprintf("the limit for a JSON patch is %d operations", maxOperations))
+		}
+		var text json.RawMessage
+		var operation struct {
+			Path json.RawMessage `json:"path"`
+			From json.RawMessage `json:"from"`
+		}
+		if err := decoder.Decode(&text); err != nil {
+			return false, call.UnreadableBody(err)
+		}
+		if err := kjson.UnmarshalCaseSensitivePreserveInts(text, &operation); err != nil {
+			return false, call.UnreadableBody(err)
+		}
+		relinks = relinks || pointsAtLinks(operation.Path, graph) || pointsAtLinks(operation.From, graph)
+	}
+	return relinks, nil
+}
+
+// pointsAtLinks says whether a JSON pointer leads to something that links are read from.
+func pointsAtLinks(encoded json.RawMessage, graph *directory.Graph) bool {
+	var pointer string
+	if json.Unmarshal(encoded, &pointer) != nil {
+		return false
+	}
+	switch steps := strings.SplitN(pointer, "/", 5)[1:]; {
+	case len(steps) == 0:
+		return true
+	case steps[0] != "metadata":
+		return false
+	case len(steps) > 2 && steps[1] == "labels":
+		return graph.Reads(pointerEscapes.Replace(steps[2]))
+	default:
+		return len(steps) == 1 || steps[1] == "labels" || steps[1] == "ownerReferences"
+	}
 }
