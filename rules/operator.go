@@ -12,6 +12,7 @@ type Operator struct {
 	// +kubebuilder:validation:MaxItems=32
 	Leases []string `json:"leases,omitempty"`
 	// Singletons are objects that every version rewrites. Only the default shard's writes are stored.
+	// Another shard reads its own writes back from its proxy.
 	// +kubebuilder:validation:MaxItems=128
 	Singletons []Singleton `json:"singletons,omitempty"`
 	// Owners are kinds that links pass through, besides the built-in workloads and Services.

@@ -20,6 +20,7 @@ func TestAShardReadsBackItsWritesToASingleton(t *testing.T) {
 	f := newFleet(t, func(spec *rules.ShardRulesSpec) {
 		spec.Singletons = []rules.Singleton{{Resource: "configmaps", Name: "licence"}}
 	})
+	mine := f.root(t, "mine", f.stable)
 	f.Create(t, f.configMap("other", ""))
 	path := f.configMaps("licence")
 	factory := informers.NewSharedInformerFactoryWithOptions(f.canary.Kube, 0, informers.WithNamespace(f.namespace))
@@ -79,6 +80,10 @@ func TestAShardReadsBackItsWritesToASingleton(t *testing.T) {
 	reads("a", "b", "c", "d", "e")
 	f.direct.expect(t, get(path), http.StatusNotFound)
 
+	// A copy that the API server does not have holds up no move.
+	harness.Check(t, f.ListRoots(t.Context(), f.rules, f.canary.Dynamic))
+	f.move(t, mine, harness.Canary)
+
 	// A caller that may only read changes nothing.
 	reader := f.canary.withToken(t, f.ServiceAccount(t, f.namespace, "reader", readConfigMaps).BearerToken)
 	reader.refuses(t, remove(path), http.StatusForbidden)
@@ -95,6 +100,14 @@ func TestAShardReadsBackItsWritesToASingleton(t *testing.T) {
 	f.canary.Create(t, licence("anew"))
 	reads("anew")
 	f.checkUnchanged(t, stored)
+
+	// A write that changes nothing causes no event, or an operator that writes on each event would never rest.
+	changes := f.canary.watch(t, watchOf(f.configMaps()).where(watchList))
+	changes.initial(t)
+	f.canary.expect(t, put(path, encode(licence("anew"))), http.StatusOK)
+	f.Create(t, f.configMap("next", ""))
+	changes.expect(t, "ADDED next")
+	f.direct.expect(t, remove(f.configMaps("next")), http.StatusOK)
 	f.canary.checkNoRelist(t)
 
 	// A shard that becomes the default must see what is really stored, or it would never write.
