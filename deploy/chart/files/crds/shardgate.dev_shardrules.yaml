@@ -75,8 +75,9 @@ spec:
                 maxLength: 63
                 type: string
               leases:
-                description: Leases are the names of the operator's leader leases.
-                  Each shard gets its own copy.
+                description: |-
+                  Leases are the names of the operator's leader leases. Each shard gets its own copy.
+                  Write configmaps/NAME or endpoints/NAME for a lock that is kept in such an object.
                 items:
                   type: string
                 maxItems: 32
@@ -408,8 +409,9 @@ spec:
                   rule: size(self.filter(s, has(s.keepLeases) && s.keepLeases)) <=
                     1
               singletons:
-                description: Singletons are objects that every version rewrites. Only
-                  the default shard's writes are stored.
+                description: |-
+                  Singletons are objects that every version rewrites. Only the default shard's writes are stored.
+                  Another shard reads its own writes back from its proxy.
                 items:
                   description: Singleton is an object of which there is one for all
                     shards.
