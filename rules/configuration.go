@@ -6,7 +6,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 type Configuration struct {
 	// Revision differs whenever another field does, also between two ShardRules of one name.
 	Revision string `json:"revision"`
-	// Draining shuts every fence of every shard. It precedes each change of Links.
+	// Draining shuts every fence of every shard. It precedes each change of Links or DefaultShard.
 	Draining bool `json:"draining,omitempty"`
 	// Links says what belongs to what.
 	Links Links `json:"links"`

@@ -2,7 +2,7 @@ package rules
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// ConditionReady is true when every unit is where the current generation puts it.
+// ConditionReady is true when every unit is where the current generation puts it, and an operator can write it there.
 const ConditionReady = "Ready"
 
 // ShardRules divides the objects of one operator, or of several chained ones, between shards.
@@ -16,6 +16,7 @@ const ConditionReady = "Ready"
 // +kubebuilder:printcolumn:name=Moving,type=integer,JSONPath=`.status.moving`
 // +kubebuilder:printcolumn:name=Held,type=integer,JSONPath=`.status.held`
 // +kubebuilder:printcolumn:name=Status,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name=Heartbeat,type=date,JSONPath=`.status.lastHeartbeatTime`,priority=1
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 type ShardRules struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -156,7 +157,10 @@ type Unmarked struct {
 type ShardRulesStatus struct {
 	// ObservedGeneration is the generation that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Conditions has Ready, true when every unit is where this generation puts it.
+	// LastHeartbeatTime is when the controller last found this status to be true. It does so every 10 seconds,
+	// so an older time means that no controller is keeping the status up to date.
+	LastHeartbeatTime *metav1.Time `json:"lastHeartbeatTime,omitempty"`
+	// Conditions has Ready, true when every unit is where this generation puts it, and an operator can write it there.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
@@ -201,4 +205,7 @@ type ShardStatus struct {
 	Unhealthy int32 `json:"unhealthy,omitempty"`
 	// Unwatched counts the shard's units that have a root where its operator does not watch.
 	Unwatched int32 `json:"unwatched,omitempty"`
+	// NoClientSince is set while the shard has live proxies, and no client lists or watches roots through any of them.
+	// Its operator is then starting, is down, or goes around its proxy.
+	NoClientSince *metav1.Time `json:"noClientSince,omitempty"`
 }

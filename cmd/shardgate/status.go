@@ -9,10 +9,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"shardgate.dev/shardgate/internal/heartbeat"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding"
 )
@@ -27,7 +30,7 @@ func newStatusCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [NAME]",
 		Short: "Show each shard's units and proxies",
-		Long:  "Show each shard's units and proxies, for one ShardRules or for all, and whether every unit is where the rules put it.",
+		Long:  "Show each shard's units and proxies, for one ShardRules or for all, whether its operators can write their units, and how old those facts are.",
 		Example: `  shardgate status
   shardgate status eck --watch`,
 		Args:              cobra.MaximumNArgs(1),
@@ -38,7 +41,7 @@ func newStatusCommand(a *app) *cobra.Command {
 				return err
 			}
 			name := strings.Join(args, "")
-			var shown []byte
+			var shown []statusKey
 			var separator string
 			err = wait.PollUntilContextCancel(cmd.Context(), statusEvery, true, func(ctx context.Context) (bool, error) {
 				all, err := sharding.ListRules(ctx, cluster, name)
@@ -49,13 +52,16 @@ func newStatusCommand(a *app) *cobra.Command {
 					}
 					return false, err
 				}
+				keys := statusKeys(all)
+				if shown != nil && equality.Semantic.DeepEqual(keys, shown) {
+					return false, nil
+				}
 				var next bytes.Buffer
-				err = output.print(&next, statusValue(all, name), func(out io.Writer) error { return statusText(all, a.Out).write(out) })
-				if err != nil || bytes.Equal(next.Bytes(), shown) {
+				if err := output.print(&next, statusValue(all, name), func(out io.Writer) error { return statusText(all, a.Out).write(out) }); err != nil {
 					return false, err
 				}
 				_, err = fmt.Fprint(a.Out, separator, next.String())
-				shown, separator = next.Bytes(), map[outputFormat]string{"": "\n", "yaml": "---\n"}[output]
+				shown, separator = keys, map[outputFormat]string{"": "\n", "yaml": "---\n"}[output]
 				return !watch, err
 			})
 			if watch && cmd.Context().Err() != nil {
@@ -67,6 +73,23 @@ func newStatusCommand(a *app) *cobra.Command {
 	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "Print again at each change, until interrupted")
 	addOutputFlag(cmd, &output)
 	return cmd
+}
+
+// statusKey is the part of a ShardRules whose change makes --watch print again. A heartbeat is no change, but its stopping is.
+type statusKey struct {
+	Name       string
+	Generation int64
+	Status     rules.ShardRulesStatus
+	Stale      bool
+}
+
+func statusKeys(all []rules.ShardRules) []statusKey {
+	keys := make([]statusKey, len(all))
+	for i, shardRules := range all {
+		keys[i] = statusKey{shardRules.Name, shardRules.Generation, shardRules.Status, heartbeat.Stopped(&shardRules.Status)}
+		keys[i].Status.LastHeartbeatTime = nil
+	}
+	return keys
 }
 
 // statusValue is what kubectl get would print: the one object that was named, else a list.
@@ -91,6 +114,8 @@ func statusText(all []rules.ShardRules, terminal io.Writer) *table {
 	for _, shardRules := range all {
 		status := shardRules.Status
 		switch ready := meta.FindStatusCondition(status.Conditions, rules.ConditionReady); {
+		case heartbeat.Stopped(&status):
+			text.paragraph(fmt.Sprintf("%s: %s: no controller has confirmed this status for %s. Run `shardgate doctor`", shardRules.Name, red.paint(terminal, "Stale"), heartbeat.Age(&status)))
 		case ready == nil || status.ObservedGeneration != shardRules.Generation:
 			text.paragraph(fmt.Sprintf("%s: %s: the controller has not seen the latest spec. If this lasts, run `shardgate doctor`", shardRules.Name, yellow.paint(terminal, "Pending")))
 		case ready.Status == metav1.ConditionTrue:
@@ -101,20 +126,40 @@ func statusText(all []rules.ShardRules, terminal io.Writer) *table {
 		if len(status.Shards) == 0 {
 			continue
 		}
-		text.row("  SHARD", "UNITS", "UNHEALTHY", "UNWATCHED", "PROXIES")
+		text.row("  SHARD", "UNITS", "UNHEALTHY", "UNWATCHED", "PROXIES", "OPERATOR")
 		for _, shard := range status.Shards {
 			name := "  " + shard.Name
 			if status.Configuration != nil && shard.Name == status.Configuration.DefaultShard {
 				name += " (default)"
 			}
-			text.row(name, shard.Units, shard.Unhealthy, shard.Unwatched, shard.LiveProxies)
+			text.row(name, shard.Units, shard.Unhealthy, shard.Unwatched, shard.LiveProxies, operatorText(shard, &status))
 		}
-		text.row(fmt.Sprintf("  %d moving, %d held", status.Moving, status.Held))
+		text.row(fmt.Sprintf("  %d moving, %d held, %s", status.Moving, status.Held, ageText(&status)))
 		for _, split := range status.Splits {
 			text.row("  Split: " + split)
 		}
 	}
 	return text
+}
+
+func operatorText(shard rules.ShardStatus, status *rules.ShardRulesStatus) string {
+	switch {
+	case shard.LiveProxies == 0:
+		return "-"
+	case shard.NoClientSince != nil:
+		return "absent for " + duration.HumanDuration(time.Since(shard.NoClientSince.Time))
+	case status.LastHeartbeatTime == nil: // An older controller does not look.
+		return "unknown"
+	default:
+		return "connected"
+	}
+}
+
+func ageText(status *rules.ShardRulesStatus) string {
+	if status.LastHeartbeatTime == nil {
+		return "as of an unknown time: `shardgate doctor` tells whether a controller runs"
+	}
+	return "as of " + heartbeat.Age(status) + " ago"
 }
 
 // completeRules completes the name of a ShardRules.

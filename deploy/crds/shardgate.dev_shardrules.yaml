@@ -32,6 +32,10 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Status
       type: string
+    - jsonPath: .status.lastHeartbeatTime
+      name: Heartbeat
+      priority: 1
+      type: date
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -513,7 +517,7 @@ spec:
                 type: object
               conditions:
                 description: Conditions has Ready, true when every unit is where this
-                  generation puts it.
+                  generation puts it, and an operator can write it there.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -582,7 +586,7 @@ spec:
                     type: string
                   draining:
                     description: Draining shuts every fence of every shard. It precedes
-                      each change of Links.
+                      each change of Links or DefaultShard.
                     type: boolean
                   keepLeases:
                     description: KeepLeases names the shard, if any, whose leases
@@ -725,6 +729,12 @@ spec:
                   It places new roots while the spec is invalid.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              lastHeartbeatTime:
+                description: |-
+                  LastHeartbeatTime is when the controller last found this status to be true. It does so every 10 seconds,
+                  so an older time means that no controller is keeping the status up to date.
+                format: date-time
+                type: string
               moving:
                 description: Moving counts the units that are being handed over, or
                   wait to be.
@@ -746,6 +756,12 @@ spec:
                       type: integer
                     name:
                       description: Name is the shard's name.
+                      type: string
+                    noClientSince:
+                      description: |-
+                        NoClientSince is set while the shard has live proxies, and no client lists or watches roots through any of them.
+                        Its operator is then starting, is down, or goes around its proxy.
+                      format: date-time
                       type: string
                     unhealthy:
                       description: Unhealthy counts the shard's units that have a

@@ -32,6 +32,10 @@ func (e *examination) checkLeases(r *rules.ShardRules) {
 	for _, shard := range config.Shards {
 		proxies := e.proxies(r.Name, shard)
 		for _, name := range config.Leases {
+			if strings.Contains(name, "/") && slices.ContainsFunc(proxies, isOlder) {
+				e.add("leases", Problem, "run `shardgate inject` on its operator with this release's image",
+					"a proxy of shard %s of %s is too old to rename the leader lock %s, so two replicas of that shard can lead", shard, r.Name, name)
+			}
 			if acquired(proxies, name) {
 				e.add("leases", OK, "", "shard %s of %s has acquired lease %s through its proxy", shard, r.Name, name)
 			} else if len(proxies) > 0 {
@@ -60,6 +64,12 @@ func acquired(proxies []coordinationv1.Lease, lease string) bool {
 		report, err := member.Read(&proxy)
 		return err == nil && slices.Contains(report.Acquired, lease)
 	})
+}
+
+// isOlder says whether a proxy has read the assignments and yet does not describe its operator, as newer ones do.
+func isOlder(proxy coordinationv1.Lease) bool {
+	report, err := member.Read(&proxy)
+	return err == nil && report.Operator == nil && report.Reached > 0
 }
 
 // heldBeside says whether a Lease is held from the host, and so the Pod, of one of the proxies.

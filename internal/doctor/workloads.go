@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -106,8 +105,9 @@ func (e *examination) leaseNeeds(ctx context.Context, a account, config *rules.C
 	}
 	var needs []need
 	for _, namespace := range namespaces {
-		for _, lease := range config.Leases {
-			for _, n := range needsOf(coordinationv1.Resource("leases"), namespace, "get", "update") {
+		for _, entry := range config.Leases {
+			resource, lease := rules.ParseLease(entry)
+			for _, n := range needsOf(resource, namespace, "get", "update") {
 				n.Name = lease
 				allowed, err := e.may(ctx, a, n)
 				if err != nil {

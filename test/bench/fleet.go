@@ -73,7 +73,7 @@ func (f *fleet) assign(t harness.T) {
 		}
 		return nil
 	})
-	f.WaitReady(t, f.rules)
+	f.WaitPlaced(t, f.rules)
 }
 
 func labelRule(key, value, shard string) rules.Rule {

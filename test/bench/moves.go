@@ -2,13 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -16,7 +14,6 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -105,24 +102,10 @@ func (f *fleet) moveBatch(t harness.T, proxies []*harness.Proxy) {
 		cpuBefore, began := cpuSeconds(t, f.APIServer.PID()), time.Now()
 		f.putFirst(t, labelRule(batchLabel, "batch", shard))
 		f.WaitReady(t, f.rules)
-		f.waitOpen(t)
 		took, cpu := time.Since(began).Seconds(), cpuSeconds(t, f.APIServer.PID())-cpuBefore
 		row(figure(f.controller.Metric(t, "shardgate_handovers_total", nil)-movesBefore), figure(took), figure(cpu),
 			figure(relists()-relistsBefore), fmt.Sprint(lostLeases.Load()))
 	}
-}
-
-func (f *fleet) waitOpen(t harness.T) {
-	harness.Eventually(t, "every fence is open", func() error {
-		var leases coordinationv1.LeaseList
-		harness.Check(t, f.Client.List(t.Context(), &leases, client.HasLabels{member.ShardLabel}))
-		for _, lease := range leases.Items {
-			if report, err := member.Read(&lease); err != nil || report.Opening.All || len(report.Opening.Names) > 0 {
-				return errors.Join(err, errors.New(lease.Name+" has shut fences"))
-			}
-		}
-		return nil
-	})
 }
 
 // lead holds a lease through a proxy, with controller-runtime's default timings.

@@ -185,6 +185,7 @@ kind: ShardRollout
 metadata: {name: next}
 spec: {shardRules: %s, from: canary, to: stable, steps: [{percent: 100}]}`, s.rules.Name)), "ShardRollout next: from canary to stable", "/w1 passed over")
 
+	s.prompt(stable)
 	s.prompt(canary)
 	s.Route(t, s.rules.Name, next.Spec.Rules...)
 	status := s.WaitReady(t, s.rules.Name).Status

@@ -57,6 +57,41 @@ func TestLinksChangeOnlyAfterEveryProxyHasDrained(t *testing.T) {
 	s.waitAssignment(gadget, "is retired", deleted)
 }
 
+func TestTheDefaultShardChangesOnlyAfterEveryProxyHasDrained(t *testing.T) {
+	s := newScene(t)
+	s.start()
+	old := s.prompt(stable)
+
+	s.edit(func(spec *rules.ShardRulesSpec) { spec.DefaultShard = canary })
+	if config := s.configuration(); !config.Draining || config.DefaultShard != stable {
+		t.Fatalf("while the old default shard may still be writing: %+v", config)
+	}
+	draining := s.waitNotReady("ChangingDefaultShard", "1 proxy of stable").Configuration
+	old.says(func(r *member.Report) { r.Configuration = draining.Revision })
+	if config := s.WaitReady(t, s.rules.Name).Status.Configuration; config.Draining || config.DefaultShard != canary {
+		t.Errorf("after it has drained: %+v", config)
+	}
+}
+
+func TestALockInAConfigMapWaitsForNewerProxies(t *testing.T) {
+	s := newScene(t)
+	s.start()
+	older := s.prompt(stable)
+	older.says(func(r *member.Report) { r.Operator = nil })
+	s.WaitRules(t, s.rules.Name, "has seen the older proxy", func(status rules.ShardRulesStatus) bool {
+		return slices.ContainsFunc(status.Shards, func(shard rules.ShardStatus) bool { return shard.NoClientSince != nil })
+	})
+
+	s.edit(func(spec *rules.ShardRulesSpec) { spec.Leases = []string{"configmaps/leader"} })
+	if got := s.waitNotReady("InvalidRules", "configmaps/leader", "shard stable").Configuration.Leases; len(got) > 0 {
+		t.Errorf("published %v", got)
+	}
+	older.leave()
+	if got := s.WaitReady(t, s.rules.Name).Status.Configuration.Leases; len(got) != 1 {
+		t.Errorf("published %v", got)
+	}
+}
+
 func TestARemovedShardStaysUntilItIsEmpty(t *testing.T) {
 	s := newScene(t)
 	s.rules.Spec.DefaultShard = canary
@@ -148,7 +183,7 @@ func TestAKindThatIsNotInstalled(t *testing.T) {
 		root := kind.New(s.namespace, "a")
 		s.Create(t, root)
 		s.waitShard(root, stable)
-		s.WaitReady(t, s.rules.Name)
+		s.WaitPlaced(t, s.rules.Name)
 	}
 
 	before := s.configuration()
@@ -170,6 +205,7 @@ func TestWithAControllerOfItsOwn(t *testing.T) {
 		{"nothing is installed", testNothingIsInstalled},
 		{"a missing permission is named", testAMissingPermissionIsNamed},
 		{"a restart changes nothing, even with invalid rules", testRestart},
+		{"a status without a controller is stale", testAStatusWithoutAControllerIsStale},
 		{"a deposed controller writes nothing", testDeposed},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, c) })
@@ -206,7 +242,7 @@ func testAMissingPermissionIsNamed(t *testing.T, c *harness.Cluster) {
 	s.waitShard(root, held)
 	allow(grant("", "pods"))
 	s.waitShard(root, stable)
-	s.WaitReady(t, s.rules.Name)
+	s.WaitPlaced(t, s.rules.Name)
 }
 
 var unmarkedWithPods = &rules.Versioning{Annotation: "example.com/version", Unmarked: &rules.Unmarked{WithChildren: []string{"pods"}, Assume: "0.8"}}

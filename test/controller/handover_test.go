@@ -49,7 +49,7 @@ func TestAGrantWaitsForEveryProxyOfTheOldShard(t *testing.T) {
 	s.waitNotReady("Waiting", "a live proxy of canary")
 	s.stays(s.waitShard(slow, stable))
 
-	s.proxy(canary, member.Report{})
+	s.prompt(canary)
 	s.waitDraining(quick)
 	drain := s.waitDraining(slow)
 	version, err := strconv.ParseUint(drain.ResourceVersion, 10, 64)

@@ -124,7 +124,7 @@ func TestRulesRecreatedUnderRunningProxiesDrainFirst(t *testing.T) {
 	again := s.rules.DeepCopy()
 	s.start()
 	assignment := s.waitShard(s.root("a"), stable)
-	old := s.proxy(stable, member.Report{Configuration: s.WaitReady(t, s.rules.Name).Status.Configuration.Revision})
+	old := s.proxy(stable, member.Report{Configuration: s.WaitPlaced(t, s.rules.Name).Status.Configuration.Revision})
 
 	s.remove(s.rules)
 	s.Patch(t, s.rules, `{"metadata":{"finalizers":null}}`)
@@ -134,7 +134,7 @@ func TestRulesRecreatedUnderRunningProxiesDrainFirst(t *testing.T) {
 	s.Create(t, again)
 	draining := s.waitNotReady("ChangingLinks", "1 proxy of stable").Configuration
 	old.says(func(r *member.Report) { r.Configuration = draining.Revision })
-	s.WaitReady(t, s.rules.Name)
+	s.WaitPlaced(t, s.rules.Name)
 	s.stays(assignment)
 }
 
@@ -181,6 +181,6 @@ func TestKeepLeasesDoesNotPullAShardedFleetBack(t *testing.T) {
 	assignment := s.waitShard(s.root("a"), canary)
 
 	s.edit(func(spec *rules.ShardRulesSpec) { spec.Shards[0].KeepLeases, spec.Leases = true, []string{"leader"} })
-	s.WaitReady(t, s.rules.Name)
+	s.WaitPlaced(t, s.rules.Name)
 	s.stays(assignment)
 }

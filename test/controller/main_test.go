@@ -3,6 +3,7 @@
 package controller_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -57,7 +58,7 @@ func sceneIn(t *testing.T, c *harness.Cluster) *scene {
 func (s *scene) start() {
 	s.t.Helper()
 	s.CreateRules(s.t, s.rules)
-	s.WaitReady(s.t, s.rules.Name)
+	s.WaitPlaced(s.t, s.rules.Name)
 }
 
 func (s *scene) edit(edit func(*rules.ShardRulesSpec)) {
@@ -152,8 +153,19 @@ type proxy struct {
 // everything is a resourceVersion past all real ones.
 const everything = 1 << 60
 
+// watching describes an operator that watches the scene's roots.
+func (s *scene) watching() *member.Operator {
+	return &member.Operator{Watching: s.everywhere()}
+}
+
+func (s *scene) everywhere() []member.Watch {
+	return []member.Watch{{GroupKind: s.kind.Root().GroupKind}}
+}
+
+// proxy has an operator behind it, unless the report describes another.
 func (s *scene) proxy(shard string, report member.Report) *proxy {
 	s.t.Helper()
+	report.Operator = cmp.Or(report.Operator, s.watching())
 	p := &proxy{scene: s, report: report, lease: &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 		Namespace: harness.SystemNamespace, Name: harness.UniqueName(shard),
 		Labels: map[string]string{rules.RulesLabel: s.rules.Name, member.ShardLabel: shard},

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -87,6 +88,43 @@ func TestDoctorFindsMissingProxiesAndLeases(t *testing.T) {
 	}
 	if result := c.Shardgate(t, "doctor", "typo"); result.ExitCode != 1 || !strings.Contains(result.Stderr, `no ShardRules "typo"`) {
 		t.Errorf("an unknown name gives %+v", result)
+	}
+}
+
+func TestAnOperatorThatGoesAroundItsProxyIsReported(t *testing.T) {
+	t.Parallel()
+	c := harness.Shared(t)
+	controller := c.Controller(t)
+	databases := c.NewDatabases(t)
+	database := databases.New(c.Namespace(t, "tenant"), "db")
+	c.Create(t, database)
+	shardRules := databases.Rules()
+	shardRules.Spec.Shards = shardRules.Spec.Shards[:1]
+	c.CreateRules(t, shardRules)
+	proxy := c.StartProxy(t, shardRules.Name, harness.Stable)
+	withoutClient := func() float64 {
+		return controller.Metric(t, "shardgate_units_without_client", harness.Labels{"rules": shardRules.Name, "shard": harness.Stable})
+	}
+
+	// It elects no leader, so no Lease gives it away.
+	around := databases.StartOperator(t, c.Kubeconfig, "1.0.0", "--lease=")
+	c.WaitReconciled(t, "1.0.0", database)
+	c.WaitRules(t, shardRules.Name, "has had no client for longer than a start takes", func(status rules.ShardRulesStatus) bool {
+		return len(status.Shards) == 1 && status.Shards[0].NoClientSince != nil && time.Since(status.Shards[0].NoClientSince.Time) > 20*time.Second
+	})
+	awaitProblems(t, c, []string{shardRules.Name}, "nothing has listed or watched roots through its proxy", "--in-cluster")
+	if text := c.Shardgate(t, "status", shardRules.Name).Stdout; !strings.Contains(text, "NoClient") || !strings.Contains(text, "absent for") {
+		t.Errorf("status prints:\n%s", text)
+	}
+	if units := withoutClient(); units != 1 {
+		t.Errorf("the metric counts %v units", units)
+	}
+
+	around.Stop(t)
+	databases.StartOperator(t, proxy.Kubeconfig, "1.0.0")
+	awaitCleanBill(t, c, shardRules.Name)
+	if units := withoutClient(); units != 0 {
+		t.Errorf("with the operator behind its proxy, the metric counts %v units", units)
 	}
 }
 

@@ -27,12 +27,6 @@ const (
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
-// skip ends a test that this machine cannot run. In CI that is a failure.
-func skip(t *testing.T, reason string) {
-	t.Helper()
-	testenv.Lacks(t, reason)
-}
-
 func needPrograms(t *testing.T, names ...string) {
 	t.Helper()
 	for _, name := range names {

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/internal/test/testenv"
 )
 
 const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -35,7 +36,7 @@ var unshareFlags = []string{"--map-root-user", "--mount", "--uts", "sh", "-ec", 
 func needContainers(t *testing.T) {
 	t.Helper()
 	if _, err := (command{}).try(t, "unshare", slices.Concat(unshareFlags, []string{"probe", "ro", t.TempDir(), serviceAccountDir, "--", "/bin/true"})...); err != nil {
-		skip(t, "it needs Linux with unprivileged user namespaces: "+err.Error())
+		testenv.Lacks(t, "it needs Linux with unprivileged user namespaces: "+err.Error())
 	}
 }
 

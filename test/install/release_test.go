@@ -20,6 +20,7 @@ import (
 
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/internal/test/testenv"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -37,7 +38,7 @@ func TestReleasedBinariesDoTheMainJob(t *testing.T) {
 	t.Parallel()
 	needPrograms(t, "make", "tar", "git")
 	if runtime.GOOS != "linux" {
-		skip(t, "the image's binary runs only on Linux")
+		testenv.Lacks(t, "the image's binary runs only on Linux")
 	}
 	c := harness.NewCluster(t, controlplane.Options{})
 	dist := t.TempDir()
@@ -55,7 +56,7 @@ func TestReleasedBinariesDoTheMainJob(t *testing.T) {
 		root, err := filepath.Abs(checkout)
 		harness.Check(t, err)
 		if _, err := os.Stat(filepath.Join(root, ".git")); err != nil {
-			skip(t, "the checkout is not a git repository")
+			testenv.Lacks(t, "the checkout is not a git repository")
 		}
 		clone, bin := t.TempDir(), t.TempDir()
 		command{}.run(t, "git", "clone", "--quiet", "--depth=1", "file://"+root, clone)

@@ -66,7 +66,7 @@ func (f *fleet) addProxies() {
 	f.t.Helper()
 	launched := map[string]*harness.Proxy{stable: f.LaunchProxy(f.t, f.name, stable), canary: f.LaunchProxy(f.t, f.name, canary)}
 	for shard, proxy := range launched {
-		proxy.WaitReady(f.t)
+		proxy.StandIn(f.t)
 		f.proxies[shard] = append(f.proxies[shard], proxy)
 	}
 }

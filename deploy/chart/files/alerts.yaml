@@ -10,6 +10,14 @@ groups:
       summary: "Shard {{ $labels.shard }} of {{ $labels.rules }} has {{ $value }} units and no proxy."
       description: Nothing reconciles them. Start the shard's operator, or give its units to another shard.
 
+  - alert: ShardgateShardWithoutClient
+    expr: max by (rules, shard) (shardgate_units_without_client) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "Shard {{ $labels.shard }} of {{ $labels.rules }} has {{ $value }} units, and no operator uses its proxy."
+      description: The operator is down, or goes around its proxy and can write to every unit. Run shardgate doctor.
+
   - alert: ShardgateHandoverStuck
     expr: max by (rules, shard) (shardgate_oldest_handover_age_seconds) > 120
     for: 3m

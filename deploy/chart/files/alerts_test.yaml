@@ -20,6 +20,23 @@ tests:
         description: Nothing reconciles them. Start the shard's operator, or give its units to another shard.
   - {alertname: ShardgateShardWithoutProxy, eval_time: 17m}
 
+- name: an operator that restarts is not one that stays away from its proxy
+  interval: 1m
+  input_series:
+  - {series: 'shardgate_units_without_client{rules="eck", shard="canary"}', values: 0 3 0 0 3x4 0x5}
+  - {series: 'shardgate_units_without_client{rules="eck", shard="stable"}', values: 0x15}
+  alert_rule_test:
+  - {alertname: ShardgateShardWithoutClient, eval_time: 1m}
+  - {alertname: ShardgateShardWithoutClient, eval_time: 4m}
+  - alertname: ShardgateShardWithoutClient
+    eval_time: 5m
+    exp_alerts:
+    - exp_labels: {rules: eck, shard: canary, severity: critical}
+      exp_annotations:
+        summary: Shard canary of eck has 3 units, and no operator uses its proxy.
+        description: The operator is down, or goes around its proxy and can write to every unit. Run shardgate doctor.
+  - {alertname: ShardgateShardWithoutClient, eval_time: 9m}
+
 - name: a long run of short handovers is not a stuck one
   interval: 1m
   input_series:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -54,18 +55,28 @@ func (c *Cluster) EditRules(t T, name string, edit func(*rules.ShardRulesSpec)) 
 	Check(t, c.Client.Patch(t.Context(), after, client.MergeFrom(&before)))
 }
 
-// Route replaces the list of rules, and waits until every unit is where they put it.
+// Route replaces the list of rules, and waits until the ShardRules is Ready.
 func (c *Cluster) Route(t T, name string, list ...rules.Rule) {
 	t.Helper()
 	c.EditRules(t, name, func(spec *rules.ShardRulesSpec) { spec.Rules = list })
 	c.WaitReady(t, name)
 }
 
-// WaitReady waits until a ShardRules is Ready at its current generation.
+// WaitReady waits until a ShardRules is Ready at its current generation. Each shard that has units
+// needs a proxy for that, with an operator or a StandIn behind it.
 func (c *Cluster) WaitReady(t T, name string) *rules.ShardRules {
 	t.Helper()
 	return c.WaitRules(t, name, "is Ready", func(status rules.ShardRulesStatus) bool {
 		return meta.IsStatusConditionTrue(status.Conditions, "Ready")
+	})
+}
+
+// WaitPlaced waits until every unit is where the current generation puts it, whether or not an operator can write it there.
+func (c *Cluster) WaitPlaced(t T, name string) *rules.ShardRules {
+	t.Helper()
+	return c.WaitRules(t, name, "has placed every unit", func(status rules.ShardRulesStatus) bool {
+		ready := meta.FindStatusCondition(status.Conditions, rules.ConditionReady)
+		return ready != nil && slices.Contains([]string{"Placed", "NoProxy", "NoClient", "Opening"}, ready.Reason)
 	})
 }
 

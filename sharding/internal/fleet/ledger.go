@@ -22,6 +22,8 @@ type ledger struct {
 	lost    map[rules.RootReference]rules.ShardAssignmentSpec
 	ofShard counter[string]
 	ofKind  counter[rules.GroupKind]
+	// newest is the highest resourceVersion among the assignments that each shard has had.
+	newest map[string]uint64
 }
 
 // drain is one version of a draining assignment.
@@ -45,6 +47,7 @@ func newLedger() *ledger {
 	return &ledger{
 		assignments: map[rules.RootReference]*rules.ShardAssignment{}, drains: map[rules.RootReference]*drain{},
 		lost: map[rules.RootReference]rules.ShardAssignmentSpec{}, ofShard: counter[string]{}, ofKind: counter[rules.GroupKind]{},
+		newest: map[string]uint64{},
 	}
 }
 
@@ -65,6 +68,7 @@ func (l *ledger) put(assignment *rules.ShardAssignment) bool {
 	l.assignments[ref] = assignment
 	l.ofShard.add(assignment.Spec.Shard, 1)
 	l.ofKind.add(ref.GroupKind, 1)
+	l.newest[assignment.Spec.Shard] = max(l.newest[assignment.Spec.Shard], version(assignment))
 	if assignment.Spec.Draining {
 		l.drains[ref] = &drain{assignment: assignment, after: l.listings}
 	}

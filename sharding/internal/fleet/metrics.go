@@ -17,6 +17,7 @@ var (
 	unitsGauge     = gauge("units", "Units that the shard has.")
 	unhealthyGauge = gauge("unhealthy_units", "Units of the shard that have a root that is not healthy.")
 	unwatchedGauge = gauge("unwatched_units", "Units of the shard that have a root where its operator does not watch.")
+	noClientGauge  = gauge("units_without_client", "Units of the shard, while it has a live proxy through which nothing lists or watches roots.")
 	movingGauge    = gauge("moving_units", "Units of the shard that are being handed over, or wait to be.")
 	proxiesGauge   = gauge("live_proxies", "Proxies of the shard that have renewed their Lease lately.")
 	splitsGauge    = gauge("splits", "Objects that the shard's proxies report as linked to roots of several shards.")
@@ -100,6 +101,11 @@ func (f *fleet) gauges() (metrics []prometheus.Metric) {
 		add(unitsGauge, shard, float64(f.tally.units[shard]))
 		add(unhealthyGauge, shard, float64(f.tally.unhealthy[shard]))
 		add(unwatchedGauge, shard, float64(f.tally.unwatched[shard]))
+		var withoutClient int32
+		if f.live[shard].LacksClient() {
+			withoutClient = f.tally.units[shard]
+		}
+		add(noClientGauge, shard, float64(withoutClient))
 		add(movingGauge, shard, float64(f.tally.moving[shard]))
 		add(proxiesGauge, shard, float64(len(f.live[shard].Proxies)))
 		add(splitsGauge, shard, float64(len(f.splitsOf(shard))))

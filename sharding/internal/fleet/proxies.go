@@ -46,7 +46,8 @@ func (f *fleet) followLeases(ctx context.Context) {
 	}.Run(ctx)
 }
 
-// countProxies brings f.live up to date. Units are looked at only when a shard comes, goes or changes its watches.
+// countProxies brings f.live up to date. Units are looked at only when a shard or its client comes or goes,
+// or its watches change.
 func (f *fleet) countProxies() {
 	before := f.live
 	f.live = f.roster.Live(time.Now())
@@ -58,7 +59,7 @@ func (f *fleet) countProxies() {
 
 	changed := sets.KeySet(before).SymmetricDifference(sets.KeySet(f.live))
 	for name, shard := range f.live {
-		if !slices.Equal(shard.Watches, before[name].Watches) {
+		if !slices.Equal(shard.Watches, before[name].Watches) || shard.HasClient() != before[name].HasClient() {
 			changed.Insert(name)
 		}
 	}

@@ -7,6 +7,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/test/testenv"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/roster"
 )
@@ -23,7 +25,7 @@ func newCrank(t *testing.T, roots int) *crank {
 	c := &crank{fleet: idleFleet(t), t: t, sizes: make([]int, roots)}
 	c.kinds[widget] = &kind{GroupKind: widget, roots: map[rules.RootReference]stored{}, loaded: true}
 	c.namespaces["ns"] = map[string]string{}
-	alive := roster.Shard{Proxies: []*roster.Proxy{{}}}
+	alive := roster.Shard{Proxies: []*roster.Proxy{{Report: member.Report{Operator: &member.Operator{Watching: []member.Watch{{GroupKind: widget}}}}}}}
 	c.live = map[string]roster.Shard{"a": alive, "b": alive}
 	c.enforce(c.routing("a"), nil)
 	for i := range roots {
@@ -118,7 +120,7 @@ func TestAnEditOfMoreThanTheRoutingLetsNoUnitOff(t *testing.T) {
 // Roots change, and workers begin and end, at each moment at which steer does not hold the lock.
 func TestScreeningMissesNoUnit(t *testing.T) {
 	const roots, sizes = 12, 4
-	random, c := rand.New(rand.NewPCG(1, 0)), newCrank(t, roots)
+	random, c := rand.New(rand.NewPCG(testenv.Seed(t), 0)), newCrank(t, roots)
 	shard := func() string { return []string{"a", "b"}[random.IntN(2)] }
 	var unfinished *job
 	meddle := func() {

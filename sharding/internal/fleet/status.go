@@ -1,46 +1,54 @@
 package fleet
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"shardgate.dev/shardgate/internal/heartbeat"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
 // The reasons of the Ready condition.
 const (
-	reasonPlaced         = "Placed"
-	reasonDeleting       = "Deleting"
-	reasonInvalid        = "InvalidRules"
-	reasonForbidden      = "PermissionMissing"
-	reasonRequestFailing = "RequestFailing"
-	reasonKindMissing    = "KindNotInstalled"
-	reasonChangingLinks  = "ChangingLinks"
-	reasonJudging        = "Judging"
-	reasonUndecided      = "Undecided"
-	reasonWaiting        = "Waiting"
-	reasonMoving         = "Moving"
-	reasonUnwatched      = "Unwatched"
+	reasonPlaced          = "Placed"
+	reasonDeleting        = "Deleting"
+	reasonInvalid         = "InvalidRules"
+	reasonForbidden       = "PermissionMissing"
+	reasonRequestFailing  = "RequestFailing"
+	reasonKindMissing     = "KindNotInstalled"
+	reasonChangingLinks   = "ChangingLinks"
+	reasonChangingDefault = "ChangingDefaultShard"
+	reasonJudging         = "Judging"
+	reasonUndecided       = "Undecided"
+	reasonWaiting         = "Waiting"
+	reasonMoving          = "Moving"
+	reasonUnwatched       = "Unwatched"
+	reasonNoProxy         = "NoProxy"
+	reasonNoClient        = "NoClient"
+	reasonOpening         = "Opening"
 )
 
 // Conditions allow 32 KiB. An API server's error may quote more.
 const maxMessage = 2000
 
-// describe fills in the counts and the condition of a course's status.
+// describe fills in the condition, the counts and the heartbeat of a course's status.
 func (f *fleet) describe(object *rules.ShardRules, c *course) {
 	status := &c.status
 	reason, message := f.readiness(object, c)
-	if reason == reasonJudging && status.ObservedGeneration == object.Generation && c.adopting == f.force.adopting {
-		return // A restart, or a unit that parts, changes nothing until the counts are whole again.
+	if reason == reasonJudging && status.ObservedGeneration == object.Generation && c.adopting == f.force.adopting && !heartbeat.Stopped(status) {
+		return // A quick restart, or a unit that parts, changes nothing until the counts are whole again.
 	}
 	status.ObservedGeneration = object.Generation
 	condition := metav1.Condition{
@@ -51,17 +59,33 @@ func (f *fleet) describe(object *rules.ShardRules, c *course) {
 		condition.Status = metav1.ConditionTrue
 	}
 	meta.SetStatusCondition(&status.Conditions, condition)
-	if !f.open || status.Configuration == nil {
-		return
+	if f.open && status.Configuration != nil {
+		f.describeShards(status)
 	}
+	if heartbeat.Due(status) || !equality.Semantic.DeepEqual(&object.Status, status) {
+		status.LastHeartbeatTime = storedNow()
+	}
+}
 
+// storedNow has no fraction of a second, so that it equals what the API server gives back.
+func storedNow() *metav1.Time { return &metav1.Time{Time: time.Now().Truncate(time.Second)} }
+
+func (f *fleet) describeShards(status *rules.ShardRulesStatus) {
+	noClientSince := map[string]*metav1.Time{}
+	for _, shard := range status.Shards {
+		noClientSince[shard.Name] = shard.NoClientSince
+	}
 	status.Moving, status.Held = f.tally.moving.total(), f.tally.units[""]
 	status.Shards = nil
 	for _, name := range status.Configuration.Shards {
-		status.Shards = append(status.Shards, rules.ShardStatus{
+		shard := rules.ShardStatus{
 			Name: name, Units: f.tally.units[name], LiveProxies: int32(len(f.live[name].Proxies)),
 			Unhealthy: f.tally.unhealthy[name], Unwatched: f.tally.unwatched[name],
-		})
+		}
+		if f.live[name].LacksClient() {
+			shard.NoClientSince = cmp.Or(noClientSince[name], storedNow())
+		}
+		status.Shards = append(status.Shards, shard)
 	}
 	status.Splits = f.describeSplits()
 }
@@ -85,15 +109,23 @@ func (f *fleet) readiness(object *rules.ShardRules, c *course) (reason, message 
 		return failing(c.incomplete, reasonRequestFailing), c.incomplete.Error()
 	case c.published == nil:
 		return reasonJudging, "loading"
-	case c.published.Draining && c.published.Revision != f.acknowledged:
-		return reasonChangingLinks, "all writes are fenced while the links change: waiting for " +
-			f.proxiesText(func(revision string) bool { return revision != c.published.Revision })
 	case c.published.Draining:
-		return reasonChangingLinks, "all writes are fenced while the links change: assigning the roots"
+		return f.drainingReadiness(c)
 	case !f.applied(c.force):
 		return reasonJudging, "judging the units"
 	}
 	return f.unitsReadiness(c)
+}
+
+func (f *fleet) drainingReadiness(c *course) (reason, message string) {
+	reason, message = reasonChangingLinks, "all writes are fenced while the links change: "
+	if c.published.DefaultShard != c.policy.Spec.DefaultShard {
+		reason, message = reasonChangingDefault, "all writes are fenced while the default shard changes: "
+	}
+	if c.published.Revision == f.acknowledged {
+		return reason, message + "assigning the roots"
+	}
+	return reason, message + "waiting for " + f.proxiesText(func(revision string) bool { return revision != c.published.Revision })
 }
 
 func (f *fleet) unitsReadiness(c *course) (reason, message string) {
@@ -118,11 +150,32 @@ func (f *fleet) unitsReadiness(c *course) (reason, message string) {
 	if r := t.unseen.pick(); r != nil {
 		return reasonUnwatched, fmt.Sprintf("unwatched: %s. The operator of shard %s does not watch there: widen its watch, or change the rules", t.unseen.text(), r.Shard)
 	}
-	message = "every unit is where the rules put it"
+	if reason, message := f.shardsReadiness(c.published.Shards); reason != "" {
+		return reason, message + adoption
+	}
+	message = "every unit is where the rules put it, and its operator can write it"
 	if len(f.describeSplits()) > 0 {
 		message += ", but some objects are split between shards: see status.splits"
 	}
 	return reasonPlaced, message + adoption
+}
+
+// shardsReadiness says what keeps an operator from writing the units that its shard has. The reason is empty if nothing does.
+func (f *fleet) shardsReadiness(shards []string) (reason, message string) {
+	for _, name := range shards {
+		count, shard := int(f.tally.units[name]), f.live[name]
+		has := "shard " + name + " has " + plural(count, "unit", "units")
+		switch {
+		case count == 0:
+		case len(shard.Proxies) == 0:
+			return reasonNoProxy, has + " and no live proxy: start its operator, or change the rules"
+		case !shard.HasClient():
+			return reasonNoClient, has + ", and nothing lists or watches roots through its proxy: its operator is starting, is down, or goes around the proxy"
+		case reason == "" && !shard.Opened(f.ledger.newest[name]):
+			reason, message = reasonOpening, "waiting for the proxies of "+name+" to open their fences"
+		}
+	}
+	return reason, message
 }
 
 func failing(err error, otherwise string) string {

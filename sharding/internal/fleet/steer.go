@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
+	"shardgate.dev/shardgate/sharding/internal/roster"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
@@ -140,6 +142,9 @@ func (f *fleet) admit(policy *rules.Policy, lastGood *rules.Configuration) (inva
 			}
 		}
 	}
+	if err := f.admitLeases(policy.Configuration().Leases, lastGood); err != nil {
+		return err, nil
+	}
 	fatal, err := units.CheckKinds(policy, lastGood, func(kind rules.GroupKind) bool {
 		return f.kinds[kind].resource != nil || f.kinds[kind].err != nil
 	})
@@ -151,6 +156,22 @@ func (f *fleet) admit(policy *rules.Policy, lastGood *rules.Configuration) (inva
 	return nil, incomplete
 }
 
+// admitLeases refuses a new leader lock that is not a Lease while an older proxy runs. That proxy would not
+// rename the lock, so its replica and another replica of the same shard would both lead.
+func (f *fleet) admitLeases(entries []string, lastGood *rules.Configuration) error {
+	for _, entry := range entries {
+		if !strings.Contains(entry, "/") || lastGood != nil && slices.Contains(lastGood.Leases, entry) {
+			continue
+		}
+		for _, shard := range slices.Sorted(maps.Keys(f.live)) {
+			if slices.ContainsFunc(f.live[shard].Proxies, (*roster.Proxy).IsOlder) {
+				return fmt.Errorf("spec.leases: %s needs newer proxies: upgrade those of shard %s first", entry, shard)
+			}
+		}
+	}
+	return nil
+}
+
 // applied says whether every unit has been judged by this force.
 func (f *fleet) applied(next force) bool { return f.force.judgesLike(next) && !f.judging() }
 
@@ -160,6 +181,7 @@ func (a force) judgesLike(b force) bool {
 
 // nextConfiguration takes one step from the stored configuration toward the wanted one. New links follow only
 // when every proxy has drained under the old, and every root of a new kind has had its chance of an assignment.
+// So does a new default shard, which takes over the right to write singletons and orphans.
 // A first configuration drains too: proxies may still be following an earlier ShardRules of this name.
 func (f *fleet) nextConfiguration(stored, wanted *rules.Configuration, applied bool) *rules.Configuration {
 	next := wanted.DeepCopy()
@@ -168,7 +190,7 @@ func (f *fleet) nextConfiguration(stored, wanted *rules.Configuration, applied b
 	case stored == nil:
 		next.Draining = true
 	case stored.Draining && stored.Revision == f.acknowledged && applied:
-	case stored.Draining || !equality.Semantic.DeepEqual(stored.Links, wanted.Links):
+	case stored.Draining || stored.DefaultShard != wanted.DefaultShard || !equality.Semantic.DeepEqual(stored.Links, wanted.Links):
 		next = stored.DeepCopy()
 		next.Draining = true
 		fallthrough

@@ -32,6 +32,19 @@ func Read(lease *coordinationv1.Lease) (*Proxy, error) {
 	return &Proxy{Lease: lease, Shard: lease.Labels[member.ShardLabel], Report: report, seen: now, renewed: now}, nil
 }
 
+// IsOlder says whether the proxy is of a release that does not describe its operator. A newer one
+// does not do so either until it has read the assignments.
+func (p *Proxy) IsOlder() bool { return p.Report.Operator == nil && p.Report.Reached > 0 }
+
+// HasClient says whether a client lists or watches roots through the proxy now. An older proxy cannot tell:
+// it reports no lists, and goes on reporting a watch for two minutes after its client has gone.
+func (p *Proxy) HasClient() bool {
+	if operator := p.Report.Operator; operator != nil {
+		return len(operator.Watching)+len(operator.Listing) > 0
+	}
+	return len(p.Report.Watches) > 0
+}
+
 // Shard sums up the live proxies of a shard.
 type Shard struct {
 	Proxies []*Proxy
@@ -41,10 +54,27 @@ type Shard struct {
 
 // Lacks names what the shard needs before units can move to it. It is empty if the shard is ready.
 func (s Shard) Lacks(name string) string {
-	if len(s.Proxies) == 0 {
+	switch {
+	case len(s.Proxies) == 0:
 		return "a live proxy of " + name
+	case !s.HasClient():
+		return "the operator of " + name + " to list or watch roots through its proxy"
+	default:
+		return ""
 	}
-	return ""
+}
+
+// HasClient says whether one of the proxies has a client. Those of replicas that stand by often have none.
+func (s Shard) HasClient() bool { return slices.ContainsFunc(s.Proxies, (*Proxy).HasClient) }
+
+// LacksClient says whether the shard has a live proxy that nothing uses.
+func (s Shard) LacksClient() bool { return len(s.Proxies) > 0 && !s.HasClient() }
+
+// Opened says whether each proxy has followed the assignments up to a resourceVersion, and has no fence left to open.
+func (s Shard) Opened(version uint64) bool {
+	return !slices.ContainsFunc(s.Proxies, func(p *Proxy) bool {
+		return p.Report.Reached < version || p.Report.Opening.All || len(p.Report.Opening.Names) > 0
+	})
 }
 
 // Watched says whether every one of the roots is covered.
