@@ -1,6 +1,7 @@
 // Operator is a small database operator for tests and the demo. It knows nothing of Shardgate, and
 // has the habits that make real operators hard to run side by side: each version rewrites the
-// StatefulSet to its own liking, and deletes the password of a Database that it cannot see.
+// StatefulSet to its own liking, and deletes the password of a Database that it cannot see. Flags make
+// it slow, and give it worse habits.
 package main
 
 import (
@@ -14,6 +15,7 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -30,6 +32,12 @@ type options struct {
 	lease             string
 	leaseNamespace    string
 	leaseDuration     time.Duration
+	workers           int
+	parts             int
+	secretLag         time.Duration
+	stall             time.Duration
+	overwrite         bool
+	logRequests       bool
 }
 
 func main() {
@@ -42,6 +50,12 @@ func main() {
 	flag.StringVar(&o.lease, "lease", "database-operator", "the leader lease's name; empty for no election")
 	flag.StringVar(&o.leaseNamespace, "lease-namespace", "default", "the leader lease's namespace")
 	flag.DurationVar(&o.leaseDuration, "lease-duration", 15*time.Second, "how long a silent leader is waited for")
+	flag.IntVar(&o.workers, "workers", 1, "how many Databases are reconciled at once")
+	flag.IntVar(&o.parts, "parts", 0, "give each Database this many ConfigMaps and Secrets that each version changes, and a Pod that each version replaces")
+	flag.DurationVar(&o.secretLag, "secret-lag", 0, "read the watch of Secrets this late")
+	flag.DurationVar(&o.stall, "stall", 0, "wait this long between deciding to make or delete a password and doing it")
+	flag.BoolVar(&o.overwrite, "overwrite", false, "when the cache lacks a password, read the Secret live and replace its data, as ECK does")
+	flag.BoolVar(&o.logRequests, "log-requests", false, "log each request with the status of its answer")
 	flag.Parse()
 
 	log := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
@@ -61,6 +75,12 @@ func run(o options) error {
 	}
 	restConfig.UserAgent = "database-operator/" + o.version
 	restConfig.QPS, restConfig.Burst = 50, 100
+	if o.secretLag > 0 {
+		restConfig.Wrap(withLateSecrets(o.secretLag))
+	}
+	if o.logRequests {
+		restConfig.Wrap(withRequestLog)
+	}
 
 	scheme := runtime.NewScheme()
 	if err := clientgoscheme.AddToScheme(scheme); err != nil {
@@ -86,7 +106,11 @@ func run(o options) error {
 	if err != nil {
 		return err
 	}
-	if err := (&reconciler{options: o, client: mgr.GetClient()}).register(mgr); err != nil {
+	live, err := client.New(restConfig, client.Options{Scheme: scheme, HTTPClient: mgr.GetHTTPClient(), Mapper: mgr.GetRESTMapper()})
+	if err != nil {
+		return err
+	}
+	if err := (&reconciler{options: o, client: mgr.GetClient(), live: live}).register(mgr); err != nil {
 		return err
 	}
 	return mgr.Start(ctx)

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
@@ -18,21 +18,29 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// reconciler reads from the informers' cache alone, as real operators do.
+// reconciler reads from the informers' cache, as real operators do.
 type reconciler struct {
 	options
 	client client.Client
+	// live reads from the API server. Only --overwrite uses it.
+	live client.Client
 }
 
 func (r *reconciler) register(mgr manager.Manager) error {
-	return builder.ControllerManagedBy(mgr).
+	b := builder.ControllerManagedBy(mgr).
+		WithOptions(controller.Options{MaxConcurrentReconciles: r.workers}).
 		For(&Database{}).
 		Owns(&appsv1.StatefulSet{}).
-		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(r.labelledFor)).
-		Complete(r)
+		Watches(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(r.labelledFor))
+	if r.parts > 0 {
+		b.Owns(&corev1.ConfigMap{}).Owns(&corev1.Secret{}).Owns(&corev1.Pod{})
+	}
+	return b.Complete(r)
 }
 
 func (r *reconciler) nameLabel() string { return r.group + "/database" }
+
+func (r *reconciler) image() string { return "example.com/database:" + r.version }
 
 func (r *reconciler) labelledFor(_ context.Context, secret client.Object) []reconcile.Request {
 	name := secret.GetLabels()[r.nameLabel()]
@@ -49,7 +57,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
-	for _, step := range []func(context.Context, *Database) error{r.ensurePassword, r.ensureStatefulSet, r.recordVersion, r.updateStatus} {
+	for _, step := range []func(context.Context, *Database) error{r.ensurePassword, r.ensureStatefulSet, r.ensureParts, r.ensurePod, r.recordVersion, r.updateStatus} {
 		if err := step(ctx, &database); err != nil {
 			return reconcile.Result{}, err
 		}
@@ -57,37 +65,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	return reconcile.Result{}, nil
 }
 
-// The password has no ownerReference, so the operator itself must clean it up.
-func (r *reconciler) deletePassword(ctx context.Context, database client.ObjectKey) error {
-	var secrets corev1.SecretList
-	if err := r.client.List(ctx, &secrets, client.InNamespace(database.Namespace), client.MatchingLabels{r.nameLabel(): database.Name}); err != nil {
-		return err
-	}
-	for _, secret := range secrets.Items {
-		ctrllog.FromContext(ctx).Info("deleting the password of a Database that is gone")
-		if err := r.client.Delete(ctx, &secret); client.IgnoreNotFound(err) != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func passwordName(database *Database) string { return database.Name + "-password" }
-
-func (r *reconciler) ensurePassword(ctx context.Context, database *Database) error {
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: database.Namespace, Name: passwordName(database)}}
-	return r.createOrUpdate(ctx, "Secret", secret, func() error {
-		metav1.SetMetaDataLabel(&secret.ObjectMeta, r.nameLabel(), database.Name)
-		if secret.Data == nil {
-			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
-		}
-		return nil
-	})
-}
-
 func (r *reconciler) ensureStatefulSet(ctx context.Context, database *Database) error {
 	set := &appsv1.StatefulSet{ObjectMeta: metav1.ObjectMeta{Namespace: database.Namespace, Name: database.Name}}
-	return r.createOrUpdate(ctx, "StatefulSet", set, func() error {
+	return createOrUpdate(ctx, r.client, "StatefulSet", set, func() error {
 		pod := &set.Spec.Template
 		if set.ResourceVersion == "" {
 			pod.Labels = map[string]string{r.nameLabel(): database.Name}
@@ -99,14 +79,14 @@ func (r *reconciler) ensureStatefulSet(ctx context.Context, database *Database) 
 			}}
 			set.Spec.Selector = &metav1.LabelSelector{MatchLabels: pod.Labels}
 		}
-		pod.Spec.Containers[0].Image = "example.com/database:" + r.version
+		pod.Spec.Containers[0].Image = r.image()
 		set.Spec.Replicas = new(max(1, database.Spec.Replicas))
 		return controllerutil.SetControllerReference(database, set, r.client.Scheme())
 	})
 }
 
-func (r *reconciler) createOrUpdate(ctx context.Context, kind string, object client.Object, mutate func() error) error {
-	outcome, err := controllerutil.CreateOrUpdate(ctx, r.client, object, mutate)
+func createOrUpdate(ctx context.Context, c client.Client, kind string, object client.Object, mutate func() error) error {
+	outcome, err := controllerutil.CreateOrUpdate(ctx, c, object, mutate)
 	if outcome != controllerutil.OperationResultNone {
 		ctrllog.FromContext(ctx).Info(string(outcome) + " the " + kind)
 	}
