@@ -101,18 +101,44 @@ type fleet struct {
 
 func startFleet(t *testing.T, list ...rules.Rule) *fleet {
 	t.Helper()
+	f := newFleet(t, func(spec *rules.ShardRulesSpec) { spec.Rules = list })
+	f.startOperators(t, nil)
+	return f
+}
+
+// newFleet has no operators yet.
+func newFleet(t *testing.T, edits ...func(*rules.ShardRulesSpec)) *fleet {
+	t.Helper()
 	cluster := harness.Shared(t)
 	f := &fleet{databases: cluster.NewDatabases(t), operators: map[string]*harness.Program{}}
 	shardRules := f.databases.Rules()
-	shardRules.Spec.Rules = list
+	for _, edit := range edits {
+		edit(&shardRules.Spec)
+	}
 	f.sharded = startSharded(t, cluster, shardRules)
+	return f
+}
+
+// habits are the flags of each shard's operator.
+type habits map[string][]string
+
+func inBothShards(flags ...string) habits { return habits{stable: flags, canary: flags} }
+
+func (f *fleet) startOperators(t *testing.T, flags habits) {
+	t.Helper()
 	for _, shard := range shards {
-		f.operators[shard] = f.databases.LaunchOperator(t, f.proxies[shard].Kubeconfig, versions[shard])
+		f.operators[shard] = f.databases.LaunchOperator(t, f.proxies[shard].Kubeconfig, versions[shard], flags[shard]...)
 	}
 	for _, operator := range f.operators {
 		harness.WaitReconciling(t, operator)
 	}
-	return f
+}
+
+// move gives a Database's namespace to a shard, and waits until that shard's operator has reconciled it.
+func (f *fleet) move(t *testing.T, database *unstructured.Unstructured, shard string) {
+	t.Helper()
+	f.Route(t, f.rules, harness.NamespacesTo(shard, database.GetNamespace()))
+	f.WaitReconciled(t, versions[shard], database)
 }
 
 // newDatabase creates a Database in a namespace of its own.

@@ -16,6 +16,19 @@ func (f *fleet) password(t *testing.T, database *unstructured.Unstructured) (*co
 	return f.Kube.CoreV1().Secrets(database.GetNamespace()).Get(t.Context(), database.GetName()+"-password", metav1.GetOptions{})
 }
 
+// restoreDatabase creates a Database with a password, before any operator runs. A slow operator
+// that made the password itself could replace it with no help from a move.
+func (f *fleet) restoreDatabase(t *testing.T, namespace, name string) *unstructured.Unstructured {
+	t.Helper()
+	database := f.databases.New(namespace, name)
+	f.Create(t, database, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name + "-password", Labels: map[string]string{f.databases.ChildLabel(): name}},
+		StringData: map[string]string{"password": "irreplaceable"},
+	})
+	f.WaitShard(t, f.rules, database, stable)
+	return database
+}
+
 // guardPassword returns a check that a Database's password has not been touched since this call.
 func (f *fleet) guardPassword(t *testing.T, database *unstructured.Unstructured) func(after string) {
 	t.Helper()
@@ -26,7 +39,7 @@ func (f *fleet) guardPassword(t *testing.T, database *unstructured.Unstructured)
 		if current, err := f.password(t, database); err != nil {
 			t.Fatalf("after %s: %v", after, err)
 		} else if current.ResourceVersion != original.ResourceVersion {
-			t.Fatalf("after %s, the password in %s was rewritten", after, database.GetNamespace())
+			t.Fatalf("after %s, the Secret %s/%s was rewritten", after, current.Namespace, current.Name)
 		}
 	}
 }
@@ -39,8 +52,7 @@ func TestPasswordSurvivesMovesAndGoesWithItsDatabase(t *testing.T) {
 	expectIntact := f.guardPassword(t, database)
 
 	for _, shard := range []string{canary, stable, canary, stable, canary} {
-		f.Route(t, f.rules, harness.NamespacesTo(shard, database.GetNamespace()))
-		f.WaitReconciled(t, versions[shard], database)
+		f.move(t, database, shard)
 		expectIntact("a move to " + shard)
 	}
 

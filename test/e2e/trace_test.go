@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -10,6 +11,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/test/harness"
@@ -32,15 +36,8 @@ func TestMovesLeaveNoTraceAndReachOpenWatches(t *testing.T) {
 
 	s := startSharded(t, cluster, harness.NewRules(widgets.Root()))
 	watches := map[string]watch.Interface{}
-	for shard, proxy := range s.proxies {
-		var err error
-		watches[shard], err = proxy.Dynamic.Resource(widgets.GVR()).Watch(t.Context(), metav1.ListOptions{})
-		harness.Check(t, err)
-		defer watches[shard].Stop()
-	}
-	initial := map[string]bool{nextEvent(t, watches[stable]): true, nextEvent(t, watches[stable]): true}
-	if !initial["ADDED moving"] || !initial["ADDED staying"] {
-		t.Fatalf("the default shard's watch began with %v", initial)
+	for shard, want := range map[string][]string{stable: {"moving", "staying"}, canary: nil} {
+		watches[shard] = listAndWatch(t, s.proxies[shard].Dynamic.Resource(widgets.GVR()), want)
 	}
 
 	for _, move := range []struct{ from, to string }{{stable, canary}, {canary, stable}} {
@@ -61,6 +58,28 @@ func TestMovesLeaveNoTraceAndReachOpenWatches(t *testing.T) {
 	s.Patch(t, staying, `{"spec": {"size": 2}}`)
 	expectEvent(t, watches[stable], "MODIFIED staying")
 	s.expectNoRelist(t)
+}
+
+// listAndWatch waits until a list has the wanted names, and watches from there. Like any informer,
+// the watch resumes when the proxy ends it. Unlike one, it fails if it would have to list again.
+func listAndWatch(t *testing.T, resource dynamic.ResourceInterface, want []string) watch.Interface {
+	t.Helper()
+	var version string
+	harness.Eventually(t, fmt.Sprint("the list has ", want), func() error {
+		list, err := resource.List(t.Context(), metav1.ListOptions{})
+		harness.Check(t, err)
+		var names []string
+		for _, item := range list.Items {
+			names = append(names, item.GetName())
+		}
+		if version = list.GetResourceVersion(); !slices.Equal(names, want) {
+			return fmt.Errorf("it has %v", names)
+		}
+		return nil
+	})
+	w, err := watchtools.NewRetryWatcherWithContext(t.Context(), version, &cache.ListWatch{WatchFuncWithContext: resource.Watch})
+	harness.Check(t, err)
+	return w
 }
 
 func resourceVersions(t *testing.T, cluster *harness.Cluster, objects ...client.Object) map[string]string {
