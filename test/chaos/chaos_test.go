@@ -13,6 +13,7 @@ import (
 	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/rules"
 )
 
 const (
@@ -28,18 +29,22 @@ type scale struct {
 	shards []string
 	units  int
 	// A deck has all the quick faults. Each round deals some, and flips the rules.
-	faultsPerRound, decksPerStorm int
-	writeEvery                    time.Duration // for each operator
-	leaderLease                   time.Duration // the controllers'
+	faultsPerRound int
+	// rollouts says how each of the run's rollouts ends.
+	rollouts    []rules.RolloutPhase
+	writeEvery  time.Duration // for each operator
+	leaderLease time.Duration // the controllers'
 }
 
 var (
 	short = scale{
-		shards: []string{harness.Stable, harness.Canary}, units: 24, faultsPerRound: 6, decksPerStorm: 1,
+		shards: []string{harness.Stable, harness.Canary}, units: 24, faultsPerRound: 7,
+		rollouts:   []rules.RolloutPhase{rules.PhaseAborted},
 		writeEvery: 100 * time.Millisecond, leaderLease: 6 * time.Second,
 	}
 	long = scale{
-		shards: []string{harness.Stable, harness.Canary, "next"}, units: 200, faultsPerRound: 2, decksPerStorm: 3,
+		shards: []string{harness.Stable, harness.Canary, "next"}, units: 200, faultsPerRound: 3,
+		rollouts:   []rules.RolloutPhase{rules.PhaseAborted, rules.PhaseCompleted},
 		writeEvery: 200 * time.Millisecond, leaderLease: 15 * time.Second,
 	}
 )
@@ -49,6 +54,7 @@ type run struct {
 	*world
 	random      *rand.Rand
 	controllers *controllers
+	samples     []*sample
 	routing     routing
 	movable     []*unit
 	drifters    []key
@@ -71,10 +77,15 @@ func TestChaos(t *testing.T) {
 	for i, o := range r.operators {
 		stops = append(stops, o.keepWriting(t, size.writeEvery, rand.New(rand.NewPCG(*seed, uint64(i+1)))))
 	}
-	for decks := 1; decks <= size.decksPerStorm || r.record.moved() < *moves; decks++ {
-		r.dealDeck(t, size.faultsPerRound)
-		if decks%size.decksPerStorm == 0 {
-			r.round(t, storm)
+	for _, end := range size.rollouts {
+		r.rollOut(t, end)
+	}
+	for cycles := 0; cycles == 0 || r.record.moved() < *moves; cycles++ {
+		for _, hand := range append(r.deal(size.faultsPerRound), storm) {
+			// The first cycle is played whole, so that every fault strikes.
+			if cycles == 0 || r.record.moved() < *moves {
+				r.round(t, hand)
+			}
 		}
 	}
 	r.round(t, []fault{ruleFlip})
@@ -84,6 +95,7 @@ func TestChaos(t *testing.T) {
 	}
 
 	r.awaitOpenFences(t)
+	r.awaitReconciled(t)
 	r.awaitRecord(t)
 	r.awaitViews(t)
 }
@@ -96,8 +108,10 @@ func newRun(t *testing.T, size scale) *run {
 		routing: routing{shards: size.shards, byLane: map[string]string{}, pinned: map[string]bool{}},
 	}
 	r.populate(t, size.units)
-	r.createRules(t, settle, size.shards)
-	for _, shard := range size.shards {
+	r.routing = r.routing.allTo(r.rolloutSource())
+	r.createRules(t, settle, size.shards, r.routing.rules()...)
+	for i, shard := range size.shards {
+		r.samples = append(r.samples, r.addSample(t, shard, secretLags[i]))
 		for range proxiesPerShard {
 			r.addOperator(t, shard)
 		}
@@ -114,6 +128,7 @@ func (r *run) populate(t *testing.T, units int) {
 	}
 	for i := range units {
 		u := r.addUnit(t, &unit{namespace: names[i%len(names)], name: fmt.Sprint("u", i), lane: lanes[i%len(lanes)], paired: i%5 == 0, indirect: i%7 == 1})
+		r.addPassword(t, u)
 		r.movable = append(r.movable, u)
 		if i < namespaces {
 			drifter := key{configMaps, u.namespace, "drifter"}
@@ -123,17 +138,18 @@ func (r *run) populate(t *testing.T, units int) {
 	}
 	// A unit that other shards must never see, and two objects that all of them must.
 	home := r.addNamespace(t, "home")
-	r.addUnit(t, &unit{namespace: home, name: "anchor", paired: true})
-	r.cluster.Create(t, r.object(key{secrets, home, "shared"}, key{}), r.labelled(key{configMaps, home, "orphan"}, key{clusters, home, "absent"}))
+	r.addPassword(t, r.addUnit(t, &unit{namespace: home, name: "anchor", paired: true}))
+	r.cluster.Create(t, r.object(key{secrets, home, "shared"}, key{}), r.labelled(key{configMaps, home, "orphan"}, key{databases, home, "absent"}))
 }
 
-func (r *run) dealDeck(t *testing.T, perRound int) {
-	t.Helper()
+// deal shuffles the quick faults into hands, each with a flip of the rules.
+func (r *run) deal(perRound int) (hands [][]fault) {
 	deck := slices.Clone(quickFaults)
 	r.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
 	for hand := range slices.Chunk(deck, perRound) {
-		r.round(t, slices.Insert(hand, r.random.IntN(len(hand)+1), ruleFlip))
+		hands = append(hands, slices.Insert(hand, r.random.IntN(len(hand)+1), ruleFlip))
 	}
+	return hands
 }
 
 // round strikes, and checks that units and views get where they should be. Writers do not pause for it.
@@ -142,8 +158,7 @@ func (r *run) round(t *testing.T, faults []fault) {
 	began := time.Now()
 	var names []string
 	for _, f := range faults {
-		f.strike(r, t)
-		r.struck[f.name]++
+		r.strike(t, f)
 		names = append(names, f.name)
 		pause.For(t.Context(), r.upTo(500*time.Millisecond))
 	}
@@ -153,6 +168,12 @@ func (r *run) round(t *testing.T, faults []fault) {
 	r.awaitViews(t)
 	pause.For(t.Context(), settle+r.upTo(settle)) // for writes on both sides of the fences' opening
 	t.Logf("%s +%.0fs, %d moves so far: %s", began.Format(time.TimeOnly), time.Since(began).Seconds(), r.record.moved(), strings.Join(names, ", "))
+}
+
+func (r *run) strike(t *testing.T, f fault) {
+	t.Helper()
+	f.strike(r, t)
+	r.struck[f.name]++
 }
 
 // awaitTargets checks guarantee 2: all units but a few stragglers come to rest where the rules put them.
@@ -215,8 +236,17 @@ func (r *run) summarize(t *testing.T, began time.Time) {
 		o.mu.Unlock()
 	}
 	v := r.verdict
+	var deletes, replaces int
+	for _, s := range r.samples {
+		log := s.FullLog()
+		deletes, replaces = deletes+strings.Count(log, decidesToDelete), replaces+strings.Count(log, decidesToMake)
+	}
+	if deletes == 0 {
+		t.Error("no sample operator ever decided to delete a password, so none was at risk")
+	}
 	t.Logf("faults: %s", strings.Join(faults, ", "))
-	t.Logf("seed=%d duration=%s units=%d proxies=%d moves=%d committed=%d (while draining %d, view checked %d) refused=%d unanswered=%d relists=%d longest-drain=%s violations=%d",
-		*seed, time.Since(began).Round(time.Second), len(r.allUnits()), len(r.operators), r.record.moved(), v.committed, v.whileDraining, v.afterArrival,
+	t.Logf("Secrets: moved=%d decisions-to-delete=%d decisions-to-make-or-replace=%d lost=%d", v.secretsMoved, deletes, replaces, v.secretsLost)
+	t.Logf("seed=%d duration=%s units=%d proxies=%d moves=%d committed=%d (while draining %d, view checked %d, while a watch was overdue %d) refused=%d unanswered=%d relists=%d longest-drain=%s violations=%d",
+		*seed, time.Since(began).Round(time.Second), len(r.allUnits()), len(r.sidecars), r.record.moved(), v.committed, v.whileDraining, v.afterArrival, v.whileOverdue,
 		outcomes[refused], outcomes[unknown], lists, v.longestDrain.Round(time.Second), len(v.violations))
 }

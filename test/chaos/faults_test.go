@@ -21,7 +21,10 @@ type fault struct {
 	strike func(*run, *testing.T)
 }
 
-var ruleFlip = fault{"rule flip", (*run).flip}
+var (
+	ruleFlip        = fault{"rule flip", (*run).flip}
+	operatorStopped = fault{"operator stopped", (*run).stopOperator}
+)
 
 // quickFaults are over within seconds.
 var quickFaults = []fault{
@@ -42,6 +45,8 @@ var quickFaults = []fault{
 	{"one watch lagging", (*run).lagWatch},
 	{"one watch lagging", (*run).lagWatch},
 	{"assignments lagging", (*run).lagAssignments},
+	operatorStopped,
+	{"operator stopped between a loss and the return", (*run).stopOperatorAmidReturn},
 }
 
 // storm has the faults that make handovers wait out a proxy. They come together, and so share that wait.
@@ -159,14 +164,33 @@ func (r *run) deposeController(t *testing.T) {
 // longestPause leaves a second of the pause that guarantee 1 allows for the machine's own.
 const longestPause = member.WaitOut - member.FenceAfter - member.WriteTimeout - time.Second
 
+// longestStop outlasts settle and a proxy's wait for a receipt, but not the guard.
+const longestStop = 12 * time.Second
+
+func (r *run) stopOperator(*testing.T) { r.stop(pick(r.random, r.samples), r.upTo(longestStop)) }
+
+// stopOperatorAmidReturn stops an operator that has taken a loss for a deletion, and gives it the units back.
+func (r *run) stopOperatorAmidReturn(t *testing.T) {
+	before := r.routing
+	r.flip(t)
+	pause.For(t.Context(), time.Second+r.upTo(time.Second))
+	r.stop(pick(r.random, r.samples), longestStop/2+r.upTo(longestStop/2))
+	r.steer(t, before)
+}
+
+func (r *run) stop(s *sample, period time.Duration) {
+	s.Pause()
+	r.heal(period, s.Resume)
+}
+
 func (r *run) pauseProxy(*testing.T) {
-	proxy := pick(r.random, r.operators).proxy
+	proxy := pick(r.random, r.sidecars).proxy
 	proxy.Pause()
 	r.heal(r.upTo(longestPause), proxy.Resume)
 }
 
 func (r *run) delayUpstream(*testing.T) {
-	r.delay(&pick(r.random, r.operators).upstream.link, 1500*time.Millisecond)
+	r.delay(&pick(r.random, r.sidecars).upstream.link, 1500*time.Millisecond)
 }
 
 // delayClient stays well within settle, which is all that covers the way from the proxy to the operator.
@@ -177,7 +201,7 @@ func (r *run) delay(l *link, latency time.Duration) {
 	r.heal(2*time.Second+r.upTo(3*time.Second), func() { l.latency.Store(0) })
 }
 
-func (r *run) cutUpstream(*testing.T) { pick(r.random, r.operators).upstream.sever() }
+func (r *run) cutUpstream(*testing.T) { pick(r.random, r.sidecars).upstream.sever() }
 
 // cutClient loses the last events before the cut, and refuses connections for a while.
 func (r *run) cutClient(t *testing.T) {
@@ -194,7 +218,7 @@ func (r *run) lagWatch(t *testing.T)       { r.lag(t, pick(r.random, watched)) }
 func (r *run) lagAssignments(t *testing.T) { r.lag(t, assignments) }
 
 func (r *run) lag(t *testing.T, resource string) {
-	stalled := pick(r.random, r.operators).upstream.stall(t.Context(), watchesOf(resource))
+	stalled := pick(r.random, r.sidecars).upstream.stall(t.Context(), watchesOf(resource))
 	r.heal(settle+r.upTo(4*time.Second), stalled.release)
 }
 
@@ -207,14 +231,14 @@ func (r *run) killProxyMidHandover(t *testing.T) {
 }
 
 func (r *run) killProxy(t *testing.T) {
-	proxy := pick(r.random, r.operators).proxy
+	proxy := pick(r.random, r.sidecars).proxy
 	proxy.Kill()
 	proxy.Start(t)
 	proxy.WaitReady(t)
 }
 
 func (r *run) partitionProxy(*testing.T) {
-	upstream := pick(r.random, r.operators).upstream
+	upstream := pick(r.random, r.sidecars).upstream
 	upstream.down.Store(true)
 	upstream.sever()
 	r.heal(member.FenceAfter+r.upTo(5*time.Second), func() { upstream.down.Store(false) })

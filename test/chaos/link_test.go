@@ -35,9 +35,10 @@ func watchesOf(resource string) traffic {
 	return func(r *http.Request) bool { return path.Base(r.URL.Path) == resource && r.URL.Query().Has("watch") }
 }
 
+// writesTo leaves out the dry runs with which a proxy finds out what a write would do.
 func writesTo(resource string) traffic {
 	return func(r *http.Request) bool {
-		return r.Method != http.MethodGet && (path.Base(r.URL.Path) == resource || path.Base(path.Dir(r.URL.Path)) == resource)
+		return r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && (path.Base(r.URL.Path) == resource || path.Base(path.Dir(r.URL.Path)) == resource)
 	}
 }
 

@@ -23,14 +23,19 @@ import (
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
+// sidecar is a proxy, and the link between it and the API server.
+type sidecar struct {
+	upstream *relay
+	proxy    *harness.Proxy
+}
+
 // operator is a proxy and its one client, with a link on either side of the proxy.
 type operator struct {
 	*diary
-	world    *world
-	upstream *relay
-	proxy    *harness.Proxy
-	network  link
-	clients  harness.Clients
+	sidecar
+	world   *world
+	network link
+	clients harness.Clients
 }
 
 // diary is all that an operator has been told, and all that it has tried to write.
@@ -40,10 +45,11 @@ type diary struct {
 	mu        sync.Mutex // guards the rest
 	sightings map[key][]sighting
 	attempts  []attempt
-	// news are the objects that last came or went, the latest at newsAt.
-	news   []key
-	newsAt time.Time
-	lists  int
+	// watching has, for each resource, the periods in which its watch was open.
+	watching map[string][]period
+	// news are the objects that last came or went.
+	news  []key
+	lists int
 }
 
 // sighting is an event that a reflector received, or one that a list implied.
@@ -54,11 +60,14 @@ type sighting struct {
 	gone    bool
 }
 
+// period has a zero end while it lasts.
+type period struct{ start, end time.Time }
+
 const keptNews = 32
 
 func (d *diary) note(k key, s sighting) {
 	if _, had := d.cached(k); had == s.gone {
-		d.news, d.newsAt = append(d.news[max(0, len(d.news)-keptNews):], k), s.at
+		d.news = append(d.news[max(0, len(d.news)-keptNews):], k)
 	}
 	d.sightings[k] = append(d.sightings[k], s)
 }
@@ -70,12 +79,6 @@ func (d *diary) cached(k key) (sighting, bool) {
 		return sighting{}, false
 	}
 	return all[len(all)-1], !all[len(all)-1].gone
-}
-
-func (d *diary) has(k key) (sighting, bool) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.cached(k)
 }
 
 // connect waits for the proxy, and fills the operator's cache.
@@ -90,7 +93,7 @@ func (o *operator) connect(t *testing.T, watchList bool) {
 	reflectors := []*cache.Reflector{
 		newReflector(o, configMaps, core.ConfigMaps(""), &corev1.ConfigMap{}, watchList),
 		newReflector(o, secrets, core.Secrets(""), &corev1.Secret{}, watchList),
-		newReflector(o, clusters, o.clients.Dynamic.Resource(o.world.gvr(clusters)), &unstructured.Unstructured{}, watchList),
+		newReflector(o, databases, o.clients.Dynamic.Resource(o.world.gvr(databases)), &unstructured.Unstructured{}, watchList),
 		newReflector(o, dashboards, o.clients.Dynamic.Resource(o.world.gvr(dashboards)), &unstructured.Unstructured{}, watchList),
 	}
 	for _, reflector := range reflectors {
@@ -119,12 +122,42 @@ func newReflector[List runtime.Object](o *operator, resource string, from source
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			return from.List(ctx, options)
 		},
-		WatchFuncWithContext: from.Watch,
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			opened, err := from.Watch(ctx, options)
+			if err != nil {
+				return nil, err
+			}
+			return notedWatch{opened, o.noteWatching(resource)}, nil
+		},
 	}, listStyle{watchList})
 	return cache.NewReflectorWithOptions(lister, sample, store{o.diary, resource, o.world.name}, cache.ReflectorOptions{
 		// It can outlast settle, as the default does, but not by half a minute.
 		Backoff: &wait.Backoff{Duration: 800 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 2, Cap: 2 * time.Second},
 	})
+}
+
+// noteWatching begins a period, which the returned function ends.
+func (d *diary) noteWatching(resource string) (end func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	index := len(d.watching[resource])
+	d.watching[resource] = append(d.watching[resource], period{start: time.Now()})
+	return sync.OnceFunc(func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.watching[resource][index].end = time.Now()
+	})
+}
+
+// notedWatch tells a diary when its reflector is done with it.
+type notedWatch struct {
+	watch.Interface
+	noteEnd func()
+}
+
+func (w notedWatch) Stop() {
+	w.noteEnd()
+	w.Interface.Stop()
 }
 
 // store takes one reflector's events into a diary. It leaves out the namespaces of other tests.

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -39,6 +40,10 @@ type change struct {
 	uid   types.UID
 	root  key // the object itself if it is a root, and zero if it is shared
 	stamp string
+	// data is a Secret's.
+	data map[string][]byte
+	// reconciledBy is the shard whose sample operator last wrote a Database's status.
+	reconciledBy string
 }
 
 // state is the latest change of each object and of each root's assignment.
@@ -148,7 +153,7 @@ func (r *record) read(resource string, messages *json.Decoder) error {
 }
 
 func (c *change) decode(resource string, stored []byte) error {
-	var object metav1.Object = &metav1.PartialObjectMetadata{}
+	var object metav1.Object
 	switch resource {
 	case assignments:
 		var assignment rules.ShardAssignment
@@ -162,14 +167,24 @@ func (c *change) decode(resource string, stored []byte) error {
 			return err
 		}
 		object = decoded.(metav1.Object)
+		if secret, is := decoded.(*corev1.Secret); is {
+			c.data = secret.Data
+		}
 	default:
-		if err := json.Unmarshal(stored, object); err != nil {
+		var root struct {
+			Metadata metav1.ObjectMeta
+			Status   harness.DatabaseStatus
+		}
+		if err := json.Unmarshal(stored, &root); err != nil {
 			return err
 		}
+		object, c.reconciledBy = &root.Metadata, root.Status.OperatorVersion
 	}
 	c.key, c.uid, c.stamp = key{resource, object.GetNamespace(), object.GetName()}, object.GetUID(), object.GetAnnotations()[stampAnnotation]
 	if resource, name, linked := strings.Cut(object.GetAnnotations()[rootAnnotation], "/"); linked {
 		c.root = key{resource, c.namespace, name}
+	} else if c.isPassword() { // The sample operator does not annotate what it makes.
+		c.root = key{databases, c.namespace, strings.TrimSuffix(c.name, passwordSuffix)}
 	}
 	return nil
 }
@@ -177,7 +192,7 @@ func (c *change) decode(resource string, stored []byte) error {
 func (r *record) add(c change) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if from, to := r.assignments[c.key].assignment, c.assignment; from != nil && to != nil && c.resource == clusters &&
+	if from, to := r.assignments[c.key].assignment, c.assignment; from != nil && to != nil && c.resource == databases &&
 		from.Shard != to.Shard && from.Shard != "" && to.Shard != "" {
 		r.moves++
 	}

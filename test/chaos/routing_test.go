@@ -50,6 +50,15 @@ func (r routing) flipped(random *rand.Rand) routing {
 	return r
 }
 
+// allTo gives every lane to one shard.
+func (r routing) allTo(shard string) routing {
+	r.byLane = map[string]string{}
+	for _, lane := range lanes {
+		r.byLane[lane] = shard
+	}
+	return r
+}
+
 func (r routing) rules() []rules.Rule {
 	selector := func(label, value string) *metav1.LabelSelector {
 		return &metav1.LabelSelector{MatchLabels: map[string]string{label: value}}

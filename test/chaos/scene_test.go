@@ -26,8 +26,8 @@ func play(t *testing.T, name string, settle time.Duration, script func(*testing.
 		s := &scene{world: newWorld(t, c)}
 		s.unit = s.addUnit(t, &unit{namespace: s.addNamespace(t, "tenant"), name: "db", paired: true})
 		s.createRules(t, settle, []string{harness.Stable, harness.Canary})
-		c.WaitReady(t, s.name)
 		s.stable, s.canary = s.addOperator(t, harness.Stable), s.addOperator(t, harness.Canary)
+		c.WaitReady(t, s.name)
 		s.stable.awaitWrite(t, s.unit.lead())
 
 		defer s.judge(t)

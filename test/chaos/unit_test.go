@@ -15,43 +15,51 @@ import (
 
 // The resources that operators watch, and the one that proxies follow.
 const (
-	clusters    = "clusters"
+	databases   = "databases"
 	dashboards  = "dashboards"
 	configMaps  = "configmaps"
 	secrets     = "secrets"
 	assignments = "shardassignments"
 )
 
-var watched = []string{clusters, dashboards, configMaps, secrets}
+var watched = []string{databases, dashboards, configMaps, secrets}
 
 const (
 	// rootAnnotation tells the record whose an object is, so that the checks share no logic with the proxy.
 	rootAnnotation  = "chaos.example.com/root"
 	stampAnnotation = "chaos.example.com/write"
 	laneLabel       = "chaos.example.com/lane"
+	passwordSuffix  = "-password"
 )
 
-// unit is a Cluster with a labelled ConfigMap, an owned Secret, and a ConfigMap that operators create and delete.
+// unit is a Database with a labelled ConfigMap, an owned Secret, and a ConfigMap that operators create and delete.
 type unit struct {
 	namespace, name string
 	// lane is the label that rules select. With none, the unit is the default shard's.
 	lane string
-	// paired adds a second root, a Dashboard that refers to the Cluster and has the Secret.
+	// paired adds a second root, a Dashboard that refers to the Database and has the Secret.
 	paired bool
 	// indirect puts a Service between the Secret and its root.
 	indirect bool
 }
 
-func (u *unit) lead() key    { return key{clusters, u.namespace, u.name} }
+func (u *unit) lead() key    { return key{databases, u.namespace, u.name} }
 func (u *unit) config() key  { return key{configMaps, u.namespace, u.name + "-config"} }
 func (u *unit) scratch() key { return key{configMaps, u.namespace, u.name + "-scratch"} }
 func (u *unit) secret() key  { return key{secrets, u.namespace, u.name + "-secret"} }
+
+// password is the Secret that the sample operator makes if it is missing, and deletes if the lead is.
+func (u *unit) password() key { return key{secrets, u.namespace, u.name + passwordSuffix} }
 
 func (u *unit) roots() []key {
 	if u.paired {
 		return []key{u.lead(), {dashboards, u.namespace, u.name}}
 	}
 	return []key{u.lead()}
+}
+
+func (k key) isPassword() bool {
+	return k.resource == secrets && strings.HasSuffix(k.name, passwordSuffix)
 }
 
 // written lists the objects that operators patch.
@@ -89,6 +97,14 @@ func (w *world) addUnit(t *testing.T, u *unit) *unit {
 	return u
 }
 
+// addPassword gives a unit the password that the sample operator would otherwise make.
+func (w *world) addPassword(t *testing.T, u *unit) {
+	t.Helper()
+	password := w.labelled(u.password(), u.lead())
+	password.Object["stringData"] = map[string]any{"password": "irreplaceable"}
+	w.cluster.Create(t, password)
+}
+
 func (w *world) allUnits() []*unit {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -101,7 +117,7 @@ func (w *world) createRoot(t *testing.T, u *unit, k key) *unstructured.Unstructu
 	if k == u.lead() {
 		root.SetLabels(map[string]string{laneLabel: u.lane})
 	} else {
-		root.Object["spec"] = map[string]any{"cluster": u.name}
+		root.Object["spec"] = map[string]any{"database": u.name}
 	}
 	w.cluster.Create(t, root)
 	return root
@@ -116,18 +132,18 @@ func (w *world) object(k, root key) *unstructured.Unstructured {
 	return object
 }
 
-// labelled returns a child that a label links to a Cluster.
-func (w *world) labelled(k, cluster key) *unstructured.Unstructured {
-	child := w.object(k, cluster)
-	child.SetLabels(map[string]string{w.kinds[clusters].ChildLabel(): cluster.name})
+// labelled returns a child that a label links to a Database.
+func (w *world) labelled(k, database key) *unstructured.Unstructured {
+	child := w.object(k, database)
+	child.SetLabels(map[string]string{w.kinds[databases].ChildLabel(): database.name})
 	return child
 }
 
-// relink gives a labelled child to another Cluster.
-func (w *world) relink(t *testing.T, child, cluster key) {
+// relink gives a labelled child to another Database.
+func (w *world) relink(t *testing.T, child, database key) {
 	t.Helper()
 	w.cluster.Patch(t, w.object(child, key{}), fmt.Sprintf(`{"metadata":{"labels":{%q:%q},"annotations":{%q:"%s/%s"}}}`,
-		w.kinds[clusters].ChildLabel(), cluster.name, rootAnnotation, cluster.resource, cluster.name))
+		w.kinds[databases].ChildLabel(), database.name, rootAnnotation, database.resource, database.name))
 }
 
 func annotate(object *unstructured.Unstructured, name, value string) {

@@ -1,6 +1,7 @@
 package chaos
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"time"
@@ -12,7 +13,11 @@ type verdict struct {
 	// committed counts the operators' writes. Of them, whileDraining came after the drain had begun,
 	// and afterArrival could be checked against what their operator had been shown.
 	committed, whileDraining, afterArrival int
-	longestDrain                           time.Duration
+	// whileOverdue counts the writes that destroyed nothing, and lacked a child because its watch was overdue.
+	whileOverdue int
+	// secretsMoved counts the times that a Secret came to a shard with its root, and so had to be kept.
+	secretsMoved, secretsLost int
+	longestDrain              time.Duration
 }
 
 // trial replays a history.
@@ -23,7 +28,8 @@ type trial struct {
 	// members has the objects of each root, each with the revision since which it has been that root's.
 	members map[key]map[key]uint64
 	// arrivals has, for a root that has not been deleted since it reached its shard, what its unit was then.
-	arrivals map[key][]change
+	arrivals  map[key][]change
+	arrivedAt map[key]time.Time
 	// reborn has the roots that have ever been deleted. Their units part and join, so each root is judged alone.
 	reborn map[key]bool
 	shards map[key][]string // that have ever had a root
@@ -39,7 +45,7 @@ type suspect struct {
 func judge(history []change, diaries []*diary) verdict {
 	tr := &trial{
 		state: newState(), suspects: map[string][]suspect{}, members: map[key]map[key]uint64{},
-		arrivals: map[key][]change{}, reborn: map[key]bool{}, shards: map[key][]string{},
+		arrivals: map[key][]change{}, arrivedAt: map[key]time.Time{}, reborn: map[key]bool{}, shards: map[key][]string{},
 	}
 	for _, d := range diaries {
 		for _, a := range d.attempts {
@@ -69,7 +75,7 @@ func (tr *trial) violate(guarantee int, format string, args ...any) {
 
 // unitOf returns a root, and its partner if the two have always been together.
 func (tr *trial) unitOf(root key) []key {
-	pair := []key{{clusters, root.namespace, root.name}, {dashboards, root.namespace, root.name}}
+	pair := []key{{databases, root.namespace, root.name}, {dashboards, root.namespace, root.name}}
 	if slices.ContainsFunc(pair, func(k key) bool { return tr.reborn[k] || tr.objects[k].uid == "" }) {
 		return []key{root}
 	}
@@ -99,10 +105,14 @@ func (tr *trial) replayAssignment(c change) {
 		return
 	}
 	delete(tr.arrivals, c.key)
+	tr.arrivedAt[c.key] = c.seen
 	if tr.objects[c.key].uid == next.UID {
 		for _, root := range tr.unitOf(c.key) {
 			for member := range tr.members[root] {
 				tr.arrivals[c.key] = append(tr.arrivals[c.key], tr.objects[member])
+				if member.resource == secrets && root == c.key && next.Shard != "" {
+					tr.secretsMoved++
+				}
 			}
 		}
 	}
@@ -110,10 +120,16 @@ func (tr *trial) replayAssignment(c change) {
 
 func (tr *trial) replayObject(c change) {
 	before := tr.objects[c.key]
+	if c.resource == secrets {
+		tr.checkSecret(before, c)
+	}
 	switch isRoot := c.key == c.root; {
 	case c.deleted && isRoot: // Only users delete roots.
 		tr.reborn[c.key] = true
 		delete(tr.arrivals, c.key)
+	case c.isPassword(): // Only the sample operators write these, and they keep no diary.
+	case c.reconciledBy != before.reconciledBy:
+		tr.checkStatus(c)
 	case c.deleted:
 		tr.checkWrite(c, string(c.uid))
 	case c.stamp != before.stamp:
@@ -129,6 +145,39 @@ func (tr *trial) replayObject(c change) {
 			tr.members[c.root] = map[key]uint64{}
 		}
 		tr.members[c.root][c.key] = c.revision
+	}
+}
+
+// cameWithRoot says whether an object existed when its root reached its shard, and that root has not been deleted since.
+func (tr *trial) cameWithRoot(object change) bool {
+	return slices.ContainsFunc(tr.arrivals[object.root], func(arrived change) bool { return arrived.uid == object.uid })
+}
+
+// checkSecret is the end of guarantee 4: a Secret that came to a shard with its root keeps all its data,
+// unless a user has deleted that root since.
+func (tr *trial) checkSecret(before, c change) {
+	if !tr.cameWithRoot(before) {
+		return
+	}
+	var harm string
+	for name, value := range before.data {
+		if now, kept := c.data[name]; !kept || !bytes.Equal(now, value) {
+			harm = "had a key that was replaced or dropped"
+		}
+	}
+	if c.deleted {
+		harm = "was deleted"
+	}
+	if harm != "" {
+		tr.secretsLost++
+		tr.violate(4, "%s %s at revision %d (%s)", c.key, harm, c.revision, c.seen.Format(time.StampMilli))
+	}
+}
+
+// checkStatus is guarantee 1 for the sample operators, each of which writes its shard's name as its version.
+func (tr *trial) checkStatus(c change) {
+	if err := tr.mayWrite(c.reconciledBy, c); err != nil {
+		tr.violate(1, "the sample operator of %s wrote %s at revision %d, %v", c.reconciledBy, c.key, c.revision, err)
 	}
 }
 
@@ -152,7 +201,7 @@ func (tr *trial) checkWrite(c change, mark string) {
 	var guarantee int
 	var fault error
 	for _, s := range suspects {
-		if guarantee, fault = 1, tr.mayWrite(s, c); fault == nil {
+		if guarantee, fault = 1, tr.mayWrite(s.shard, c); fault == nil {
 			guarantee, fault = 4, tr.wasShown(s, c)
 		}
 		if fault == nil {
@@ -163,35 +212,68 @@ func (tr *trial) checkWrite(c change, mark string) {
 }
 
 // mayWrite is guarantee 1: when the write commits, no root of the unit has been given to anyone else.
-func (tr *trial) mayWrite(s suspect, c change) error {
+func (tr *trial) mayWrite(shard string, c change) error {
 	for _, root := range tr.unitOf(c.root) {
 		switch latest := tr.assignments[root]; {
 		case latest.assignment == nil:
 			return fmt.Errorf("when %s had no assignment", root)
-		case latest.assignment.Shard != s.shard:
+		case latest.assignment.Shard != shard:
 			return fmt.Errorf("when %s had been in shard %q since revision %d", root, latest.assignment.Shard, latest.revision)
 		}
 	}
 	return nil
 }
 
-// wasShown is guarantee 4: while the write was on its way, the operator's cache had each object that came
-// with the unit and is still part of it, at least as new as it was then.
+// wasShown is guarantee 4: while the write was on its way, the operator's cache had each child that came
+// with the unit and is still part of it, at least as new as it was then. The fence opens just before the
+// roots are shown, so only a delete of something that came with the unit needs its root too. Such a delete is
+// also the only write that must wait for a watch that is overdue.
 func (tr *trial) wasShown(s suspect, c change) error {
 	committedBy := c.seen
 	if s.outcome == accepted && s.answered.Before(committedBy) {
 		committedBy = s.answered
 	}
+	destroys := c.deleted && tr.cameWithRoot(c)
+	excused := false
 	for _, arrived := range tr.arrivals[c.root] {
+		if arrived.key == arrived.root && (!destroys || arrived.key != c.root) {
+			continue
+		}
 		since, isMember := tr.members[arrived.root][arrived.key]
 		if !isMember || since > arrived.revision || arrived.root != c.root && len(tr.unitOf(c.root)) == 1 {
 			continue
 		}
-		if !s.had(arrived, s.sent, committedBy) {
+		if s.had(arrived, s.sent, committedBy) {
+			continue
+		}
+		if excused = !destroys && s.wasOverdue(arrived.resource, tr.arrivedAt[c.root], committedBy); !excused {
 			return fmt.Errorf("before it had been shown %s at version %d", arrived.key, arrived.revision)
 		}
 	}
+	if excused {
+		tr.whileOverdue++
+	}
 	return nil
+}
+
+// overdueAfter is how long a proxy keeps a fence shut for a watch that may have been closed for good.
+const overdueAfter = 5 * time.Second
+
+// wasOverdue says whether a watch was away for so long between a unit's arrival and a write, or just before.
+// A client learns of the end of a watch later than the proxy does, so it is allowed a second less.
+func (d *diary) wasOverdue(resource string, arrived, written time.Time) bool {
+	from := arrived.Add(-overdueAfter)
+	away := written.Sub(from)
+	for _, open := range d.watching[resource] {
+		if open.start.Before(from) {
+			open.start = from
+		}
+		if open.end.IsZero() || open.end.After(written) {
+			open.end = written
+		}
+		away -= max(0, open.end.Sub(open.start))
+	}
+	return away >= overdueAfter-time.Second
 }
 
 // had says whether the cache had this version of an object, or a later one, at some time in a period.

@@ -23,7 +23,9 @@ type world struct {
 	kinds     map[string]harness.Kind
 	record    record
 	operators []*operator
-	verdict   verdict
+	// sidecars has the proxies of the operators and of the sample operators.
+	sidecars []sidecar
+	verdict  verdict
 
 	mu    sync.Mutex // guards units
 	units []*unit
@@ -33,7 +35,7 @@ func newWorld(t *testing.T, c *harness.Cluster) *world {
 	t.Helper()
 	c.Install(t)
 	w := &world{cluster: c, name: harness.UniqueName("chaos"), record: record{state: newState()}, kinds: map[string]harness.Kind{
-		clusters: c.NewKind(t, "Cluster"), dashboards: c.NewKind(t, "Dashboard"), configMaps: {Kind: "ConfigMap"}, secrets: {Kind: "Secret"},
+		databases: c.NewKind(t, "Database"), dashboards: c.NewKind(t, "Dashboard"), configMaps: {Kind: "ConfigMap"}, secrets: {Kind: "Secret"},
 	}}
 	for _, resource := range watched {
 		w.record.follow(t, c, resource, path.Join("/registry", w.kinds[resource].Group, resource, w.name))
@@ -55,8 +57,9 @@ func (w *world) addNamespace(t *testing.T, suffix string) string {
 func (w *world) createRules(t *testing.T, settle time.Duration, shards []string, list ...rules.Rule) {
 	t.Helper()
 	dashboard := w.kinds[dashboards].Root()
-	dashboard.References = []rules.Reference{{Path: "spec.cluster", Kind: w.kinds[clusters].Kind}}
-	shardRules := harness.NewRules(w.kinds[clusters].Root(), dashboard)
+	dashboard.References = []rules.Reference{{Path: "spec.database", Kind: w.kinds[databases].Kind}}
+	dashboard.Healthy = "true" // Nothing writes its status.
+	shardRules := harness.NewRules(w.kinds[databases].Root(), dashboard)
 	shardRules.Name = w.name
 	spec := &shardRules.Spec
 	spec.Settle.Duration, spec.DefaultShard, spec.Shards, spec.Rules = settle, shards[0], nil, list
@@ -71,12 +74,20 @@ func (w *world) route(t *testing.T, list ...rules.Rule) {
 	w.cluster.EditRules(t, w.name, func(spec *rules.ShardRulesSpec) { spec.Rules = list })
 }
 
-// launch starts a proxy behind a relay, and does not wait for it.
+// launchSidecar starts a proxy behind a relay, and does not wait for it.
+func (w *world) launchSidecar(t *testing.T, shard string, upstream *relay) sidecar {
+	t.Helper()
+	s := sidecar{upstream, w.cluster.LaunchProxy(t, w.name, shard, "--kubeconfig="+upstream.kubeconfig)}
+	w.sidecars = append(w.sidecars, s)
+	return s
+}
+
+// launch returns an operator that has yet to connect to its proxy.
 func (w *world) launch(t *testing.T, shard string, upstream *relay) *operator {
 	t.Helper()
 	o := &operator{
-		diary: &diary{name: fmt.Sprintf("%s-%d", shard, len(w.operators)), shard: shard, sightings: map[key][]sighting{}},
-		world: w, upstream: upstream, proxy: w.cluster.LaunchProxy(t, w.name, shard, "--kubeconfig="+upstream.kubeconfig),
+		diary: &diary{name: fmt.Sprintf("%s-%d", shard, len(w.operators)), shard: shard, sightings: map[key][]sighting{}, watching: map[string][]period{}},
+		world: w, sidecar: w.launchSidecar(t, shard, upstream),
 	}
 	w.operators = append(w.operators, o)
 	return o
