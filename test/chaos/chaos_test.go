@@ -38,7 +38,7 @@ type scale struct {
 
 var (
 	short = scale{
-		shards: []string{harness.Stable, harness.Canary}, units: 24, faultsPerRound: 7,
+		shards: []string{harness.Stable, harness.Canary}, units: 24, faultsPerRound: 10,
 		rollouts:   []rules.RolloutPhase{rules.PhaseAborted},
 		writeEvery: 100 * time.Millisecond, leaderLease: 6 * time.Second,
 	}
@@ -158,7 +158,8 @@ func (r *run) round(t *testing.T, faults []fault) {
 	began := time.Now()
 	var names []string
 	for _, f := range faults {
-		r.strike(t, f)
+		f.strike(r, t)
+		r.struck[f.name]++
 		names = append(names, f.name)
 		pause.For(t.Context(), r.upTo(500*time.Millisecond))
 	}
@@ -168,12 +169,6 @@ func (r *run) round(t *testing.T, faults []fault) {
 	r.awaitViews(t)
 	pause.For(t.Context(), settle+r.upTo(settle)) // for writes on both sides of the fences' opening
 	t.Logf("%s +%.0fs, %d moves so far: %s", began.Format(time.TimeOnly), time.Since(began).Seconds(), r.record.moved(), strings.Join(names, ", "))
-}
-
-func (r *run) strike(t *testing.T, f fault) {
-	t.Helper()
-	f.strike(r, t)
-	r.struck[f.name]++
 }
 
 // awaitTargets checks guarantee 2: all units but a few stragglers come to rest where the rules put them.

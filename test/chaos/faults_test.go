@@ -21,10 +21,7 @@ type fault struct {
 	strike func(*run, *testing.T)
 }
 
-var (
-	ruleFlip        = fault{"rule flip", (*run).flip}
-	operatorStopped = fault{"operator stopped", (*run).stopOperator}
-)
+var ruleFlip = fault{"rule flip", (*run).flip}
 
 // quickFaults are over within seconds.
 var quickFaults = []fault{
@@ -45,7 +42,7 @@ var quickFaults = []fault{
 	{"one watch lagging", (*run).lagWatch},
 	{"one watch lagging", (*run).lagWatch},
 	{"assignments lagging", (*run).lagAssignments},
-	operatorStopped,
+	{"operator stopped", (*run).stopOperator},
 	{"operator stopped between a loss and the return", (*run).stopOperatorAmidReturn},
 }
 
@@ -214,11 +211,11 @@ func (r *run) cutClient(t *testing.T) {
 	r.heal(r.upTo(3*time.Second), func() { network.down.Store(false) })
 }
 
-func (r *run) lagWatch(t *testing.T)       { r.lag(t, pick(r.random, watched)) }
-func (r *run) lagAssignments(t *testing.T) { r.lag(t, assignments) }
+func (r *run) lagWatch(t *testing.T)       { r.lag(t, longWatchesOf(pick(r.random, watched))) }
+func (r *run) lagAssignments(t *testing.T) { r.lag(t, watchesOf(assignments)) }
 
-func (r *run) lag(t *testing.T, resource string) {
-	stalled := pick(r.random, r.sidecars).upstream.stall(t.Context(), watchesOf(resource))
+func (r *run) lag(t *testing.T, watches traffic) {
+	stalled := pick(r.random, r.sidecars).upstream.lag(t.Context(), watches)
 	r.heal(settle+r.upTo(4*time.Second), stalled.release)
 }
 

@@ -57,7 +57,7 @@ func TestGuardHoldsUntilTheWholeUnitIsRead(t *testing.T) {
 		restored := &unit{namespace: s.unit.namespace, name: "restored"}
 		s.cluster.Create(t, s.labelled(restored.config(), restored.lead()))
 		s.canary.awaitSight(t, restored.config())
-		lag := s.canary.upstream.stall(t.Context(), watchesOf(databases))
+		lag := s.canary.upstream.lag(t.Context(), longWatchesOf(databases))
 		s.createRoot(t, restored, restored.lead())
 		s.awaitShard(t, restored, harness.Canary)
 		s.expectGuard(t, restored.config(), lag.release)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"path"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -21,9 +22,9 @@ type link struct {
 	latency atomic.Int64 // the most that a request, or a piece of a response, is late
 	down    atomic.Bool
 
-	mu        sync.Mutex // guards gates, exchanges, and each exchange's stall
-	gates     []*gate
-	exchanges map[*exchange]struct{}
+	mu          sync.Mutex // guards gates, lags, exchanges, and each exchange's stall
+	gates, lags []*gate
+	exchanges   map[*exchange]struct{}
 }
 
 // traffic selects requests.
@@ -33,6 +34,14 @@ func everything(*http.Request) bool { return true }
 
 func watchesOf(resource string) traffic {
 	return func(r *http.Request) bool { return path.Base(r.URL.Path) == resource && r.URL.Query().Has("watch") }
+}
+
+// longWatchesOf leaves out the short watches that a proxy opens for itself. A reflector asks for five minutes or more.
+func longWatchesOf(resource string) traffic {
+	return func(r *http.Request) bool {
+		seconds, _ := strconv.Atoi(r.URL.Query().Get("timeoutSeconds"))
+		return watchesOf(resource)(r) && seconds >= 300
+	}
 }
 
 // writesTo leaves out the dry runs with which a proxy finds out what a write would do.
@@ -55,6 +64,8 @@ func newGate(ctx context.Context, selects traffic) *gate {
 	g.released, g.release = context.WithCancel(ctx)
 	return g
 }
+
+func (g *gate) catches(r *http.Request) bool { return g.released.Err() == nil && g.selects(r) }
 
 func (g *gate) pass(ctx context.Context) {
 	g.caught.Add(1)
@@ -91,12 +102,25 @@ func (l *link) hold(ctx context.Context, selects traffic) *gate {
 func (l *link) stall(ctx context.Context, selects traffic) *gate {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	return l.stallOpen(ctx, selects)
+}
+
+func (l *link) stallOpen(ctx context.Context, selects traffic) *gate {
 	g := newGate(ctx, selects)
 	for e := range l.exchanges {
 		if selects(e.request) {
 			e.stall = g
 		}
 	}
+	return g
+}
+
+// lag is stall for later responses too. A proxy replaces its watch for each receipt, which would end a stall.
+func (l *link) lag(ctx context.Context, selects traffic) *gate {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	g := l.stallOpen(ctx, selects)
+	l.lags = append(l.lags, g)
 	return g
 }
 
@@ -148,9 +172,14 @@ func (l *link) begin(request *http.Request) (context.Context, *exchange, []*gate
 		l.exchanges = map[*exchange]struct{}{}
 	}
 	l.exchanges[e] = struct{}{}
+	for _, g := range l.lags {
+		if g.catches(request) {
+			e.stall = g
+		}
+	}
 	var gates []*gate
 	for _, g := range l.gates {
-		if g.released.Err() == nil && g.selects(request) {
+		if g.catches(request) {
 			gates = append(gates, g)
 		}
 	}

@@ -3,6 +3,7 @@ package chaos
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -37,13 +38,13 @@ func (r *run) rollOut(t *testing.T, end rules.RolloutPhase) {
 		rollout.Spec.Steps = rollout.Spec.Steps[1:]
 	}
 	r.cluster.Create(t, rollout)
-	r.strike(t, operatorStopped)
+	r.stopBoth(rollout)
 	r.awaitGate(t, rollout, 1)
 
 	r.promoteAndFailOver(t, rollout)
 	if end == rules.PhaseAborted {
 		r.awaitGate(t, rollout, 2)
-		r.strike(t, operatorStopped)
+		r.stopBoth(rollout)
 		r.cluster.Patch(t, rollout, `{"spec":{"abort":true}}`)
 		r.awaitPhase(t, rollout, end)
 		r.awaitMoved(t, rollout, 0)
@@ -65,6 +66,14 @@ func (r *run) rollOut(t *testing.T, end rules.RolloutPhase) {
 	t.Logf("%s +%.0fs, %d moves so far: rollout %s", began.Format(time.TimeOnly), time.Since(began).Seconds(), r.record.moved(), end)
 }
 
+// stopBoth stops the sample operators of the source and the target, each for longer than settle.
+func (r *run) stopBoth(rollout *rules.ShardRollout) {
+	for _, shard := range []string{rollout.Spec.From, rollout.Spec.To} {
+		r.stop(r.samples[slices.Index(r.routing.shards, shard)], settle+r.upTo(settle))
+		r.struck["operator stopped mid-rollout"]++
+	}
+}
+
 // promoteAndFailOver kills the leader as soon as it has begun the second step.
 func (r *run) promoteAndFailOver(t *testing.T, rollout *rules.ShardRollout) {
 	t.Helper()
@@ -73,7 +82,7 @@ func (r *run) promoteAndFailOver(t *testing.T, rollout *rules.ShardRollout) {
 	r.awaitRollout(t, rollout, "has begun its second step", func() bool { return rollout.Status.Step == 2 })
 	r.controllers.kill(leader)
 	r.struck["controller killed mid-rollout"]++
-	r.strike(t, operatorStopped)
+	r.stopBoth(rollout)
 }
 
 // awaitGate checks that a step has moved its share of the units, and no more.

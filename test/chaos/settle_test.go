@@ -22,7 +22,7 @@ func TestFenceOpensSettleAfterTheLastChild(t *testing.T) {
 	})
 
 	play(t, "the watch of children lags", longSettle, func(t *testing.T, s *scene) {
-		lag := s.canary.upstream.stall(t.Context(), watchesOf(configMaps))
+		lag := s.canary.upstream.lag(t.Context(), longWatchesOf(configMaps))
 		harness.Check(t, s.stable.put(t.Context(), s.unit, s.unit.scratch(), 0))
 		s.move(t)
 		s.expectSettle(t, longEnough, lag.release)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -45,10 +46,11 @@ func (s *sharded) launchProxy(t *testing.T, shard string) *harness.Proxy {
 }
 
 // writes returns the accepted writes of all shards in a namespace. Events are left out: they are shared.
+// So are the dry runs with which a proxy finds out what a write would do.
 func (s *sharded) writes(t *testing.T, namespace string) []auditv1.Event {
 	t.Helper()
 	return slices.DeleteFunc(s.Writes(t, namespace), func(write auditv1.Event) bool {
-		return !slices.Contains(shards, write.User.Username) || write.ObjectRef.Resource == "events"
+		return !slices.Contains(shards, write.User.Username) || write.ObjectRef.Resource == "events" || strings.Contains(write.RequestURI, "dryRun=")
 	})
 }
 
