@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"unique"
 
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
@@ -126,6 +127,22 @@ func (g *Graph) Links(object *links.Object) []ledger.Ref {
 		}
 	}
 	return refs
+}
+
+// SelectedRoot returns the name of the one root whose children a label selector asks for, or "" if it asks for more.
+func (g *Graph) SelectedRoot(labelSelector string) string {
+	selector, err := labels.Parse(labelSelector)
+	if err != nil {
+		return ""
+	}
+	for _, root := range g.config.Roots {
+		for _, label := range root.ChildLabels {
+			if name, pinned := selector.RequiresExactMatch(label.Name); pinned && len(label.When) == 0 {
+				return name
+			}
+		}
+	}
+	return ""
 }
 
 // ShowsChildren says whether the children of other shards can be read.

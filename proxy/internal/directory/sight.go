@@ -35,7 +35,7 @@ type Sight struct {
 func (g *Graph) Look(ctx context.Context, subject Subject, since time.Time) (Sight, error) {
 	if subject.Root {
 		standing := g.ledger.Standing(subject.Links[0])
-		return Sight{Chain: subject.Links, Visible: standing.Ours && standing.UID == subject.UID, Waits: standing.RootWaits}, nil
+		return Sight{Chain: subject.Links, Visible: standing.Ours && !standing.RootWaits && standing.UID == subject.UID}, nil
 	}
 	chain, err := g.walk(ctx, subject.Links, freshness{absent: since})
 	sight := Sight{Chain: chain}

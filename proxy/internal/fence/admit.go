@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -36,11 +37,26 @@ func (w *write) admit(ctx context.Context, stored *storedObject, submitted []led
 	}
 
 	roots, begin := rootsOf(slices.Concat(in.stored, in.submitted)), w.Ledger.Begin
+	for _, root := range roots {
+		w.Ledger.AwaitUnit(ctx, root)
+	}
+	if stored == nil {
+		w.exemptCreated(ctx, in.submitted)
+	}
+	guards, err := w.askGuards(ctx, stored, in)
+	if err != nil {
+		return nil, err
+	}
+	if guards.refused != nil { // The guard may have waited for the roots to be read, and a 404 would not be retried.
+		for i, c := range in.stored {
+			in.stored[i].unseen = c.unseen && w.Views.Lacks(c.root, c.uid)
+		}
+	}
 	if in.vital && len(roots) == 0 { // these go on during a drain, and so must not hold it up
 		begin = w.Ledger.Observe
 	}
 	ticket := begin(w.epoch, roots, closeStream)
-	refused := decide(in, ticket.Snapshot)
+	refused := cmp.Or(decide(in, ticket.Snapshot), guards.verdict(in.stored, ticket.Snapshot))
 	if refused == nil {
 		return ticket, nil
 	}

@@ -14,6 +14,7 @@ type reason string
 const (
 	hidden     reason = "hidden"
 	handover   reason = "handover"
+	guarded    reason = "guarded"
 	foreign    reason = "foreign"
 	split      reason = "split"
 	orphan     reason = "orphan"
@@ -88,7 +89,7 @@ func (in intent) judge(claims []claim, stored bool, at ledger.Snapshot, no refus
 		standing := at.Standings[c.root]
 		judged := standing.Assigned && standing.UID == c.uid
 		ours := judged && standing.Ours
-		visible = visible || ours || !in.isRoot && in.showsChildren && judged && standing.Shard != ""
+		visible = visible || ours && (!in.isRoot || !standing.RootWaits) || !in.isRoot && in.showsChildren && judged && standing.Shard != ""
 		rootHidden = rootHidden || !ours || standing.RootWaits || c.unseen
 		switch unit := unitName(c.root, standing); {
 		case !judged:
@@ -99,8 +100,11 @@ func (in intent) judge(claims []claim, stored bool, at ledger.Snapshot, no refus
 			refused = no(foreign, "does not have %s, which is held", unit)
 		case !ours:
 			refused = no(foreign, "does not have %s, which is in shard %q", unit, standing.Shard)
-		case (!standing.Open || c.unseen) && refused == nil:
-			refused = no(handover, "may not write %s until its operator has been shown all of it, and that has settled", unit)
+		case refused != nil:
+		case !standing.Open:
+			refused = no(handover, "may not write %s until its operator has read all its children, and that has settled", unit)
+		case in.removes && (standing.RootWaits || c.unseen), in.isRoot && standing.RootWaits:
+			refused = no(handover, "has not yet shown its operator the root of this object in %s", unit)
 		}
 	}
 	if refused == nil {

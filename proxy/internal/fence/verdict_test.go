@@ -18,7 +18,8 @@ func TestWriteTable(t *testing.T) {
 	}
 	var (
 		ours      = root("ours", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
-		settling  = root("settling", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true})
+		settling  = root("settling", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, RootWaits: true})
+		follower  = root("follower", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true, RootWaits: true})
 		leaving   = root("leaving", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Draining: true})
 		remade    = root("remade", "2", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
 		theirs    = root("theirs", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "stable"})
@@ -39,8 +40,10 @@ func TestWriteTable(t *testing.T) {
 		{name: "shared", update: forwarded, remove: forwarded},
 		{name: "own unit", in: intent{stored: []claim{ours}}, update: forwarded, remove: forwarded},
 		{name: "own unit beside an absent root", in: intent{stored: []claim{wasTheirs, ours}}, update: forwarded, remove: forwarded},
-		{name: "not yet settled", in: intent{stored: []claim{settling}}, update: conflict, remove: conflict, why: handover},
-		{name: "root not yet in the operator's watch", in: intent{stored: []claim{{root: ours.root, uid: "1", unseen: true}}}, update: conflict, remove: notFound, why: handover},
+		{name: "not yet settled", in: intent{stored: []claim{settling}}, update: conflict, remove: notFound, why: handover},
+		{name: "root that is not yet shown", in: intent{stored: []claim{settling}, isRoot: true}, update: notFound, remove: notFound, why: hidden},
+		{name: "child of a root that waits for its lead", in: intent{stored: []claim{follower}}, update: forwarded, remove: notFound, why: handover},
+		{name: "root not yet in the operator's watch", in: intent{stored: []claim{{root: ours.root, uid: "1", unseen: true}}}, update: forwarded, remove: notFound, why: handover},
 		{name: "draining", in: intent{stored: []claim{leaving}}, update: notFound, remove: notFound, why: hidden},
 		{name: "another shard's", in: intent{stored: []claim{theirs}}, update: notFound, remove: notFound, why: hidden},
 		{name: "root made anew", in: intent{stored: []claim{remade}}, update: notFound, remove: notFound, why: hidden},

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"time"
 	"unique"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
@@ -41,7 +40,7 @@ type root struct {
 	Assignment
 	stage  stage
 	cancel context.CancelFunc // ends the transition that is running
-	lostAt time.Time
+	guard  *Guard
 }
 
 // Replace takes a consistent list of all assignments.
@@ -109,14 +108,16 @@ func (l *Ledger) update(next Assignment, version uint64) {
 	}
 	switch had, has := previous.givenTo(l.shard), next.givenTo(l.shard); {
 	case has && !l.loaded:
-		l.setStage(r, open) // no client of this process has been told anything yet
+		r.guard = l.rebuild
+		l.setStage(r, delivered) // no client of this process has been told anything yet
 	case has:
-		l.begin(r, awaitingUnit, l.gain)
+		l.beginGain(r, next.grant == 1 && previous.uid != next.uid)
 	case had && next.deleted && !next.draining && next.shard == previous.shard:
 		r.interrupt()
+		r.guard = nil
 		l.setStage(r, elsewhere)
 	case had:
-		r.lostAt = time.Now()
+		r.guard = nil
 		l.begin(r, hidingRoot, l.lose)
 	default:
 		l.setStage(r, r.stage)

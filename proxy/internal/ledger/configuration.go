@@ -1,8 +1,6 @@
 package ledger
 
 import (
-	"time"
-
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"shardgate.dev/shardgate/internal/pause"
@@ -16,7 +14,7 @@ func (l *Ledger) Configuration() *rules.Configuration {
 	return l.config
 }
 
-// Epoch counts the changes of links. A write that was judged in another epoch is refused.
+// Epoch counts the changes of links and of the default shard. A write that was judged in another epoch is refused.
 func (l *Ledger) Epoch() int {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
@@ -42,25 +40,44 @@ func (l *Ledger) Configure(config *rules.Configuration) {
 		if l.audience.Rebuilding() {
 			l.goBlind()
 		}
+	} else if previous.DefaultShard != config.DefaultShard {
+		l.epoch++
 	}
+	l.changed.signal()
 	l.Announce()
 }
 
+// writable says whether a write to an open unit would be accepted.
+func (l *Ledger) writable() bool { return l.synced && !l.blind && !l.config.Draining }
+
 // goBlind shuts every unit's fence until the clients have rebuilt their caches. They relist one resource at
-// a time, each after its own backoff, and so may see children long before their roots.
+// a time, each after its own backoff, and so see half of any unit for a while. That is why all units get a guard.
 func (l *Ledger) goBlind() {
-	l.blindSince = l.epoch
-	epoch, settle := l.epoch, l.config.Settle.Duration
-	quarantineEnds := time.Now().Add(quarantine)
-	l.transitions.Go(func() {
-		l.audience.Rebuilt(l.alive)
-		pause.For(l.alive, max(settle, time.Until(quarantineEnds)))
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		if l.blindSince == epoch && l.alive.Err() == nil {
-			l.blindSince = 0
-			l.log.Info("every watch has been rebuilt")
-			l.Announce()
+	guard, settle, rebuilt := newGuard(), l.config.Settle.Duration, l.audience.Rebuild(l.alive)
+	l.blind, l.rebuild = true, guard
+	for _, r := range l.roots {
+		if r.stage >= rootShown {
+			r.guard = guard
 		}
+	}
+	l.transitions.Go(func() {
+		rebuilt.AwaitPrompt()
+		if pause.For(l.alive, settle) {
+			l.endBlindness(guard)
+		}
+		rebuilt.AwaitAll()
+		l.relax(l.alive, guard)
 	})
+}
+
+func (l *Ledger) endBlindness(guard *Guard) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	guard.noteOpened()
+	if l.rebuild == guard { // The links may have changed again.
+		l.blind = false
+		l.log.Info("every watch has been rebuilt")
+		l.changed.signal()
+		l.Announce()
+	}
 }

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"shardgate.dev/shardgate/internal/pause"
@@ -10,33 +9,31 @@ import (
 
 // stage is how far a root has come in or gone out. A new assignment can interrupt any stage.
 //
-//	elsewhere -> awaitingUnit -> showingRoot -> rootShown -> showingChildren -> open
-//	    ^                                                                        |
-//	    +----------------------- hidingChildren <- hidingRoot <------------------+
+//	elsewhere -> showingChildren -> settled -> rootShown -> rootRead -> delivered
+//	    ^                                                                   |
+//	    +--------------------- hidingChildren <- hidingRoot <---------------+
 //
-// Roots go first both ways: an operator that sees children without their root cleans them up.
+// An operator should never have a root without its children, because it would make them anew. So the children
+// come first and go last. Without their root they can only provoke clean-up, which the fence and the guard refuse.
 type stage uint8
 
 const (
-	elsewhere stage = iota
-	hidingRoot
-	hidingChildren
-	awaitingUnit
-	showingRoot
-	rootShown
-	showingChildren
-	open
+	elsewhere       stage = iota
+	hidingRoot            // the children stay until the watches have been told that the root is gone
+	hidingChildren        // the watches are being told that the children are gone
+	showingChildren       // the children are visible, the root is hidden, and the fence is shut
+	settled               // the root waits for the rest of its unit
+	rootShown             // the root is visible and the fence is open
+	rootRead              // the watches of roots have given their receipts, or are overdue
+	delivered             // the overdue watches are back too, or have been given up
 )
 
-func (s stage) holdsChildren() bool {
-	return s == hidingRoot || s >= awaitingUnit && s < showingChildren
-}
-
 const (
-	// An operator may have clean-up deletes queued for a unit that it has just lost.
-	quarantine = 5 * time.Second
 	// The fence is what stops writes, so a slow watcher may hold up each half of a loss only this long.
 	hidingPatience = 5 * time.Second
+	// A receipt says that a client's reader has an event. Its cache gets this long, or settle if that is shorter,
+	// before the guard takes a retry for a new decision.
+	maxCacheLag = time.Second
 )
 
 func (r *root) interrupt() {
@@ -52,21 +49,24 @@ func (l *Ledger) begin(r *root, first stage, transition func(context.Context, *r
 	r.cancel = cancel
 	l.setStage(r, first)
 	assignment := r.Assignment
-	l.transitions.Go(func() { transition(ctx, r, assignment) })
+	l.transitions.Go(func() {
+		defer cancel()
+		transition(ctx, r, assignment)
+	})
 }
 
 func (l *Ledger) setStage(r *root, next stage) {
-	if next.holdsChildren() != r.stage.holdsChildren() || r.stage == awaitingUnit {
+	if (next == hidingRoot) != (r.stage == hidingRoot) || (next >= rootShown) != (r.stage >= rootShown) {
 		l.audience.Changed(r.ref)
 	}
 	r.stage = next
-	if r.shard.Value() == l.shard && (r.draining || next != open && next != elsewhere) {
+	if r.shard.Value() == l.shard && (r.draining || next != elsewhere && next < rootRead) {
 		l.pending[r.ref] = r
 	} else {
 		delete(l.pending, r.ref)
 	}
 	if u := l.unitOf(r); u != nil {
-		u.signal()
+		u.changed.signal()
 	}
 }
 
@@ -78,57 +78,80 @@ func (l *Ledger) advance(ctx context.Context, r *root, next stage) bool {
 		return false
 	}
 	l.setStage(r, next)
-	if next == hidingChildren || next == elsewhere {
-		r.lostAt = time.Now()
+	if next == rootShown {
+		l.audience.Moved(l.reached) // A list from before this moment lacks the root.
 	}
-	if next == open || next == elsewhere {
-		r.interrupt()
+	if next == rootShown || next == rootRead || next == elsewhere {
 		l.Announce()
 	}
 	return true
 }
 
-func (l *Ledger) gain(ctx context.Context, r *root, granted Assignment) {
-	lateArrival := l.catchUp(ctx, granted.ref)
-	l.await(ctx, r, func() bool { return l.mayShow(r) })
-	intact := l.audience.UntilCut(ctx, granted.ref)
-	l.advance(ctx, r, showingRoot)
-	l.audience.Told(ctx, granted.ref, OfRoots)
-	l.advance(ctx, r, rootShown)
-	l.await(ctx, r, func() bool { return l.unitReached(r, rootShown) })
-	l.advance(ctx, r, showingChildren)
-	// What was sent on a connection that is then cut may never have arrived.
-	for !l.settle(intact, r, granted.ref, lateArrival) && ctx.Err() == nil {
-		intact, lateArrival = l.audience.UntilCut(ctx, granted.ref), l.catchUp(ctx, granted.ref)
+// beginGain starts to take a root in. Every root gets a guard but one that is new and has no children yet:
+// no shard has hidden anything of it, so no operator can have seen half of it.
+func (l *Ledger) beginGain(r *root, isNew bool) {
+	var guard *Guard
+	if !isNew || l.audience.HasChildren(r.ref) {
+		guard = newGuard()
 	}
-	if l.advance(ctx, r, open) {
+	r.guard = guard
+	l.begin(r, showingChildren, func(ctx context.Context, r *root, granted Assignment) { l.gain(ctx, r, granted, guard) })
+}
+
+func (l *Ledger) gain(ctx context.Context, r *root, granted Assignment, guard *Guard) {
+	var children, roots Delivery = nothing{}, nothing{}
+	if guard != nil {
+		children = l.showChildren(ctx, granted.ref)
+	}
+	l.advance(ctx, r, settled)
+
+	l.await(ctx, r, func() bool { return l.mayShow(r) })
+	if guard != nil {
+		guard.noteOpened()
+	}
+	if l.advance(ctx, r, rootShown) {
 		l.log.Info("gained a root", "root", granted.ref.Value().String())
 	}
+	if guard != nil || granted.unit != nil { // The other roots of a unit wait for the receipt of its lead.
+		roots = l.audience.Deliver(ctx, granted.ref, Roots)
+	}
+	roots.AwaitPrompt()
+	l.advance(ctx, r, rootRead)
+
+	roots.AwaitAll()
+	children.AwaitAll()
+	l.advance(ctx, r, delivered)
+	if guard != nil {
+		l.await(ctx, r, func() bool { return l.unitReached(r, delivered) })
+		l.relax(ctx, guard)
+	}
 }
 
-// catchUp yields when the last object arrived that was still on its way down a lagging watch: the last
-// shard's final write, or a new root whose children were there first.
-func (l *Ledger) catchUp(ctx context.Context, ref Ref) <-chan time.Time {
-	lateArrival := make(chan time.Time, 1)
-	l.transitions.Go(func() { lateArrival <- l.audience.CaughtUp(ctx, ref) })
-	return lateArrival
+// showChildren returns settle after the clients have read the children. The result still waits for overdue watches.
+func (l *Ledger) showChildren(ctx context.Context, ref Ref) Delivery {
+	l.audience.Deliver(ctx, ref, KnownChildren).AwaitPrompt()
+	read := time.Now()
+	// To find out whether a watch lags can take a second or two, so it is done while the first receipts settle.
+	all := l.audience.Deliver(ctx, ref, AllChildren)
+	if hadMore := all.AwaitPrompt(); hadMore {
+		read = time.Now()
+	}
+	pause.For(ctx, time.Until(read.Add(l.Configuration().Settle.Duration)))
+	return all
 }
 
-// settle waits until every client has been told of a root and has had time to take it in. It fails if ctx ends first.
-func (l *Ledger) settle(ctx context.Context, r *root, ref Ref, lateArrival <-chan time.Time) bool {
-	l.audience.Told(ctx, ref, Everyone)
-	shown := latest(time.Now(), <-lateArrival)
-	l.mu.RLock()
-	opensAt := latest(shown.Add(l.config.Settle.Duration), r.lostAt.Add(quarantine))
-	l.mu.RUnlock()
-	return pause.For(ctx, time.Until(opensAt))
+// relax tells a guard that the clients have all they are to get, once that has had time to reach their caches.
+func (l *Ledger) relax(ctx context.Context, guard *Guard) {
+	if pause.For(ctx, min(l.Configuration().Settle.Duration, maxCacheLag)) {
+		guard.noteDelivered()
+	}
 }
 
 func (l *Ledger) lose(ctx context.Context, r *root, lost Assignment) {
 	hide := func() {
 		patient, cancel := context.WithTimeout(ctx, hidingPatience)
 		defer cancel()
-		l.audience.Told(patient, lost.ref, Connected)
+		l.audience.Told(patient, lost.ref)
 	}
 	hide()
 	l.advance(ctx, r, hidingChildren)
@@ -137,5 +160,3 @@ func (l *Ledger) lose(ctx context.Context, r *root, lost Assignment) {
 		l.log.Info("lost a root", "root", lost.ref.Value().String())
 	}
 }
-
-func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }

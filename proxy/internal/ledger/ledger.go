@@ -15,37 +15,6 @@ import (
 // Ref is the interned name of a root, or of an owner that links pass through.
 type Ref = unique.Handle[rules.RootReference]
 
-// Audience is the views of the shard's clients.
-type Audience interface {
-	// Changed has every view look again at the objects that link to ref. It does not block.
-	Changed(ref Ref)
-	// Moved says that what is visible changed with the assignments at this resourceVersion.
-	Moved(version uint64)
-	// Told waits until the clients have been told of all changes to ref so far.
-	Told(ctx context.Context, ref Ref, who Listeners)
-	// CaughtUp waits until no watch lags behind the moment of the call. It returns when one of
-	// ref's objects last came or went meanwhile, if any did.
-	CaughtUp(ctx context.Context, ref Ref) time.Time
-	// UntilCut returns a context that ends with ctx, or when a watch that has objects of ref loses its connection.
-	UntilCut(ctx context.Context, ref Ref) context.Context
-	// Rebuilt waits for every watch that cannot be resumed to be replaced.
-	Rebuilt(ctx context.Context)
-	// Rebuilding says whether Rebuilt would have to wait.
-	Rebuilding() bool
-}
-
-// Listeners says which views Told waits for.
-type Listeners int
-
-const (
-	// Connected is the watches that are open.
-	Connected Listeners = iota
-	// OfRoots is the views of root kinds. One between two connections gets a short while.
-	OfRoots
-	// Everyone includes each watch between two connections, until it returns or is given up.
-	Everyone
-)
-
 // Ledger is one proxy's copy of the assignments.
 type Ledger struct {
 	shard    string
@@ -62,14 +31,17 @@ type Ledger struct {
 	config  *rules.Configuration
 	roots   map[Ref]*root
 	units   map[string]*unit // by digest; only the roots that this shard has
-	pending map[Ref]*root    // the shard's roots that are draining or not yet open
+	pending map[Ref]*root    // the shard's roots that are draining, or that the operator has not read yet
 	reached uint64
 	loaded  bool
 
 	synced     bool      // the assignments were read after the proxy last joined
 	validUntil time.Time // when the fences shut unless the Lease is renewed
-	epoch      int       // counts the changes of links
-	blindSince int       // the epoch since which clients may hold what an earlier process or other links told them, or 0
+	epoch      int       // counts the changes of links and of the default shard
+	// rebuild guards the roots that were open when the clients last had to list everything again. It may be nil.
+	rebuild *Guard
+	blind   bool   // clients may still hold what an earlier process, or other links, told them
+	changed beacon // signals a change to what writable says
 
 	tickets  map[*Ticket]struct{}
 	inFlight int         // the tickets that drains wait for
@@ -82,7 +54,7 @@ func New(shard string, audience Audience, relink func(rules.Links), log *slog.Lo
 	return &Ledger{
 		shard: shard, audience: audience, relink: relink, log: log, news: make(chan struct{}, 1), alive: alive, stop: stop,
 		roots: map[Ref]*root{}, units: map[string]*unit{}, pending: map[Ref]*root{},
-		tickets: map[*Ticket]struct{}{}, writes: map[Ref]int{},
+		tickets: map[*Ticket]struct{}{}, writes: map[Ref]int{}, changed: make(beacon),
 	}
 }
 
@@ -116,10 +88,14 @@ type Standing struct {
 	Draining bool
 	// Ours is true if Shard is this shard and is not draining.
 	Ours bool
-	// Open is true if the root's whole unit has been shown and has settled.
+	// Open is true if the fence is: the children of the root's whole unit have been read and have settled.
 	Open bool
-	// RootWaits and ChildrenWait hold watches back, so that a move reaches them in order.
-	RootWaits, ChildrenWait bool
+	// RootWaits hides a root that is ours until its fence opens.
+	RootWaits bool
+	// ChildrenWait keeps the children of a lost root in the watches until the root has gone from them.
+	ChildrenWait bool
+	// Guard is nil for a root that the operator has never seen half of.
+	Guard *Guard
 	// Unit is nil for a root that stands alone.
 	Unit *rules.Unit
 }
@@ -140,11 +116,8 @@ func (l *Ledger) standing(ref Ref) Standing {
 		Assigned: !r.deleted, UID: r.uid, Shard: r.shard.Value(), Draining: r.draining, Unit: r.unit,
 		Ours:         r.shard.Value() == l.shard && !r.draining,
 		Open:         l.isOpen(r),
-		RootWaits:    r.stage == awaitingUnit,
-		ChildrenWait: r.stage.holdsChildren(),
+		RootWaits:    r.stage == showingChildren || r.stage == settled,
+		ChildrenWait: r.stage == hidingRoot,
+		Guard:        r.guard,
 	}
-}
-
-func (l *Ledger) isOpen(r *root) bool {
-	return r.stage == open && l.blindSince == 0 && l.unitReached(r, open)
 }

@@ -23,50 +23,59 @@ const (
 	showing = 100 * time.Millisecond
 )
 
-// audience takes a fixed time to be told anything, and notes what it could see when it was asked.
+// audience takes a fixed time to read anything, and notes what it could see when it was asked.
 type audience struct {
-	ledger  *Ledger
-	lag     time.Duration // before the last shard's final child arrives
-	rebuilt chan struct{} // nil if there is nothing to rebuild
+	ledger      *Ledger
+	hasChildren bool          // even of a new root
+	lag         time.Duration // before the last shard's final child arrives
+	overdue     time.Duration // before a watch that nobody waits for any longer comes back
+	rebuilt     chan struct{} // nil if there is nothing to rebuild
 
 	mu   sync.Mutex
-	told []string
-	cut  context.CancelFunc
+	read []string
 }
 
-func (*audience) Changed(Ref)        {}
-func (*audience) Moved(uint64)       {}
-func (a *audience) Rebuilding() bool { return a.rebuilt != nil }
+// fakeDelivery ends when its channels are closed.
+type fakeDelivery struct {
+	prompt, all <-chan struct{}
+	hadMore     bool
+}
 
-func (a *audience) Rebuilt(ctx context.Context) {
-	select {
-	case <-a.rebuilt:
-	case <-ctx.Done():
+func (d fakeDelivery) AwaitPrompt() bool {
+	<-d.prompt
+	return d.hadMore
+}
+
+func (d fakeDelivery) AwaitAll() { <-d.all }
+
+func after(ctx context.Context, delay time.Duration) <-chan struct{} {
+	ctx, cancel := context.WithTimeout(ctx, delay)
+	context.AfterFunc(ctx, cancel)
+	return ctx.Done()
+}
+
+func (*audience) Changed(Ref)                     {}
+func (*audience) Moved(uint64)                    {}
+func (*audience) Told(ctx context.Context, _ Ref) { pause.For(ctx, showing) }
+func (a *audience) HasChildren(Ref) bool          { return a.hasChildren }
+func (a *audience) Rebuilding() bool              { return a.rebuilt != nil }
+
+func (a *audience) Rebuild(context.Context) Delivery {
+	return fakeDelivery{prompt: a.rebuilt, all: a.rebuilt}
+}
+
+func (a *audience) Deliver(ctx context.Context, ref Ref, part Part) Delivery {
+	if part == AllChildren {
+		return fakeDelivery{prompt: after(ctx, a.lag), all: after(ctx, max(a.lag, a.overdue)), hadMore: a.lag > 0}
 	}
-}
-
-func (a *audience) CaughtUp(ctx context.Context, _ Ref) time.Time {
-	pause.For(ctx, a.lag)
-	return time.Now()
-}
-
-func (a *audience) UntilCut(ctx context.Context, _ Ref) context.Context {
+	what := ref.Value().Name
+	if a.ledger.Standing(ref).RootWaits {
+		what = "children of " + what
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	ctx, a.cut = context.WithCancel(ctx)
-	return ctx
-}
-
-func (a *audience) Told(ctx context.Context, ref Ref, _ Listeners) {
-	what := "children of " + ref.Value().Name
-	if a.ledger.Standing(ref).ChildrenWait {
-		what = ref.Value().Name
-	}
-	if pause.For(ctx, showing) {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.told = append(a.told, what)
-	}
+	a.read = append(a.read, what)
+	return fakeDelivery{prompt: after(ctx, showing), all: after(ctx, showing), hadMore: true}
 }
 
 type fixture struct {
@@ -114,15 +123,21 @@ func (f *fixture) opensAfter(name string, want time.Duration) {
 	}
 }
 
-func TestFenceOpensSettleAfterTheChildrenWereShown(t *testing.T) {
+func TestRootIsShownAsItsFenceOpensSettleAfterTheReceipt(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
 		granted := f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
-		if f.Report().Opened(granted) {
-			f.Error("a shut fence is reported open")
+		if pass(settle); f.Report().Opened(granted) || !f.Standing(ref("a")).RootWaits {
+			f.Error("the root is shown, or reported open, while the children settle")
 		}
-		f.opensAfter("a", 2*showing+settle)
-		if !f.Report().Opened(granted) {
-			f.Error("an open fence is reported shut")
+		f.opensAfter("a", showing)
+		if !f.Report().Opened(granted) || f.Standing(ref("a")).RootWaits {
+			f.Error("the root is hidden, or reported shut, behind an open fence")
+		}
+		if f.Report().Read(granted) {
+			f.Error("the root is reported read before its receipt")
+		}
+		if pass(showing); !f.Report().Read(granted) {
+			f.Error("the root is not reported read after its receipt")
 		}
 	})
 }
@@ -130,27 +145,46 @@ func TestFenceOpensSettleAfterTheChildrenWereShown(t *testing.T) {
 func TestSettleStartsAgainAfterALaggingWatch(t *testing.T) {
 	inBubble(t, &audience{lag: time.Minute}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
-		f.opensAfter("a", time.Minute+settle)
+		f.opensAfter("a", showing+time.Minute+settle)
 	})
 }
 
-func TestNewRootWaitsForALaggingWatchToo(t *testing.T) {
+func TestNewRootWithChildrenWaitsForALaggingWatchToo(t *testing.T) {
+	inBubble(t, &audience{lag: time.Minute, hasChildren: true}, func(f *fixture) {
+		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
+		if f.opensAfter("a", showing+time.Minute+settle); f.Standing(ref("a")).Guard == nil {
+			f.Error("its children have no guard")
+		}
+	})
+}
+
+func TestNewRootWithoutChildrenOpensAtOnce(t *testing.T) {
 	inBubble(t, &audience{lag: time.Minute}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
-		f.opensAfter("a", time.Minute+settle)
+		if pass(0); !f.Standing(ref("a")).Open || f.Standing(ref("a")).Guard != nil {
+			f.Errorf("it stands as %+v", f.Standing(ref("a")))
+		}
 	})
 }
 
-func TestSettleStartsAgainAfterACut(t *testing.T) {
+func TestRootIsNotShownWhileItsFirstWriteWouldBeRefused(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
-		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
-		pass(settle)
-		f.audience.cut()
-		f.opensAfter("a", showing+settle)
+		next := *f.Configuration()
+		draining := next
+		draining.Revision, draining.Draining, next.Revision = "2", true, "3"
+		f.Configure(&draining)
+		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
+		if pass(time.Second); !f.Standing(ref("a")).RootWaits {
+			f.Error("the root is shown while the configuration drains")
+		}
+		f.Configure(&next)
+		if pass(0); f.Standing(ref("a")).RootWaits {
+			f.Error("the root is still hidden")
+		}
 	})
 }
 
-func TestUnitIsShownWholeAndLeadFirst(t *testing.T) {
+func TestUnitIsShownChildrenFirstAndThenTheLead(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
 		spec := rules.ShardAssignmentSpec{Shard: "canary", Grant: 2, Unit: &rules.Unit{Lead: ref("lead").Value(), Size: 2, Digest: "d"}}
 		f.assign("follower", spec)
@@ -158,14 +192,31 @@ func TestUnitIsShownWholeAndLeadFirst(t *testing.T) {
 			f.Fatal("half a unit is shown")
 		}
 		f.assign("lead", spec)
-		f.opensAfter("lead", 3*showing+settle)
-		slices.Sort(f.audience.told[2:])
-		if want := []string{"lead", "follower", "children of follower", "children of lead"}; !slices.Equal(f.audience.told, want) {
-			f.Errorf("shown in the order %q, want %q", f.audience.told, want)
+		f.opensAfter("lead", showing+settle)
+		if follower := f.Standing(ref("follower")); !follower.Open || !follower.RootWaits {
+			f.Errorf("until the lead has been read, the follower must be hidden and its children writable: %+v", follower)
+		}
+		pass(2 * showing)
+		if want := []string{"children of follower", "children of lead", "lead", "follower"}; !slices.Equal(f.audience.read, want) {
+			f.Errorf("shown in the order %q, want %q", f.audience.read, want)
 		}
 		spec.Draining = true
 		if f.assign("follower", spec); f.Standing(ref("lead")).Open {
 			f.Error("the lead stays open while its follower drains")
+		}
+	})
+}
+
+func TestWriteWaitsForANewRootToJoinItsUnit(t *testing.T) {
+	inBubble(t, &audience{}, func(f *fixture) {
+		spec := rules.ShardAssignmentSpec{Shard: "canary", Grant: 1}
+		f.assign("lead", spec)
+		pass(time.Second)
+		spec.Unit = &rules.Unit{Lead: ref("lead").Value(), Size: 2, Digest: "d"}
+		f.assign("lead", spec)
+		time.AfterFunc(showing, func() { f.assign("follower", spec) })
+		if f.AwaitUnit(f.Context(), ref("lead")); !f.Standing(ref("lead")).Open {
+			f.Error("the write would be refused")
 		}
 	})
 }
@@ -192,14 +243,76 @@ func TestDrainWaitsForItsOwnWritesOnly(t *testing.T) {
 	})
 }
 
-func TestUnitThatComesStraightBackIsQuarantined(t *testing.T) {
+// destroys makes one attempt on an object of root a, and says whether its guard lets it through.
+func (f *fixture) destroys(name string, precious bool) bool {
+	guard, object := f.Standing(ref("a")).Guard, Object{Name: name}
+	if guard.Spares(object, precious) {
+		return true
+	}
+	guard.Refuse(f.Context(), object)
+	return false
+}
+
+func TestGuardRefusesTheFirstAttemptHoweverLateItComes(t *testing.T) {
+	for _, stall := range []time.Duration{0, time.Second, time.Minute, 24 * time.Hour} {
+		inBubble(t, &audience{}, func(f *fixture) {
+			f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
+			pass(showing + settle + stall)
+			for _, name := range []string{"one", "other"} {
+				if first, retry := f.destroys(name, false), f.destroys(name, false); first || !retry {
+					f.Errorf("after %v, the first attempt passes: %v, and the retry: %v", stall, first, retry)
+				}
+			}
+			if f.destroys("secret", true) {
+				f.Errorf("after %v, the first attempt on a precious object passes", stall)
+			}
+		})
+	}
+}
+
+func TestGuardKeepsAPreciousObjectForAMinute(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
-		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
-		pass(2 * settle)
-		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1, Draining: true})
-		pass(2 * showing)
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
-		f.opensAfter("a", quarantine)
+		pass(2*showing + settle + maxCacheLag)
+		for range int(PreciousFor / time.Second) {
+			if f.destroys("secret", true) {
+				f.Fatal("it is destroyed within the minute")
+			}
+			pass(time.Second)
+		}
+		if !f.destroys("secret", true) {
+			f.Error("it is still kept after the minute")
+		}
+	})
+}
+
+func TestGuardRefusesEveryAttemptUntilAnOverdueWatchIsBack(t *testing.T) {
+	inBubble(t, &audience{overdue: time.Minute}, func(f *fixture) {
+		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
+		f.opensAfter("a", showing+settle)
+		for range 5 {
+			if pass(10 * time.Second); f.destroys("pod", false) {
+				f.Fatal("it is destroyed while a watch is away")
+			}
+		}
+		pass(time.Minute)
+		if first, retry := f.destroys("pod", false), f.destroys("pod", false); first || !retry {
+			f.Errorf("with the watch back, the first attempt passes: %v, and the retry: %v", first, retry)
+		}
+	})
+}
+
+func TestUnitThatComesBackIsGuardedAnew(t *testing.T) {
+	inBubble(t, &audience{}, func(f *fixture) {
+		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
+		pass(2 * settle)
+		f.destroys("pod", false)
+		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2, Draining: true})
+		pass(2 * showing)
+		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 3})
+		if f.opensAfter("a", showing+settle); f.destroys("pod", false) {
+			f.Error("a refusal from before the loss counts for the return")
+		}
 	})
 }
 
@@ -248,6 +361,18 @@ func TestChangeOfLinksWaitsForWritesAndThenForRelists(t *testing.T) {
 		}
 		pass(time.Minute)
 		close(f.audience.rebuilt)
-		f.opensAfter("a", settle)
+		if f.opensAfter("a", settle); f.destroys("pod", false) {
+			f.Error("a decision that was made while the clients relisted goes through")
+		}
+	})
+}
+
+func TestWriteThatWasJudgedUnderAnotherDefaultShardIsRefused(t *testing.T) {
+	inBubble(t, &audience{}, func(f *fixture) {
+		epoch, next := f.Epoch(), *f.Configuration()
+		next.Revision, next.DefaultShard = "2", "canary"
+		if f.Configure(&next); !f.Begin(epoch, nil, nil).Relinking {
+			f.Error("it is admitted")
+		}
 	})
 }

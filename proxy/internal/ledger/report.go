@@ -18,6 +18,7 @@ func (l *Ledger) Joined() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.synced = true
+	l.changed.signal()
 	l.Announce()
 }
 
@@ -45,17 +46,20 @@ func (l *Ledger) Report() member.Report {
 	if !l.loaded {
 		return member.Report{}
 	}
-	var draining, opening []string
+	var draining, opening, unread []string
 	for ref, r := range l.pending {
 		switch {
+		case r.stage == rootShown:
+			unread = append(unread, r.name)
 		case !r.draining:
 			opening = append(opening, r.name)
 		case r.stage != elsewhere || l.writes[ref] > 0:
 			draining = append(draining, r.name)
 		}
 	}
-	report := member.Report{Reached: l.reached, Draining: member.NewPending(draining), Opening: member.NewPending(opening), Operator: &member.Operator{}}
-	if !l.synced || l.blindSince != 0 || l.config.Draining {
+	report := member.Report{Reached: l.reached, Draining: member.NewPending(draining), Opening: member.NewPending(opening)}
+	report.Operator = &member.Operator{Unread: member.NewPending(unread)}
+	if !l.writable() {
 		report.Opening = member.Pending{All: true}
 	}
 	if !l.config.Draining || l.inFlight == 0 {

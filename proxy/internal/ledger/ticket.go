@@ -47,7 +47,7 @@ func (l *Ledger) take(epoch int, roots []Ref, closeStream func(), awaited bool) 
 		Shard: l.shard, DefaultShard: l.config.DefaultShard, Standings: make(map[Ref]Standing, len(roots)),
 		Lapsed:    !l.serving(),
 		Relinking: l.config.Draining || epoch != l.epoch,
-		Blind:     l.blindSince != 0,
+		Blind:     l.blind,
 	}}
 	l.tickets[t] = struct{}{}
 	for _, ref := range roots {

@@ -17,10 +17,11 @@ type Limit string
 
 // The limits that a proxy enforces.
 const (
-	RequestBody Limit = "request_body"
-	ObjectSize  Limit = "object_size"
-	OwnerDepth  Limit = "owner_depth"
-	SlowWatcher Limit = "slow_watcher"
+	RequestBody    Limit = "request_body"
+	BodiesInFlight Limit = "bodies_in_flight"
+	ObjectSize     Limit = "object_size"
+	OwnerDepth     Limit = "owner_depth"
+	SlowWatcher    Limit = "slow_watcher"
 )
 
 // Resource names come from request paths, which callers can make up.
@@ -64,7 +65,7 @@ func New(rulesName, shard string) *Metrics {
 		watches: factory.NewGaugeVec(prometheus.GaugeOpts{Name: "shardgate_open_watches", Help: "Watches now open."}, []string{"resource"}),
 		Splits:  factory.NewGauge(prometheus.GaugeOpts{Name: "shardgate_split_objects", Help: "Objects seen to link to roots of several shards."}),
 	}
-	for _, limit := range []Limit{RequestBody, ObjectSize, OwnerDepth, SlowWatcher} {
+	for _, limit := range []Limit{RequestBody, BodiesInFlight, ObjectSize, OwnerDepth, SlowWatcher} {
 		m.limits.WithLabelValues(string(limit))
 	}
 	return m

@@ -8,9 +8,6 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 )
 
-// How long children wait for a view of roots that has no connection. The fence waits longer.
-const orderPatience = 2 * time.Second
-
 // Changed has every view look again at the objects that link to ref.
 func (r *Registry) Changed(ref ledger.Ref) {
 	r.mu.Lock()
@@ -33,119 +30,65 @@ func (r *Registry) Moved(version uint64) {
 	if first { // all that an earlier process handed out lies below
 		for _, v := range r.views {
 			r.noteLost(v)
+			if v.state == nil {
+				r.watchForOverdue(v, time.Now())
+			}
 		}
 	}
 }
 
-// Told waits until the clients have been told of all changes to ref so far.
-func (r *Registry) Told(ctx context.Context, ref ledger.Ref, who ledger.Listeners) {
-	patient, cancel := context.WithTimeout(ctx, orderPatience)
-	defer cancel()
-	await(r.ask(waiter{ref: ref}, func(v *view) context.Context {
-		switch {
-		case who == ledger.OfRoots && !v.isOfRoots():
-			return nil
-		case v.phase == connected:
-			return ctx
-		case who == ledger.Connected || !v.concerns(ref):
-			return nil
-		case who == ledger.OfRoots:
-			return patient
-		default:
-			return ctx
-		}
-	}))
-}
-
-// CaughtUp waits until no watch lags behind the moment of the call.
-func (r *Registry) CaughtUp(ctx context.Context, ref ledger.Ref) time.Time {
-	return await(r.ask(waiter{ref: ref, catchUp: true}, func(v *view) context.Context {
-		if v.concerns(ref) {
-			return ctx
-		}
-		return nil
-	}))
-}
-
-// cutAlarm is a handover that must know if what it has told the clients may have been lost.
-type cutAlarm struct {
-	ref  ledger.Ref
-	ring context.CancelFunc
-}
-
-// UntilCut returns a context that ends with ctx, or when a watch that has objects of ref loses its connection.
-func (r *Registry) UntilCut(ctx context.Context, ref ledger.Ref) context.Context {
-	ctx, cancel := context.WithCancel(ctx)
-	alarm := &cutAlarm{ref: ref, ring: cancel}
+// HasChildren says whether any view knows of a child of ref, be it hidden or not.
+func (r *Registry) HasChildren(ref ledger.Ref) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.alarms[alarm] = struct{}{}
-	context.AfterFunc(ctx, func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.alarms, alarm)
+	return slices.ContainsFunc(r.views, func(v *view) bool { return !v.isOfRoots() && v.has(ref) })
+}
+
+// Told waits until the open watches have been sent all changes to ref so far.
+// A watch that has just been ended cleanly, as for a receipt, counts as open.
+func (r *Registry) Told(ctx context.Context, ref ledger.Ref) {
+	r.ask(ctx, request{ref: ref}, func(v *view) bool {
+		return v.phase == connected || v.end != cut && v.isWatching() && v.has(ref)
+	}).AwaitAll()
+}
+
+// Deliver asks the watches for a receipt of one part of what belongs to ref.
+func (r *Registry) Deliver(ctx context.Context, ref ledger.Ref, part ledger.Part) ledger.Delivery {
+	return r.ask(ctx, request{ref: ref, receipt: true, catchUp: part == ledger.AllChildren}, func(v *view) bool {
+		return (part != ledger.Roots || v.isOfRoots()) && v.concerns(ref)
 	})
-	return ctx
 }
 
-func (r *Registry) ringAlarms(v *view) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	for alarm := range r.alarms {
-		if len(v.state.byRef[alarm.ref]) > 0 {
-			alarm.ring()
-		}
-	}
+// Rebuild asks for every watch that cannot be resumed to be replaced, and for a receipt of the replacement.
+func (r *Registry) Rebuild(ctx context.Context) ledger.Delivery {
+	return r.ask(ctx, request{ref: everything, receipt: true}, func(v *view) bool { return v.phase == void })
 }
 
-// Rebuilt waits for every watch that cannot be resumed to be replaced.
-func (r *Registry) Rebuilt(ctx context.Context) {
-	await(r.ask(waiter{}, func(v *view) context.Context {
-		if v.phase == void {
-			return ctx
-		}
-		return nil
-	}))
-}
-
-// Rebuilding says whether Rebuilt would have to wait.
+// Rebuilding says whether there is a watch that cannot be resumed and has not been replaced.
 func (r *Registry) Rebuilding() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.ContainsFunc(r.views, func(v *view) bool { return v.phase == void })
 }
 
-// ask puts a copy of a waiter in each view that counts and for which patience gives a context.
-func (r *Registry) ask(template waiter, patience func(*view) context.Context) []*waiter {
+// ask puts a waiter in each view that counts and is concerned.
+func (r *Registry) ask(ctx context.Context, wanted request, concerned func(*view) bool) delivery {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var waiters []*waiter
+	var waiters delivery
 	for _, v := range r.views {
-		if !v.counts {
+		if !v.counts || !concerned(v) {
 			continue
 		}
-		if ctx := patience(v); ctx != nil {
-			if len(v.waiters) == 0 && (v.phase == parked || v.phase == void) {
-				r.log.Info("fences stay shut until the operator has opened this watch again", "resource", v.query.resource().String(), "namespace", v.query.Namespace)
-			}
-			w := template
-			w.ctx, w.done = ctx, make(chan time.Time, 1)
-			v.waiters, waiters = append(v.waiters, &w), append(waiters, &w)
-			v.poke()
+		if len(v.waiters) == 0 && (v.phase == parked || v.phase == void) && !v.isWatching() {
+			r.log.Info("handovers wait until the operator has opened this watch again", "resource", v.query.resource().String(), "namespace", v.query.Namespace)
 		}
+		w := newWaiter(ctx, wanted)
+		if v.overdue {
+			w.excuse()
+		}
+		v.waiters, waiters = append(v.waiters, w), append(waiters, w)
+		v.poke()
 	}
 	return waiters
-}
-
-func await(waiters []*waiter) (latest time.Time) {
-	for _, w := range waiters {
-		select {
-		case arrival := <-w.done:
-			if arrival.After(latest) {
-				latest = arrival
-			}
-		case <-w.ctx.Done():
-		}
-	}
-	return latest
 }

@@ -26,6 +26,9 @@ const (
 	objectsPerRequest = 12
 	retryAfter        = 250 * time.Millisecond
 	anyVersion        = "0"
+	// A side watch brings the present objects in one burst, and marks no end to it. One that has not begun
+	// within the first of these times, or has then paused for the second, is taken to have no more.
+	fetchBeginsWithin, fetchPausesWithin = 2 * time.Second, 250 * time.Millisecond
 )
 
 // fetch is one round of getting the objects that the client is owed. What falls due meanwhile waits
@@ -33,16 +36,35 @@ const (
 type fetch struct {
 	remaining map[*entry]struct{}
 	cancel    context.CancelFunc
+	dryAt     time.Time // when the round counts as having no more to bring
+}
+
+// blocksNext says whether the next round must still wait for this one. A round may wait in vain for an object
+// that has been deleted, or that fell due again after it had passed. Then it must not hold up other objects.
+func (s *stream) blocksNext(round *fetch) bool {
+	state := s.view.state
+	for e := range round.remaining {
+		if state.fetchable(e) {
+			break
+		}
+		delete(round.remaining, e)
+	}
+	if len(round.remaining) == 0 || !s.hasPassed(round.dryAt) {
+		return len(round.remaining) > 0
+	}
+	for e := range state.owed {
+		if _, asked := round.remaining[e]; !asked && state.fetchable(e) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *stream) pursueFetch(ctx context.Context) {
 	state := s.view.state
 	if s.fetching != nil {
-		for e := range s.fetching.remaining {
-			if state.fetchable(e) {
-				return
-			}
-			delete(s.fetching.remaining, e)
+		if s.blocksNext(s.fetching) {
+			return
 		}
 		s.fetching.cancel()
 		s.fetching = nil
@@ -58,7 +80,7 @@ func (s *stream) pursueFetch(ctx context.Context) {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	round := &fetch{remaining: remaining, cancel: cancel}
+	round := &fetch{remaining: remaining, cancel: cancel, dryAt: time.Now().Add(fetchBeginsWithin)}
 	s.fetching = round
 	sweep := len(wanted) > parallelFetches && len(wanted)*objectsPerRequest > len(state.entries)
 	s.workers.Go(func() {
@@ -112,6 +134,10 @@ func (s *stream) offer(event *wire.Event, more bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.columns.Note(event.Object)
+	if event.Type == watch.Bookmark {
+		s.view.poke() // which flushes
+		return true
+	}
 	v := s.view
 	var out watch.EventType
 	v.mu.Lock()
@@ -121,10 +147,20 @@ func (s *stream) offer(event *wire.Event, more bool) bool {
 		out = v.state.inject(e, resourceversion.Parse(event.Meta.ResourceVersion))
 	}
 	v.mu.Unlock()
+	if round := s.fetching; round != nil && event.Type == watch.Added {
+		dryAt := time.Now().Add(fetchPausesWithin)
+		if dryAt.Before(round.dryAt) {
+			v.poke()
+		}
+		round.dryAt = dryAt
+	}
 	if out != "" {
+		if s.fetching != nil {
+			delete(s.fetching.remaining, e)
+		}
 		s.series.Injected.Inc()
 		s.keepSample(event)
-		s.noteArrival(out, e.chain)
+		s.noteUnread(e.chain)
 		s.askew = true
 		if err := s.send(out, event.Object); err != nil {
 			s.interrupt(err)
@@ -141,6 +177,7 @@ func (s *stream) offer(event *wire.Event, more bool) bool {
 func (s *stream) sideWatch(ctx context.Context, q query, version string, timeout time.Duration, each func(event *wire.Event, more bool) bool) error {
 	parameters := q.parameters()
 	parameters.Set("watch", "true")
+	parameters.Set("allowWatchBookmarks", "true")
 	parameters.Set("resourceVersion", version)
 	parameters.Set("timeoutSeconds", strconv.Itoa(int(timeout.Seconds())))
 	if s.includeObject != "" {
@@ -165,7 +202,7 @@ func (s *stream) sideWatch(ctx context.Context, q query, version string, timeout
 				return err
 			}
 			return &apierrors.StatusError{ErrStatus: *status}
-		case event.Type != watch.Bookmark && !each(event, events.Buffered()):
+		case !each(event, events.Buffered()):
 			return nil
 		}
 	}

@@ -128,3 +128,9 @@ func (s *state) doubt(other *state) {
 		}
 	}
 }
+
+// hasEventAfter says whether an object was sent after the client had been given version.
+func (h *history) hasEventAfter(version uint64) bool {
+	first := slices.IndexFunc(h.events, func(event sent) bool { return event.version == version })
+	return first >= 0 && slices.ContainsFunc(h.events[first+1:], func(event sent) bool { return event.entry != nil })
+}

@@ -64,7 +64,7 @@ func (r *Registry) connect(v *view, peer string, interrupt context.CancelCauseFu
 	if alive {
 		r.noteWatching(v)
 		v.enter(connected)
-		v.watched, v.counts, v.whole = true, true, false
+		v.watched, v.counts, v.whole, v.overdue = true, true, false, false
 		v.opened, v.peer, v.left, v.interrupt = v.since, peer, make(chan struct{}), interrupt
 	}
 	r.mu.Unlock()
@@ -92,8 +92,13 @@ func (r *Registry) predecessor(v *view) *view {
 	return nil
 }
 
+// replace passes the waiters on, because the client has yet to give a receipt for what the new watch has sent.
 func (r *Registry) replace(old, by *view) {
-	by.vacant = false
+	for _, w := range old.waiters {
+		w.sent = false
+	}
+	by.vacant, by.waiters, old.waiters = false, append(by.waiters, old.waiters...), nil
+	by.poke()
 	if old.release(); old.phase == void {
 		r.remove(old)
 	}
@@ -106,9 +111,7 @@ func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []
 	defer r.mu.Unlock()
 	defer close(v.left)
 	v.waiters, v.end, v.closed = append(v.waiters, unanswered...), end, time.Now()
-	if end == cut && v.counts {
-		r.ringAlarms(v)
-	}
+	v.expected = v.expected && end != cut
 	r.inherit(v)
 	switch {
 	case v.phase == void && !v.counts:
@@ -133,7 +136,6 @@ func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []
 // so that their client needs one replacement and not two.
 func (r *Registry) inherit(v *view) {
 	if old := r.predecessor(v); old != nil && old.since.Before(v.opened) {
-		v.waiters, old.waiters = append(v.waiters, old.waiters...), nil
 		r.replace(old, v)
 	}
 	v.vacant = false
@@ -142,6 +144,7 @@ func (r *Registry) inherit(v *view) {
 func (r *Registry) park(v *view) {
 	v.enter(parked)
 	r.later(v, time.Until(v.giveUpAt), func() { r.giveUp(v) })
+	r.watchForOverdue(v, v.closed)
 }
 
 // abandon puts back a view for which no watch could be opened. A client that met a passing failure
@@ -150,12 +153,13 @@ func (r *Registry) abandon(v *view, resumable, passing bool) {
 	defer r.remember()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	v.expected = passing && resumable
 	switch {
 	case v.phase == void:
 	case !resumable:
 		r.invalidate(v)
 	case passing:
-		v.watched, v.opened, v.giveUpAt = true, v.since, time.Now().Add(parkedFor)
+		v.watched, v.overdue, v.opened, v.giveUpAt = true, false, v.since, time.Now().Add(parkedFor)
 		r.inherit(v)
 		r.park(v)
 	case v.watched:

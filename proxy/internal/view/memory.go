@@ -13,12 +13,19 @@ type memory struct {
 	path string
 
 	mu     sync.Mutex // guards stored, and orders the writes
-	stored map[query]bool
+	stored map[storedWatch]bool
 }
 
-func openMemory(path string) (*memory, []query, error) {
-	queries, err := statefile.Load[[]query](path)
-	m := &memory{path: path, stored: map[query]bool{}}
+// storedWatch is what the file says of one watch. The fields are those of its view.
+type storedWatch struct {
+	query
+	OfRoot   string `json:"ofRoot,omitempty"`
+	Expected bool   `json:"expected,omitempty"`
+}
+
+func openMemory(path string) (*memory, []storedWatch, error) {
+	queries, err := statefile.Load[[]storedWatch](path)
+	m := &memory{path: path, stored: map[storedWatch]bool{}}
 	for _, q := range queries {
 		m.stored[q] = true
 	}
@@ -29,15 +36,20 @@ func openMemory(path string) (*memory, []query, error) {
 func (r *Registry) remember() {
 	r.memory.mu.Lock()
 	defer r.memory.mu.Unlock()
-	watched := map[query]bool{}
+	byQuery := map[query]storedWatch{}
 	r.mu.Lock()
+	closed := r.closed
 	for _, v := range r.views {
 		if v.watched && v.counts {
-			watched[v.query] = true
+			byQuery[v.query] = storedWatch{query: v.query, OfRoot: v.ofRoot, Expected: v.expected || byQuery[v.query].Expected}
 		}
 	}
 	r.mu.Unlock()
-	if maps.Equal(watched, r.memory.stored) {
+	watched := map[storedWatch]bool{}
+	for _, watch := range byQuery {
+		watched[watch] = true
+	}
+	if closed || maps.Equal(watched, r.memory.stored) {
 		return
 	}
 	r.announce()

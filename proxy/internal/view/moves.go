@@ -6,31 +6,18 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/watch"
-
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 )
 
 // moves is the part of a stream that brings changes of ownership to its client.
 type moves struct {
-	waiting  []*pending
-	arrivals map[ledger.Ref]arrival // for the roots that wait for the stream to catch up
+	waiting  []*waiter
 	fetching *fetch
 	probes   probes
+	receipts receipts
 	steady   bool
-}
-
-// arrival is the last event that must settle before a root's fence opens.
-type arrival struct {
-	at time.Time
-	// lagging is set once the stream is known to be behind. Until then a mere change is taken for fresh news.
-	lagging bool
-}
-
-// pending is a waiter that a stream has taken.
-type pending struct {
-	*waiter
-	probe *probe // nil until one has been started for a waiter that needs it
+	// due is when step must run again even if nothing happens. It is zero if there is no such time.
+	due time.Time
 }
 
 // busy says whether an upstream event could be what a move is waiting for.
@@ -38,26 +25,15 @@ func (s *stream) busy() bool {
 	return len(s.waiting) > 0 || s.fetching != nil || !s.steady && !s.initial || len(s.view.state.owed) > 0
 }
 
-func (s *stream) unanswered() []*waiter {
-	waiters := make([]*waiter, len(s.waiting))
-	for i, w := range s.waiting {
-		waiters[i] = w.waiter
-	}
-	return waiters
-}
-
-func (s *stream) noteArrival(eventType watch.EventType, chain []ledger.Ref) {
-	for _, ref := range chain {
-		if last, awaited := s.arrivals[ref]; awaited && (last.lagging || eventType != watch.Modified) {
-			s.arrivals[ref] = arrival{at: time.Now(), lagging: last.lagging}
-		}
-	}
-}
-
 func (s *stream) attend(ctx context.Context) {
 	for {
 		s.mu.Lock()
+		s.due = time.Time{}
 		err := s.step(ctx)
+		var due <-chan time.Time
+		if !s.due.IsZero() {
+			due = time.After(time.Until(s.due))
+		}
 		s.mu.Unlock()
 		if err != nil {
 			s.interrupt(err)
@@ -66,8 +42,18 @@ func (s *stream) attend(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-s.view.wake:
+		case <-due:
 		}
 	}
+}
+
+// hasPassed says whether a time has come. If it has not, step runs again when it does.
+func (s *stream) hasPassed(when time.Time) bool {
+	passed := !time.Now().Before(when)
+	if !passed && (s.due.IsZero() || when.Before(s.due)) {
+		s.due = when
+	}
+	return passed
 }
 
 func (s *stream) step(ctx context.Context) error {
@@ -75,9 +61,7 @@ func (s *stream) step(ctx context.Context) error {
 		return nil
 	}
 	dirty, waiters, wantsSteady := s.Registry.takeInbox(s.view)
-	for _, w := range waiters {
-		s.waiting = append(s.waiting, &pending{waiter: w})
-	}
+	s.waiting = append(s.waiting, waiters...)
 	if err := s.reconsider(ctx, dirty); err != nil {
 		return err
 	}
@@ -91,7 +75,7 @@ func (s *stream) step(ctx context.Context) error {
 		s.steady = true
 		s.Registry.steady(s.view)
 	}
-	return nil
+	return s.pursueReceipt()
 }
 
 func (s *stream) reconsider(ctx context.Context, dirty map[ledger.Ref]struct{}) error {
@@ -113,21 +97,26 @@ func (s *stream) reconsider(ctx context.Context, dirty map[ledger.Ref]struct{}) 
 	return nil
 }
 
-// answer lets go the waiters whose root the client has been told all about.
+// answer lets go the waiters that this watch has nothing more to do for.
 func (s *stream) answer() {
-	state := s.view.state
-	s.waiting = slices.DeleteFunc(s.waiting, func(w *pending) bool {
-		behind := w.catchUp && (w.probe == nil || !w.probe.ended || state.position < w.probe.latest)
-		if behind && w.probe != nil && w.probe.ended {
-			s.arrivals[w.ref] = arrival{at: s.arrivals[w.ref].at, lagging: true}
-		}
-		if w.ctx.Err() == nil && (behind || state.owing[w.ref] > 0) {
+	s.waiting = slices.DeleteFunc(s.waiting, func(w *waiter) bool {
+		if w.ctx.Err() == nil && (s.owes(w) || s.wantsReceipt(w)) {
 			return false
 		}
-		w.done <- s.arrivals[w.ref].at
+		w.finish()
 		return true
 	})
-	if len(s.waiting) == 0 {
-		s.arrivals = nil
+}
+
+// owes says whether the client has yet to be sent something that a waiter waits for.
+func (s *stream) owes(w *waiter) bool {
+	state := s.view.state
+	switch {
+	case w.catchUp && (w.probe == nil || !w.probe.isReached(state)), w.receipt && state.position < state.streamed:
+		return true
+	case w.ref == everything:
+		return len(state.owed) > 0
+	default:
+		return state.owing[w.ref] > 0
 	}
 }

@@ -17,12 +17,13 @@ type query struct {
 	Namespace string `json:"namespace,omitempty"`
 	Labels    string `json:"labels,omitempty"`
 	Fields    string `json:"fields,omitempty"`
+	Shards    string `json:"shards,omitempty"` // the API server's own shardSelector
 }
 
 func queryOf(c *call.Call, parameters url.Values) query {
 	q := query{
 		Group: c.APIGroup, Resource: c.Resource, Namespace: c.Namespace,
-		Labels: parameters.Get("labelSelector"), Fields: parameters.Get("fieldSelector"),
+		Labels: parameters.Get("labelSelector"), Fields: parameters.Get("fieldSelector"), Shards: parameters.Get("shardSelector"),
 	}
 	if c.Name != "" && q.Fields == "" { // the legacy path of one object
 		q = q.named(c.Name)
@@ -41,7 +42,7 @@ func (q query) resource() schema.GroupResource {
 
 func (q query) covers(namespace string) bool { return q.Namespace == "" || q.Namespace == namespace }
 
-func (q query) selects() bool { return q.Labels != "" || q.Fields != "" }
+func (q query) selects() bool { return q.Labels != "" || q.Fields != "" || q.Shards != "" }
 
 func (q query) parameters() url.Values {
 	parameters := url.Values{}
@@ -50,6 +51,9 @@ func (q query) parameters() url.Values {
 	}
 	if q.Fields != "" {
 		parameters.Set("fieldSelector", q.Fields)
+	}
+	if q.Shards != "" {
+		parameters.Set("shardSelector", q.Shards)
 	}
 	return parameters
 }

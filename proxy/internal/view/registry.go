@@ -17,9 +17,11 @@ import (
 )
 
 const (
-	// A watch between two connections keeps fences shut this long, unless it is replaced.
+	// Handovers wait this long for a watch between two connections, unless it is replaced.
 	parkedFor = 2 * time.Minute
-	// A list does so only for the moment that an informer takes to follow it up.
+	// After this long a watch that is not expected back stops keeping fences shut. Only the guard still waits for it.
+	overdueAfter = 5 * time.Second
+	// A list is waited for only for the moment that an informer takes to follow it up.
 	listCountsFor = 250 * time.Millisecond
 	listKeptFor   = 30 * time.Second
 	// Views that nothing waits for are kept only to spare a client a relist.
@@ -43,7 +45,6 @@ type Registry struct {
 	floor    uint64
 	issued   *lru.Cache // issuedVersion to issue
 	lost     *lru.Cache // query to the position of the last view that was given up
-	alarms   map[*cutAlarm]struct{}
 	closed   bool
 	polled   map[member.Watch]time.Time // when roots were last listed with no watch to follow
 	breaks   int                        // see member.Operator
@@ -56,11 +57,11 @@ func NewRegistry(path string, announce func(), log *slog.Logger) (*Registry, err
 	if err != nil {
 		return nil, err
 	}
-	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096), alarms: map[*cutAlarm]struct{}{}, polled: map[member.Watch]time.Time{}}
+	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096), polled: map[member.Watch]time.Time{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, q := range inherited {
-		v := &view{query: q, watched: true, counts: true}
+	for _, stored := range inherited {
+		v := &view{query: stored.query, ofRoot: stored.OfRoot, expected: stored.Expected, watched: true, counts: true}
 		r.views = append(r.views, v)
 		r.invalidate(v)
 	}
@@ -97,7 +98,8 @@ func (r *Registry) begin(c *call.Call, q query, rootKind rules.GroupKind, graph 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	v := &view{
-		query: q, rootKind: rootKind, single: c.Name != "", graph: graph, wake: make(chan struct{}, 1), state: newState(),
+		query: q, rootKind: rootKind, single: c.Name != "", ofRoot: graph.SelectedRoot(q.Labels), graph: graph,
+		wake: make(chan struct{}, 1), state: newState(), samples: map[format][]byte{},
 		phase: listing, vacant: true, since: time.Now(), revision: r.revision, dirty: map[ledger.Ref]struct{}{},
 	}
 	if graph != graph.Graph() { // the links changed a moment ago
@@ -138,6 +140,20 @@ func (r *Registry) invalidate(v *view) {
 	v.enter(void)
 	v.dirty = nil
 	r.later(v, parkedFor, func() { r.giveUp(v) })
+	if v.state != nil { // The client of an inherited view cannot come back before the proxy serves.
+		r.watchForOverdue(v, time.Now())
+	}
+}
+
+// watchForOverdue lets fences open without a view if it stays away, and nothing says that it will be back.
+func (r *Registry) watchForOverdue(v *view, awaySince time.Time) {
+	r.later(v, time.Until(awaySince.Add(overdueAfter)), func() {
+		if v.overdue = !v.expected; v.overdue {
+			for _, w := range v.waiters {
+				w.excuse()
+			}
+		}
+	})
 }
 
 func (r *Registry) giveUp(v *view) {

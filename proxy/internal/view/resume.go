@@ -117,8 +117,10 @@ func (r *Registry) claim(candidates []*view, version uint64, peer string) *view 
 	v := slices.MaxFunc(candidates, func(a, b *view) int { return a.since.Compare(b.since) })
 	v.enter(listing)
 	v.counts = v.counts || !v.watched // a list has turned out to be an informer's
+	v.expected = v.watched
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	v.takeReceipt(version)
 	v.state.rewind(version, v.endingFor(peer))
 	for _, other := range candidates {
 		if other != v && other.counts {

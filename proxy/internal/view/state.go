@@ -50,6 +50,8 @@ type state struct {
 	splits  map[*entry]struct{}
 	// position is the resourceVersion up to which the upstream watch has been applied.
 	position uint64
+	// streamed is the newest version that was relayed to the client. A position behind it has been rewound.
+	streamed uint64
 	history  history
 }
 
@@ -93,6 +95,7 @@ func (s *state) observe(eventType watch.EventType, o object, sight directory.Sig
 		out, e.told = watch.Deleted, absent
 	}
 	if out != "" {
+		s.streamed = max(s.streamed, o.version)
 		s.history.add(sent{version: o.version, position: s.position, entry: e, before: before})
 	}
 	return out
@@ -147,7 +150,10 @@ func (s *state) inject(e *entry, version uint64) watch.EventType {
 }
 
 // mark records that the client was given the position, in a bookmark or as the version of a list.
-func (s *state) mark() { s.history.add(sent{version: s.position, position: s.position}) }
+func (s *state) mark() { s.markAs(s.position) }
+
+// markAs records that a client which resumes from version has everything up to the position.
+func (s *state) markAs(version uint64) { s.history.add(sent{version: version, position: s.position}) }
 
 func (s *state) put(o object, sight directory.Sight) *entry {
 	e := s.find(o.namespace, o.name)

@@ -18,18 +18,20 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
+// format is the form in which a client has asked for its objects.
+type format struct{ accept, includeObject string }
+
 // stream is one connection of a watch. The handler's goroutine relays upstream events,
 // a second one attends to moves, and fetches and probes have their own.
 type stream struct {
 	*reading
-	view          *view
-	series        metrics.Watch
-	interrupt     context.CancelCauseFunc
-	codec         wire.Codec
-	accept        string
-	includeObject string
-	bookmarks     bool
-	workers       sync.WaitGroup
+	view      *view
+	series    metrics.Watch
+	interrupt context.CancelCauseFunc
+	codec     wire.Codec
+	format
+	bookmarks bool
+	workers   sync.WaitGroup
 
 	// mu guards the rest. It is held from judging an object to sending it, so that no move can slip between.
 	mu      sync.Mutex
@@ -37,16 +39,20 @@ type stream struct {
 	columns wire.Columns
 	initial bool   // a WatchList's initial events are still coming
 	sample  []byte // a bookmark of this watch's kind
-	spoken  bool   // an event has been sent
-	unsent  bool
-	askew   bool // an injected event has taken the client's resume point back
-	refused bool // upstream ended the watch with an error, after which clients start again
+	// replayed is when a watch that starts with the present objects, and marks no end to them, last brought one.
+	// It is zero once anything else has come.
+	replayed time.Time
+	spoken   bool // an event has been sent
+	unsent   bool
+	askew    bool // an injected event has taken the client's resume point back
+	refused  bool // upstream ended the watch with an error, after which clients start again
 	moves
 }
 
 func (s *stream) run(ctx context.Context, events *wire.EventReader) {
 	s.series.Open.Inc()
 	defer s.series.Open.Dec()
+	s.repairResumePoint()
 	s.workers.Go(func() { s.attend(ctx) })
 	s.interrupt(s.relayEvents(ctx, events))
 	s.workers.Wait()
@@ -55,7 +61,7 @@ func (s *stream) run(ctx context.Context, events *wire.EventReader) {
 	if s.finish(context.Cause(ctx)) == nil {
 		end = finished
 	}
-	s.Registry.disconnect(s.view, end, !s.initial && !s.refused, s.unanswered())
+	s.Registry.disconnect(s.view, end, !s.initial && !s.refused, s.waiting)
 	s.client.close()
 }
 
@@ -86,6 +92,11 @@ func (s *stream) relayEvent(ctx context.Context, event *wire.Event) error {
 	}
 	s.columns.Note(event.Object)
 	s.keepSample(event)
+	if event.Type != watch.Added {
+		s.replayed = time.Time{}
+	} else if !s.replayed.IsZero() {
+		s.replayed = time.Now()
+	}
 	if event.Type == watch.Bookmark {
 		return s.relayBookmark(event)
 	}
@@ -116,6 +127,7 @@ func (s *stream) apply(eventType watch.EventType, changed object, sight director
 	state := s.view.state
 	if s.initial && eventType == watch.Added {
 		if state.list(changed, sight); sight.Visible {
+			s.noteUnread(sight.Chain)
 			return watch.Added
 		}
 		return ""
@@ -125,7 +137,7 @@ func (s *stream) apply(eventType watch.EventType, changed object, sight director
 	}
 	out := state.observe(eventType, changed, sight)
 	if out != "" {
-		s.noteArrival(out, sight.Chain)
+		s.noteUnread(sight.Chain)
 	}
 	return out
 }
@@ -151,6 +163,9 @@ func (s *stream) relayBookmark(event *wire.Event) error {
 func (s *stream) keepSample(event *wire.Event) {
 	if s.sample == nil && s.bookmarks {
 		s.sample, _ = s.codec.Bookmark(event.Object, "1") // with none, the client does without
+		s.view.mu.Lock()
+		defer s.view.mu.Unlock()
+		s.view.samples[s.format] = s.sample
 	}
 }
 
@@ -159,26 +174,37 @@ func (s *stream) send(eventType watch.EventType, object []byte) error {
 	return s.client.send(eventType, s.columns.Dress(object))
 }
 
-// sendBookmark puts the client's resume point at the stream's position.
-func (s *stream) sendBookmark() error {
+// sendBookmark puts the client's resume point at a version.
+func (s *stream) sendBookmark(version uint64) error {
 	s.askew = false
-	position := s.view.state.position
-	if s.sample == nil || s.initial || position == 0 {
+	if s.sample == nil || s.initial || version == 0 {
 		return nil
 	}
-	bookmark, err := s.codec.Bookmark(s.sample, strconv.FormatUint(position, 10))
+	bookmark, err := s.codec.Bookmark(s.sample, strconv.FormatUint(version, 10))
 	if err != nil {
 		return err
 	}
 	s.view.mu.Lock()
-	s.view.state.mark()
+	s.view.state.markAs(version)
 	s.view.mu.Unlock()
 	return s.send(watch.Bookmark, bookmark)
 }
 
+// repairResumePoint brings a client that has resumed from an older version, as it does to give a receipt, up to date.
+// Some compare their cache's version with that of their last write, and wait while it is behind.
+func (s *stream) repairResumePoint() {
+	s.view.mu.Lock()
+	defer s.view.mu.Unlock()
+	if s.bookmarks {
+		s.sample = s.view.samples[s.format]
+	}
+	sent := s.view.state.history.events
+	s.askew = len(sent) > 0 && sent[0].version < s.view.state.position
+}
+
 func (s *stream) flush() error {
 	if s.askew {
-		if err := s.sendBookmark(); err != nil {
+		if err := s.sendBookmark(s.view.state.position); err != nil {
 			return err
 		}
 	}
@@ -196,6 +222,8 @@ func (s *stream) finish(cause error) error {
 	case apierrors.IsInternalError(cause): // resuming would only meet the same again
 		s.Log.Warn("a watch failed", "resource", s.call.Resource, "cause", cause)
 		err = s.send(watch.Error, s.codec.Status(call.StatusOf(cause)))
+	case errors.Is(cause, errWantsReceipt):
+		err = s.sendBookmark(s.Registry.receiptVersion(s.view))
 	case errors.Is(cause, context.Canceled):
 		return cause
 	default:

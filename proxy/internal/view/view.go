@@ -32,11 +32,14 @@ type view struct {
 	query    query
 	rootKind rules.GroupKind // zero unless the objects are roots
 	single   bool            // the query selects one name
+	ofRoot   string          // the name of the only root whose children the label selector lets through, if any
 	graph    *directory.Graph
 	wake     chan struct{}
 
-	mu    sync.Mutex // guards state, and is never held during I/O
+	mu    sync.Mutex // guards state and samples, and is never held during I/O
 	state *state     // nil in a view inherited from an earlier process
+	// samples has a bookmark of this watch's kind for each format, which outlives the connection that brought it.
+	samples map[format][]byte
 
 	// The registry's lock guards the rest.
 	phase phase
@@ -47,7 +50,11 @@ type view struct {
 	// vacant is set on a watch that has found no earlier one to replace.
 	vacant bool
 	// whole is set once the open watch has told its client everything.
-	whole    bool
+	whole bool
+	// expected is set while the client is sure to come back: it has resumed before, and has not hung up since.
+	expected bool
+	// overdue is set on a watch that has been away for a while and is not expected. It may have been a one-off.
+	overdue  bool
 	giveUpAt time.Time // while parked
 	// wantsSteady asks the watch to look for one again.
 	wantsSteady bool
@@ -65,14 +72,6 @@ type view struct {
 	interrupt   context.CancelCauseFunc // ends that connection
 }
 
-// waiter is a handover that waits for one view to owe nothing about one root.
-type waiter struct {
-	ctx     context.Context // a waiter whose context has ended can be dropped
-	ref     ledger.Ref
-	catchUp bool
-	done    chan time.Time // gets the time of the last late arrival, if any
-}
-
 func (v *view) poke() {
 	select {
 	case v.wake <- struct{}{}:
@@ -88,22 +87,25 @@ func (v *view) subject(e *entry) directory.Subject {
 
 // concerns says whether objects of a root are in the view, or are likely to turn up in it.
 func (v *view) concerns(ref ledger.Ref) bool {
-	if v.phase == void {
+	root := ref.Value()
+	// Of a watch that only an earlier process has served, it is not known whose object it names.
+	if (!v.single || v.state == nil) && (root.Namespace == "" || v.query.covers(root.Namespace)) && (v.ofRoot == "" || v.ofRoot == root.Name) {
 		return true
 	}
-	if namespace := ref.Value().Namespace; !v.single && (namespace == "" || v.query.covers(namespace)) {
-		return true
-	}
+	return v.has(ref)
+}
+
+func (v *view) has(ref ledger.Ref) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return len(v.state.byRef[ref]) > 0
+	return v.state != nil && len(v.state.byRef[ref]) > 0
 }
 
 // release lets handovers go on without the view.
 func (v *view) release() {
 	v.counts = false
 	for _, w := range v.waiters {
-		w.done <- time.Time{}
+		w.finish()
 	}
 	v.waiters = nil
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/watch"
@@ -52,17 +53,19 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 	ctx, parameters := request.Context(), request.URL.Query()
 	s := &stream{
 		reading: r, series: r.Metrics.Watch(r.call.Resource), interrupt: interrupt,
-		accept:    wire.Accept(request.Header.Get("Accept")),
 		bookmarks: isSet(parameters, "allowWatchBookmarks"),
 		initial:   isSet(parameters, "sendInitialEvents"),
 		columns:   wire.Columns{StripRowObjects: keepRowMetadata(parameters)},
 	}
-	s.includeObject = parameters.Get("includeObject")
+	s.format = format{wire.Accept(request.Header.Get("Accept")), parameters.Get("includeObject")}
 	v, resumable, err := r.viewOfWatch(ctx, parameters, request.RemoteAddr)
 	if err != nil {
 		return err
 	}
 	s.view = v
+	if !s.initial && !parameters.Has("resourceVersion") {
+		s.replayed = time.Now()
+	}
 
 	// Bookmarks keep the position fresh, whether or not the client wants them.
 	parameters.Set("allowWatchBookmarks", "true")

@@ -1,0 +1,94 @@
+package ledger
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+)
+
+const (
+	// PreciousFor is how long after the delivery every attempt on a precious object is refused.
+	PreciousFor = time.Minute
+	// An attempt that comes this soon after the fence has opened waits for the delivery to end.
+	holdFor = 3 * time.Second
+)
+
+// Object names one object of a unit.
+type Object struct {
+	Resource        schema.GroupResource
+	Namespace, Name string
+}
+
+// Guard protects the objects that a unit had while its operator could see only half of it. The operator may have
+// decided then to destroy one, and that write can arrive at any later time. So the first such attempt on each
+// object is refused however late it comes: the retry is decided anew, on the whole unit.
+type Guard struct {
+	delivery chan struct{} // closed when delivered is set
+
+	mu        sync.Mutex // guards all below
+	opened    time.Time  // when the fence opened, or zero
+	delivered time.Time  // when the operator had the whole unit, or zero
+	refused   sets.Set[Object]
+	created   sets.Set[Object]
+}
+
+func newGuard() *Guard {
+	return &Guard{delivery: make(chan struct{}), refused: sets.New[Object](), created: sets.New[Object]()}
+}
+
+func (g *Guard) noteOpened() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.opened = time.Now()
+}
+
+func (g *Guard) noteDelivered() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.delivered = time.Now()
+	close(g.delivery)
+}
+
+// Age is how long ago the fence opened. The guard covers the objects that are older than that.
+func (g *Guard) Age() time.Duration {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.opened.IsZero() {
+		return 0
+	}
+	return time.Since(g.opened)
+}
+
+// NoteCreated says that there was no such object at some time since the fence opened.
+func (g *Guard) NoteCreated(object Object) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.created.Insert(object)
+}
+
+// Spares says whether the guard is known to have no objection to destroying an object.
+func (g *Guard) Spares(object Object, precious bool) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.created.Has(object) || g.refused.Has(object) && (!precious || time.Since(g.delivered) >= PreciousFor)
+}
+
+// Refuse records an attempt that is about to be refused. Only one that is answered after the delivery counts
+// as the first. Each refusal doubles the operator's back-off, so an early attempt is kept waiting a moment for that.
+func (g *Guard) Refuse(ctx context.Context, object Object) (counted bool) {
+	select {
+	case <-g.delivery:
+	case <-ctx.Done():
+	case <-time.After(holdFor - g.Age()):
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.delivered.IsZero() {
+		return false
+	}
+	g.refused.Insert(object)
+	return true
+}
