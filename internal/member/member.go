@@ -29,6 +29,10 @@ const (
 	WaitOut      = 45 * time.Second
 )
 
+// ReconnectsWithin is how long a watch still counts as open after it has ended. A healthy client opens its next
+// one at once, so one that takes longer has had a break.
+const ReconnectsWithin = 3 * time.Second
+
 // Report is what a proxy writes in its Lease.
 type Report struct {
 	// Configuration is the revision that the proxy follows. It names a draining one only

@@ -109,9 +109,9 @@ func TestThrottling(t *testing.T) {
 		checkEqual(t, children.initial(t))
 		stop := relay.throttle(requestsFor("configmaps"))
 		f.route(t, theirs, harness.Stable)
-		harness.Eventually(t, "the root is shown", func() error { return f.stable.answers(t.Context(), get(f.widgets("theirs")), http.StatusOK) })
-		harness.Consistently(t, 2*longEnough, "the fence is shut", func() error {
-			return f.stable.answers(t.Context(), patch(f.widgets("theirs"), mergePatch, "{}"), http.StatusConflict)
+		f.WaitShard(t, f.rules, theirs, harness.Stable)
+		harness.Consistently(t, 2*longEnough, "the root is hidden and its fence is shut", func() error {
+			return f.stable.answers(t.Context(), patch(f.widgets("theirs"), mergePatch, "{}"), http.StatusNotFound)
 		})
 		if stop() == 0 {
 			t.Error("no read was throttled")

@@ -22,8 +22,8 @@ import (
 // fleet is one test's own kind, namespace, rules and proxies. Tests look through the stable proxy, so
 // a root named theirs* is the canary's, one named held* is held, and any other is "mine".
 //
-// A watch that has closed keeps the fence of every new unit shut for two minutes. So tests create their
-// roots first, and leave watches open unless they resume them.
+// A watch that has closed holds up moves for some seconds, and their guards for two minutes. So tests
+// leave watches open unless they resume them.
 type fleet struct {
 	*harness.Cluster
 	kind           harness.Kind
@@ -81,7 +81,7 @@ func (f *fleet) start(t *testing.T, flags ...string) {
 
 func readyShard(t *testing.T, proxy *harness.Proxy) *shard {
 	t.Helper()
-	proxy.WaitReady(t)
+	proxy.StandIn(t)
 	return &shard{proxy, newEndpoint(t, proxy.Config)}
 }
 

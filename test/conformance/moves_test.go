@@ -22,8 +22,8 @@ import (
 const longEnough = time.Second
 
 // Two watches have no order that a client could see for sure. So the test holds back the proxy's read of
-// the root, and looks for children that overtake it.
-func TestRootsMoveBeforeTheirChildren(t *testing.T) {
+// what must go first, and looks for events that overtake it.
+func TestChildrenComeFirstAndGoLast(t *testing.T) {
 	t.Parallel()
 	f, relay := newRelayedFleet(t)
 	_, theirs := f.pair(t)
@@ -32,13 +32,16 @@ func TestRootsMoveBeforeTheirChildren(t *testing.T) {
 	checkEqual(t, roots.initial(t), "mine")
 	checkEqual(t, children.initial(t))
 
-	for _, move := range []struct{ to, event string }{{harness.Stable, "ADDED"}, {harness.Canary, "DELETED"}} {
+	for _, move := range []struct {
+		to, event, first string
+		second           *stream
+	}{{harness.Stable, "ADDED", "/configmaps", roots}, {harness.Canary, "DELETED", "/widgets", children}} {
 		reached, release := relay.hold(t, func(r *http.Request) bool {
-			return r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/widgets")
+			return strings.Contains(r.URL.Path, move.first) && r.URL.Query().Has("fieldSelector")
 		})
 		f.route(t, theirs, move.to)
 		reached()
-		children.quiet(t, longEnough)
+		move.second.quiet(t, 2*longEnough)
 		release()
 		roots.expect(t, move.event+" theirs")
 		children.expect(t, move.event+" child")
@@ -138,7 +141,7 @@ func number(t *testing.T, resourceVersion string) uint64 {
 	return parsed
 }
 
-func TestAUnitIsVisibleButFencedWhileItSettles(t *testing.T) {
+func TestChildrenAreVisibleButFencedWhileTheySettle(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, func(spec *rules.ShardRulesSpec) { spec.Settle = &metav1.Duration{Duration: 5 * time.Minute} })
 	theirs, child := f.kind.New(f.namespace, "theirs"), f.configMap("child", "theirs")
@@ -149,13 +152,15 @@ func TestAUnitIsVisibleButFencedWhileItSettles(t *testing.T) {
 	children.expect(t, "ADDED child")
 
 	f.stable.expect(t, get(f.configMaps("child")), http.StatusOK)
-	for _, r := range []request{
-		patch(f.widgets("theirs", "status"), mergePatch, `{"status":{"a":1}}`),
-		put(f.configMaps("child"), encode(child)),
-		post(f.configMaps(), encode(f.configMap("new", "theirs"))),
-		remove(f.configMaps("child")),
+	f.stable.expect(t, get(f.widgets("theirs")), http.StatusNotFound)
+	checkEqual(t, f.stable.read(t, get(f.widgets())).names())
+	for code, requests := range map[int][]request{
+		http.StatusConflict: {put(f.configMaps("child"), encode(child)), post(f.configMaps(), encode(f.configMap("new", "theirs")))},
+		http.StatusNotFound: {patch(f.widgets("theirs", "status"), mergePatch, `{"status":{"a":1}}`), remove(f.configMaps("child"))},
 	} {
-		checkMentions(t, f.stable.refuses(t, r, http.StatusConflict), harness.Stable, f.namespace+"/theirs")
+		for _, r := range requests {
+			checkMentions(t, f.stable.refuses(t, r, code), harness.Stable, f.namespace+"/theirs")
+		}
 	}
 	f.stable.do(t, remove(f.configMaps()))
 	f.checkUnchanged(t, theirs, child)
@@ -266,18 +271,24 @@ func TestAnObjectLeavesAndReturnsWhileTheWatchIsDisconnected(t *testing.T) {
 	created := f.configMap("created", "mine")
 	f.canary.Patch(t, changed, `{"data":{"by":"canary"}}`)
 	f.canary.Create(t, created)
-	harness.Check(t, f.canary.Client.Delete(t.Context(), deleted))
+	f.canary.removeGuarded(t, f.configMaps("deleted"))
 	f.route(t, mine, harness.Stable)
-	harness.Eventually(t, "the root is back", func() error { return f.stable.answers(t.Context(), get(f.widgets("mine")), http.StatusOK) })
+	harness.Eventually(t, "the children are back", func() error { return f.stable.answers(t.Context(), get(f.configMaps("created")), http.StatusOK) })
 
-	// Past settle, and past the five seconds that follow a loss, only the absent watch keeps the fence shut.
-	harness.Consistently(t, 6*time.Second, "the fence is shut", func() error {
-		return f.stable.answers(t.Context(), patch(f.widgets("mine"), mergePatch, "{}"), http.StatusConflict)
-	})
+	// The fence opens without the absent watch, which may have been a one-off. The guard waits for it.
+	f.stable.waitOpen(t, mine)
+	for range 3 {
+		checkMentions(t, f.stable.refuses(t, remove(f.configMaps("changed")), http.StatusConflict), "when every watch has caught up")
+	}
 	checkMentions(t, f.stable.Log(), "until the operator has opened this watch again")
 
 	resumed := f.stable.watch(t, watchOf(f.configMaps()).where(bookmarks).from(first.version))
-	f.stable.waitOpen(t, mine)
+	harness.Eventually(t, "the guard has its receipt", func() error {
+		if refusal := f.stable.refuses(t, remove(f.configMaps("changed")), http.StatusConflict); strings.Contains(refusal, "when every watch") {
+			return errors.New(refusal)
+		}
+		return nil
+	})
 	f.Create(t, f.configMap("marker", ""))
 	cached := map[string]string{"changed": "", "deleted": ""}
 	for e := resumed.change(t); e.String() != "ADDED marker"; e = resumed.change(t) {
@@ -318,6 +329,6 @@ func TestAResumeAfterARestartIsGone(t *testing.T) {
 	checkEqual(t, relist.names(), "child")
 	second := f.stable.watch(t, all.from(relist.Metadata.ResourceVersion))
 	f.stable.waitOpen(t, mine)
-	f.stable.expect(t, remove(f.configMaps("child")), http.StatusOK)
+	f.stable.removeGuarded(t, f.configMaps("child")) // While it relisted, the client may have seen half of the unit.
 	second.expect(t, "DELETED child")
 }

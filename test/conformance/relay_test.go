@@ -36,6 +36,7 @@ func serve(t *testing.T, handler http.Handler) *httptest.Server {
 type relay struct {
 	// intercept returns true if it has answered the request.
 	intercept atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
+	forward   http.Handler
 }
 
 func newRelayedFleet(t *testing.T, edits ...rulesEdit) (*fleet, *relay) {
@@ -47,6 +48,7 @@ func newRelayedFleet(t *testing.T, edits ...rulesEdit) (*fleet, *relay) {
 	forward.FlushInterval, forward.ErrorLog = -1, log.New(io.Discard, "", 0)
 	forward.Transport, err = rest.TransportFor(rest.AnonymousClientConfig(f.direct.config))
 	harness.Check(t, err)
+	r.forward = forward
 	server := serve(t, http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		if intercept := r.intercept.Load(); intercept == nil || !(*intercept)(w, request) {
 			forward.ServeHTTP(w, request)

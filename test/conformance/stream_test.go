@@ -9,7 +9,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -35,6 +38,8 @@ func (r request) from(resourceVersion string) request {
 type event struct {
 	watch.EventType
 	document
+	// connection counts the resumes that came before the event.
+	connection int
 }
 
 func (e event) String() string {
@@ -44,32 +49,62 @@ func (e event) String() string {
 	return string(e.EventType) + " " + strings.Join(e.names(), ",")
 }
 
-// stream is an open watch. It lasts until its test ends.
+// stream is an open watch. It lasts until its test ends. Like a reflector it resumes when a response ends cleanly,
+// which gives the proxy its receipts, unless it asked for a timeout.
 type stream struct {
 	events chan event
 	err    error // why events was closed
 	close  func()
 	// version is where a reflector would resume: that of the last event taken, whatever it was.
 	version string
+	// reading is held by a test to stall the client, which then reads no event and does not resume.
+	reading sync.Mutex
+	resumes atomic.Int32
 }
 
-func newStream(closeStream func(), nextMessage func() ([]byte, error)) *stream {
-	s := &stream{events: make(chan event, 1000), close: closeStream}
+// watchOpener opens one connection of a watch. The function that it returns gives io.EOF at a clean end.
+type watchOpener func(context.Context, request) (nextMessage func() ([]byte, error), err error)
+
+// newStream returns once the response's headers have come.
+func newStream(t *testing.T, r request, connect watchOpener) *stream {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer time.AfterFunc(harness.Timeout, cancel).Stop()
+	nextMessage, err := connect(ctx, r)
+	harness.Check(t, err)
+	s := &stream{events: make(chan event, 1000), close: cancel}
 	go func() {
 		defer close(s.events)
-		for {
-			var message []byte
-			var e event
-			if message, s.err = nextMessage(); s.err != nil {
-				return
+		var last event
+		for s.err == nil {
+			message, err := nextMessage()
+			s.reading.Lock()
+			switch {
+			case errors.Is(err, io.EOF) && last.EventType != "" && last.EventType != watch.Error && !r.asks("timeoutSeconds"):
+				s.resumes.Add(1)
+				nextMessage, s.err = connect(ctx, r.resumedFrom(last.Metadata.ResourceVersion))
+			case err != nil:
+				s.err = err
+			default:
+				if last, s.err = decodeEvent(message); s.err == nil {
+					last.connection = int(s.resumes.Load())
+					s.events <- last
+				}
 			}
-			if e, s.err = decodeEvent(message); s.err != nil {
-				return
-			}
-			s.events <- e
+			s.reading.Unlock()
 		}
 	}()
 	return s
+}
+
+func (r request) resumedFrom(resourceVersion string) request {
+	path, rawQuery, _ := strings.Cut(r.path, "?")
+	query, _ := url.ParseQuery(rawQuery)
+	query.Del("sendInitialEvents")
+	query.Del("resourceVersionMatch")
+	query.Set("resourceVersion", resourceVersion)
+	r.path = path + "?" + query.Encode()
+	return r
 }
 
 func decodeEvent(message []byte) (e event, err error) {
@@ -87,29 +122,30 @@ func decodeEvent(message []byte) (e event, err error) {
 	return e, err
 }
 
-// watch returns once the response's headers have come.
 func (e *endpoint) watch(t *testing.T, r request) *stream {
 	t.Helper()
-	ctx, cancel := context.WithCancel(t.Context())
-	defer time.AfterFunc(harness.Timeout, cancel).Stop()
-	answer, err := e.open(ctx, r) //nolint:bodyclose // The context closes it.
-	harness.Check(t, err)
-	body := bufio.NewReader(answer.Body)
-	if answer.StatusCode != http.StatusOK {
-		status, _ := io.ReadAll(body)
-		t.Fatalf("%s: got %s: %q", r, answer.Status, status)
-	}
-	if strings.HasPrefix(answer.Header.Get("Content-Type"), asJSON) {
-		return newStream(cancel, func() ([]byte, error) { return body.ReadBytes('\n') })
-	}
-	return newStream(cancel, func() ([]byte, error) {
-		var size uint32
-		if err := binary.Read(body, binary.BigEndian, &size); err != nil {
+	return newStream(t, r, func(ctx context.Context, r request) (func() ([]byte, error), error) {
+		answer, err := e.open(ctx, r) //nolint:bodyclose // The context closes it.
+		if err != nil {
 			return nil, err
 		}
-		message := make([]byte, size)
-		_, err := io.ReadFull(body, message)
-		return message, err
+		body := bufio.NewReader(answer.Body)
+		if answer.StatusCode != http.StatusOK {
+			status, _ := io.ReadAll(body)
+			return nil, fmt.Errorf("%s: got %s: %q", r, answer.Status, status)
+		}
+		if strings.HasPrefix(answer.Header.Get("Content-Type"), asJSON) {
+			return func() ([]byte, error) { return body.ReadBytes('\n') }, nil
+		}
+		return func() ([]byte, error) {
+			var size uint32
+			if err := binary.Read(body, binary.BigEndian, &size); err != nil {
+				return nil, err
+			}
+			message := make([]byte, size)
+			_, err := io.ReadFull(body, message)
+			return message, err
+		}, nil
 	})
 }
 
@@ -118,18 +154,24 @@ func (e *endpoint) watchWebSocket(t *testing.T, r request) *stream {
 	t.Helper()
 	tlsConfig, err := rest.TLSConfigFor(e.config)
 	harness.Check(t, err)
-	r = r.with("Authorization", "Bearer "+e.config.BearerToken).with("Origin", e.config.Host)
 	dialer := websocket.Dialer{TLSClientConfig: tlsConfig, HandshakeTimeout: harness.Timeout}
-	conn, _, err := dialer.DialContext(t.Context(), strings.Replace(e.config.Host, "https", "wss", 1)+r.path, r.header) //nolint:bodyclose // It is the connection.
-	harness.Check(t, err)
-	closeConn := func() { _ = conn.Close() }
-	t.Cleanup(closeConn)
-	return newStream(closeConn, func() ([]byte, error) {
-		messageType, message, err := conn.ReadMessage()
-		if err == nil && (messageType == websocket.TextMessage) != json.Valid(message) {
-			err = errors.New("JSON must come as text, and protobuf as binary")
+	r = r.with("Authorization", "Bearer "+e.config.BearerToken).with("Origin", e.config.Host)
+	return newStream(t, r, func(ctx context.Context, r request) (func() ([]byte, error), error) {
+		conn, _, err := dialer.DialContext(ctx, strings.Replace(e.config.Host, "https", "wss", 1)+r.path, r.header) //nolint:bodyclose // It is the connection.
+		if err != nil {
+			return nil, err
 		}
-		return message, err
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+		return func() ([]byte, error) {
+			messageType, message, err := conn.ReadMessage()
+			switch {
+			case websocket.IsCloseError(err, websocket.CloseNormalClosure):
+				err = io.EOF
+			case err == nil && (messageType == websocket.TextMessage) != json.Valid(message):
+				err = errors.New("JSON must come as text, and protobuf as binary")
+			}
+			return message, err
+		}, nil
 	})
 }
 

@@ -52,7 +52,7 @@ func (f *Fence) WithBodies(next http.Handler) http.Handler {
 		body, err := reader.read()
 		if err != nil {
 			if apierrors.IsTooManyRequests(err) {
-				f.Metrics.Exceeded(metrics.Limit("bodies_in_flight"))
+				f.Metrics.Exceeded(metrics.BodiesInFlight)
 			}
 			reader.discardRest()
 			call.WriteError(response, f.conclude(r.Context(), err))

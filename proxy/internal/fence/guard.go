@@ -121,9 +121,12 @@ func (w *write) object() ledger.Object {
 	return ledger.Object{Resource: w.GroupResource(), Namespace: w.Namespace, Name: w.name}
 }
 
-// changesNothing says whether the write is a dry run.
+// changesNothing says whether the write is a dry run, as a singleton's is or by the client's wish.
 func (w *write) changesNothing() bool {
-	if w.Verb != "delete" && w.Verb != "deletecollection" {
+	if w.isDryRun() {
+		return true
+	}
+	if !w.deletes() {
 		return w.request.URL.Query().Has("dryRun")
 	}
 	options, err := w.deleteOptions()

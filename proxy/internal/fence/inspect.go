@@ -90,9 +90,7 @@ func (w *write) inspect(ctx context.Context) (inspected, error) {
 // losesData says whether a write to a Secret would replace or drop one of its keys. The API server applies it
 // in a dry run, so every format and every kind of patch is judged alike.
 func (w *write) losesData(ctx context.Context, before inspected) (bool, error) {
-	request := w.request.Clone(ctx)
-	call.SetBody(request, w.body)
-	call.SetQuery(request, "dryRun", metav1.DryRunAll)
+	request := w.rehearsal(ctx)
 	request.Header.Set("Accept", runtime.ContentTypeJSON)
 	response, err := upstream.Send(w.Upstream.Multiplexed, request)
 	if err != nil {

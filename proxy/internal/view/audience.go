@@ -80,9 +80,6 @@ func (r *Registry) ask(ctx context.Context, wanted request, concerned func(*view
 		if !v.counts || !concerned(v) {
 			continue
 		}
-		if len(v.waiters) == 0 && (v.phase == parked || v.phase == void) && !v.isWatching() {
-			r.log.Info("handovers wait until the operator has opened this watch again", "resource", v.query.resource().String(), "namespace", v.query.Namespace)
-		}
 		w := newWaiter(ctx, wanted)
 		if v.overdue {
 			w.excuse()

@@ -134,3 +134,8 @@ func (h *history) hasEventAfter(version uint64) bool {
 	first := slices.IndexFunc(h.events, func(event sent) bool { return event.version == version })
 	return first >= 0 && slices.ContainsFunc(h.events[first+1:], func(event sent) bool { return event.entry != nil })
 }
+
+// endsAt says whether the last event that was sent had this version.
+func (h *history) endsAt(version uint64) bool {
+	return len(h.events) > 0 && h.events[len(h.events)-1].version == version
+}

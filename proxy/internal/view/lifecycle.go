@@ -124,6 +124,9 @@ func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []
 	default:
 		r.invalidate(v)
 	}
+	if end != cut && v.phase == parked { // Its client is about to resume it.
+		return
+	}
 	for _, next := range r.views {
 		if next.vacant && next.query == v.query && time.Since(next.opened) < overlap {
 			next.wantsSteady = true

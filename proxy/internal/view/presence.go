@@ -8,12 +8,8 @@ import (
 	"shardgate.dev/shardgate/internal/member"
 )
 
-const (
-	// A healthy client opens its next watch at once. One that takes longer than this has had a break.
-	reconnectsWithin = 3 * time.Second
-	// A client that lists the roots and never watches them counts as present for this long after each list.
-	listedLately = time.Minute
-)
+// A client that lists the roots and never watches them counts as present for this long after each list.
+const listedLately = time.Minute
 
 // Describe adds what the lists and watches of roots tell of the operator.
 func (r *Registry) Describe(operator *member.Operator) {
@@ -35,7 +31,7 @@ func (v *view) place() (member.Watch, bool) {
 }
 
 func (v *view) isWatching() bool {
-	return v.phase == connected || v.phase != void && time.Since(v.closed) < reconnectsWithin
+	return v.phase == connected || v.phase != void && time.Since(v.closed) < member.ReconnectsWithin
 }
 
 // noteListed records a complete list.

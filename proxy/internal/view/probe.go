@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,6 +18,7 @@ import (
 	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -141,10 +143,15 @@ func (s *stream) listMark(ctx context.Context, limit int) (found mark, whole boo
 	if err != nil {
 		return found, false, err
 	}
-	keys := sets.New[string]()
+	// The view may have this shard's own copy of a singleton, which says nothing of how far the stream has come.
+	config, keys := s.Ledger.Configuration(), sets.New[string]()
+	isCopy := func(namespace, name string) bool {
+		return singletons.IsDryRun(config, s.Ledger.Shard(), singletons.Key{Resource: s.view.query.resource(), Namespace: namespace, Name: name})
+	}
 	page, err := codec.FilterList(io.Discard, response.Body, func(meta *wire.Meta) (bool, error) {
-		keys.Insert(meta.Namespace + "/" + meta.Name)
-		found.latest = max(found.latest, resourceversion.Parse(meta.ResourceVersion))
+		if keys.Insert(meta.Namespace + "/" + meta.Name); !isCopy(meta.Namespace, meta.Name) {
+			found.latest = max(found.latest, resourceversion.Parse(meta.ResourceVersion))
+		}
 		return false, nil
 	}, wire.ListOptions{})
 	if found.readAt = resourceversion.Parse(page.ResourceVersion); err != nil || page.Continue != "" {
@@ -153,7 +160,8 @@ func (s *stream) listMark(ctx context.Context, limit int) (found mark, whole boo
 	s.view.mu.Lock()
 	defer s.view.mu.Unlock()
 	for key, e := range s.view.state.entries {
-		if found.readAt != 0 && e.version <= found.readAt && !keys.Has(key) {
+		namespace, name, _ := strings.Cut(key, "/")
+		if found.readAt != 0 && e.version <= found.readAt && !keys.Has(key) && !isCopy(namespace, name) {
 			found.deleted = append(found.deleted, e)
 		}
 	}

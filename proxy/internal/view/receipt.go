@@ -101,8 +101,7 @@ func (r *Registry) receiptVersion(v *view) uint64 {
 
 // takeReceipt lets go the waiters that a resume from version gives their receipt. Both locks must be held.
 func (v *view) takeReceipt(version uint64) {
-	sent := v.state.history.events
-	readToTheEnd := v.end != cut && sent[len(sent)-1].version == version
+	readToTheEnd := v.end != cut && v.state.history.endsAt(version)
 	v.waiters = slices.DeleteFunc(v.waiters, func(w *waiter) bool {
 		received := w.sent && readToTheEnd
 		if w.sent = false; received {

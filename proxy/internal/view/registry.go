@@ -148,6 +148,10 @@ func (r *Registry) invalidate(v *view) {
 // watchForOverdue lets fences open without a view if it stays away, and nothing says that it will be back.
 func (r *Registry) watchForOverdue(v *view, awaySince time.Time) {
 	r.later(v, time.Until(awaySince.Add(overdueAfter)), func() {
+		if v.counts {
+			r.log.Info("handovers wait until the operator has opened this watch again", "resource", v.query.resource().String(),
+				"namespace", v.query.Namespace, "keepsFencesShut", v.expected)
+		}
 		if v.overdue = !v.expected; v.overdue {
 			for _, w := range v.waiters {
 				w.excuse()

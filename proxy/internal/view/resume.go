@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -111,10 +112,25 @@ func (v *view) endingFor(peer string) ending {
 	return v.end
 }
 
-// claim takes the view that has waited the least. Two clients can be at one version and have been told
-// different things, so whatever the candidates disagree on is sent again.
+// likeness says how probable it is that a client which resumes from version had this view.
+func (v *view) likeness(version uint64, peer string) (points int) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.state.history.endsAt(version) {
+		points++
+		if v.endingFor(peer) == received {
+			points++
+		}
+	}
+	return points
+}
+
+// claim takes the likeliest view, and of several the one that has waited the least. Two clients can be at one
+// version and have been told different things, so whatever the candidates disagree on is sent again.
 func (r *Registry) claim(candidates []*view, version uint64, peer string) *view {
-	v := slices.MaxFunc(candidates, func(a, b *view) int { return a.since.Compare(b.since) })
+	v := slices.MaxFunc(candidates, func(a, b *view) int {
+		return cmp.Or(cmp.Compare(a.likeness(version, peer), b.likeness(version, peer)), a.since.Compare(b.since))
+	})
 	v.enter(listing)
 	v.counts = v.counts || !v.watched // a list has turned out to be an informer's
 	v.expected = v.watched
