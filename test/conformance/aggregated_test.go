@@ -99,12 +99,18 @@ func TestAWatchOfAnAggregatedAPIFollowsAMove(t *testing.T) {
 	resources.HandleFunc("/readings", func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
 		w.Header().Set("Content-Type", asJSON)
+		list := metav1.PartialObjectMetadataList{TypeMeta: metav1.TypeMeta{APIVersion: group + "/v1", Kind: "ReadingList"}, ListMeta: metav1.ListMeta{ResourceVersion: "2"}}
 		for i, name := range []string{"theirs", "mine"} {
 			reading := metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: group + "/v1", Kind: "Reading"}, ObjectMeta: f.meta(name, name)}
 			reading.ResourceVersion = strconv.Itoa(i + 1)
-			if selector := query.Get("fieldSelector"); query.Get("resourceVersion") < reading.ResourceVersion && (selector == "" || selector == "metadata.name="+name) {
+			list.Items = append(list.Items, reading)
+			if selector := query.Get("fieldSelector"); query.Has("watch") && query.Get("resourceVersion") < reading.ResourceVersion && (selector == "" || selector == "metadata.name="+name) {
 				_, _ = fmt.Fprintf(w, `{"type":"ADDED","object":%s}`+"\n", encode(reading))
 			}
+		}
+		if !query.Has("watch") {
+			_, _ = io.WriteString(w, encode(list))
+			return
 		}
 		_ = http.NewResponseController(w).Flush()
 		timeout, err := time.ParseDuration(query.Get("timeoutSeconds") + "s")

@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -11,11 +12,23 @@ import (
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
-// removeGuarded deletes an object that its unit had before a move, which takes a refusal and then a retry.
+// meetGuard tries to delete an object that its unit had before a move, until the refusal is the one that counts as the first.
+func (s *shard) meetGuard(t *testing.T, path string) {
+	t.Helper()
+	harness.Eventually(t, "the guard has all its receipts", func() error {
+		refusal := s.refuses(t, remove(path), http.StatusConflict)
+		if checkMentions(t, refusal, "saw only a part"); strings.Contains(refusal, "when every watch") {
+			return errors.New(refusal)
+		}
+		return nil
+	})
+}
+
+// removeGuarded deletes such an object, which takes a refusal and then a retry.
 func (s *shard) removeGuarded(t *testing.T, path string) {
 	t.Helper()
-	checkMentions(t, s.refuses(t, remove(path), http.StatusConflict), "saw only a part")
-	harness.Eventually(t, "the retry is accepted", func() error { return s.answers(t.Context(), remove(path), http.StatusOK) })
+	s.meetGuard(t, path)
+	s.expect(t, remove(path), http.StatusOK)
 }
 
 func (f *fleet) password(name, root string) *corev1.Secret {

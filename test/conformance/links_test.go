@@ -67,6 +67,7 @@ func TestIndirectOwners(t *testing.T) {
 	t.Run("follow a move", func(t *testing.T) {
 		f.move(t, theirs, harness.Stable)
 		children.expect(t, "ADDED via-listed")
+		f.stable.meetGuard(t, f.configMaps(viaListed.Name))
 		f.checkWritable(t, f.stable, viaListed)
 	})
 	f.stable.checkNoRelist(t)
@@ -97,8 +98,9 @@ func TestClusterScopedRoots(t *testing.T) {
 	f.move(t, theirs, harness.Stable)
 	roots.expect(t, "ADDED theirs")
 	children.expectAnyOrder(t, "ADDED labelled", "ADDED owned")
+	f.stable.meetGuard(t, f.configMaps(owned.Name))
 	f.checkWritable(t, f.stable, owned)
-	f.stable.expect(t, remove(rolePath), http.StatusOK)
+	f.stable.removeGuarded(t, rolePath)
 }
 
 func TestRootsServedInSeveralVersions(t *testing.T) {

@@ -283,12 +283,7 @@ func TestAnObjectLeavesAndReturnsWhileTheWatchIsDisconnected(t *testing.T) {
 	checkMentions(t, f.stable.Log(), "until the operator has opened this watch again")
 
 	resumed := f.stable.watch(t, watchOf(f.configMaps()).where(bookmarks).from(first.version))
-	harness.Eventually(t, "the guard has its receipt", func() error {
-		if refusal := f.stable.refuses(t, remove(f.configMaps("changed")), http.StatusConflict); strings.Contains(refusal, "when every watch") {
-			return errors.New(refusal)
-		}
-		return nil
-	})
+	f.stable.meetGuard(t, f.configMaps("changed"))
 	f.Create(t, f.configMap("marker", ""))
 	cached := map[string]string{"changed": "", "deleted": ""}
 	for e := resumed.change(t); e.String() != "ADDED marker"; e = resumed.change(t) {

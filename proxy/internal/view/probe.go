@@ -49,6 +49,8 @@ const (
 	probePage = 100
 	// The API server sends a bookmark about two seconds before it ends a watch.
 	probeLength = 3 * time.Second
+	// The API server gives up on a list after this long. An aggregated one may not.
+	listWithin = time.Minute
 	// Each probe in flight puts the next off by this much, so that a large move shares a few.
 	probeSpacing = 60 * time.Millisecond
 )
@@ -126,6 +128,8 @@ func (s *stream) findMark(ctx context.Context) (mark, error) {
 
 // listMark compares a consistent list with the view. If the list is not whole, only readAt is of use.
 func (s *stream) listMark(ctx context.Context, limit int) (found mark, whole bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, listWithin)
+	defer cancel()
 	parameters := s.view.query.parameters()
 	parameters.Set("limit", strconv.Itoa(limit))
 	list := func(ctx context.Context) (*http.Response, error) {
