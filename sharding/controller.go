@@ -4,6 +4,7 @@ package sharding
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -24,6 +25,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"shardgate.dev/shardgate/internal/admin"
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/fleet"
 	"shardgate.dev/shardgate/sharding/internal/tenure"
@@ -46,13 +48,36 @@ type ControllerOptions struct {
 	Log *slog.Logger
 }
 
-// RunController serves every ShardRules while it leads. It returns nil when ctx ends, and an error if it is deposed.
+// RunController serves every ShardRules while it leads. It returns nil when ctx ends, and an error if it is deposed
+// or etcd has been restored from a snapshot.
 func RunController(ctx context.Context, config *rest.Config, options ControllerOptions) error {
 	options.LeaseDuration = cmp.Or(options.LeaseDuration, 15*time.Second)
 	options.Log = cmp.Or(options.Log, slog.Default())
-	renewDeadline := options.LeaseDuration * 2 / 3
+	// Taking back a Ready that nobody vouches for needs no leadership.
+	unelected, err := cluster.New(config)
+	if err != nil {
+		return err
+	}
+	if err := fleet.RetractStale(ctx, unelected); err != nil {
+		options.Log.Warn("cannot check for statuses that are out of date", "error", err)
+	}
 
-	lock, err := newLock(ctx, config, options, renewDeadline/2)
+	running, restored := context.WithCancelCause(ctx)
+	defer restored(nil)
+	err = runController(running, config, options, restored)
+	cause := context.Cause(running)
+	if !errors.Is(cause, resourceversion.ErrRestored) {
+		return err
+	}
+	if err := fleet.RetractRestored(ctx, unelected); err != nil {
+		options.Log.Warn("cannot record the restore in the statuses", "error", err)
+	}
+	return fmt.Errorf("%w. Start the controller again, as Kubernetes does for a Pod", cause)
+}
+
+func runController(ctx context.Context, config *rest.Config, options ControllerOptions, restored func(error)) error {
+	renewDeadline := options.LeaseDuration * 2 / 3
+	lock, err := newLock(ctx, config, options, renewDeadline/2, restored)
 	if err != nil {
 		return err
 	}
@@ -62,6 +87,7 @@ func RunController(ctx context.Context, config *rest.Config, options ControllerO
 	if err != nil {
 		return err
 	}
+	clients.Restored = restored
 	mgr, err := manager.New(config, manager.Options{
 		Scheme:                              clients.Scheme(),
 		Logger:                              logr.FromSlogHandler(options.Log.Handler()),
@@ -98,7 +124,7 @@ func RunController(ctx context.Context, config *rest.Config, options ControllerO
 	return group.Wait()
 }
 
-func newLock(ctx context.Context, config *rest.Config, options ControllerOptions, timeout time.Duration) (*tenure.Lock, error) {
+func newLock(ctx context.Context, config *rest.Config, options ControllerOptions, timeout time.Duration, restored func(error)) (*tenure.Lock, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = max(timeout, 2*time.Second)
 	client, err := leases.NewForConfig(config)
@@ -120,5 +146,6 @@ func newLock(ctx context.Context, config *rest.Config, options ControllerOptions
 		return nil, err
 	}
 	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}
-	return &tenure.Lock{Interface: &resourcelock.LeaseLock{LeaseMeta: name, Client: client, LockConfig: identity}, Duration: options.LeaseDuration}, nil
+	lock := &resourcelock.LeaseLock{LeaseMeta: name, Client: tenure.NoticeRestore(client.Leases(name.Namespace), restored), LockConfig: identity}
+	return &tenure.Lock{Interface: lock, Duration: options.LeaseDuration}, nil
 }

@@ -67,8 +67,9 @@ func TestStatus(t *testing.T) {
 	s.WaitRules(t, s.rules.Name, "counts the unit", func(status rules.ShardRulesStatus) bool {
 		return slices.Contains(status.Shards, rules.ShardStatus{Name: stable, Units: 1, Unhealthy: 1, LiveProxies: 1})
 	})
+	s.WaitReady(t, s.rules.Name)
 
-	wantText(t, s.Shardgate(t, "status", s.rules.Name), s.rules.Name+": Ready", "stable (default) 1 1 0 1", "0 moving, 0 held")
+	wantText(t, s.Shardgate(t, "status", s.rules.Name), s.rules.Name+": Ready", "stable (default) 1 1 0 1 connected", "0 moving, 0 held")
 	if got := decode[rules.ShardRules](t, s.Shardgate(t, "status", s.rules.Name, "-o", "json")); got.Kind != "ShardRules" || len(got.Status.Shards) != 2 {
 		t.Errorf("-o json gives %+v", got)
 	}

@@ -103,6 +103,29 @@ func TestAnUnreadableReportAcknowledgesNothing(t *testing.T) {
 	s.waitShard(root, canary)
 }
 
+// An older proxy does not notice a restore of etcd, and its watch of the assignments falls silent.
+func TestAReportFromBeforeARestoreAcknowledgesNothing(t *testing.T) {
+	s := newScene(t)
+	s.start()
+	root := s.root("a")
+	s.waitShard(root, stable)
+	s.prompt(canary)
+	deaf := s.proxy(stable, member.Report{Reached: 1 << 40})
+
+	s.sendAll(canary)
+	drain := s.waitDraining(root)
+	s.waitNotReady("Restored", "a proxy of stable", "restart its Pod")
+	s.stays(drain)
+
+	// Once resourceVersions have caught up its report looks sound, but it has missed events.
+	deaf.says(func(r *member.Report) { r.Reached = everything })
+	s.stays(drain)
+
+	deaf.leave()
+	s.waitShard(root, canary)
+	s.WaitReady(t, s.rules.Name)
+}
+
 func TestADrainIsCalledOff(t *testing.T) {
 	s := newScene(t)
 	s.start()

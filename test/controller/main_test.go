@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"testing"
@@ -19,6 +20,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -150,8 +152,8 @@ type proxy struct {
 	report member.Report
 }
 
-// everything is a resourceVersion past all real ones.
-const everything = 1 << 60
+// everything, as a report's Reached, stands for the latest resourceVersion of the assignments.
+const everything = math.MaxUint64
 
 // watching describes an operator that watches the scene's roots.
 func (s *scene) watching() *member.Operator {
@@ -170,22 +172,28 @@ func (s *scene) proxy(shard string, report member.Report) *proxy {
 		Namespace: harness.SystemNamespace, Name: harness.UniqueName(shard),
 		Labels: map[string]string{rules.RulesLabel: s.rules.Name, member.ShardLabel: shard},
 	}}}
-	p.lease.Spec.RenewTime = new(metav1.NowMicro())
-	harness.Check(s.t, report.Write(p.lease))
+	ctx, cancel := context.WithCancel(s.t.Context())
+	assignments, err := s.Client.Watch(ctx, &rules.ShardAssignmentList{}, client.MatchingLabels{rules.RulesLabel: s.rules.Name})
+	harness.Check(s.t, err)
+	harness.Check(s.t, p.stamp(ctx))
 	s.Create(s.t, p.lease)
 
-	ctx, cancel := context.WithCancel(s.t.Context())
 	var renewing sync.WaitGroup
 	p.silence = func() { cancel(); renewing.Wait() }
 	s.t.Cleanup(p.silence)
 	renewing.Go(func() {
-		for {
+		defer assignments.Stop()
+		for changes := assignments.ResultChan(); ; {
 			select {
 			case <-ctx.Done():
 				return
+			case _, open := <-changes:
+				if !open {
+					changes = nil
+				}
 			case <-time.After(member.RenewEvery):
-				_ = p.write(ctx, func(*member.Report) {}) // The next renewal tries again.
 			}
+			_ = p.write(ctx, func(*member.Report) {}) // The next renewal tries again.
 		}
 	})
 	return p
@@ -201,11 +209,23 @@ func (p *proxy) write(ctx context.Context, edit func(*member.Report)) error {
 	defer p.mu.Unlock()
 	before := p.lease.DeepCopy()
 	edit(&p.report)
-	p.lease.Spec.RenewTime = new(metav1.NowMicro())
-	if err := p.report.Write(p.lease); err != nil {
+	if err := p.stamp(ctx); err != nil {
 		return err
 	}
 	return p.scene.Client.Patch(ctx, p.lease, client.MergeFrom(before))
+}
+
+func (p *proxy) stamp(ctx context.Context) error {
+	report := p.report
+	if report.Reached == everything {
+		var list rules.ShardAssignmentList
+		if err := p.scene.Client.List(ctx, &list, client.Limit(1)); err != nil {
+			return err
+		}
+		report.Reached = resourceversion.Parse(list.ResourceVersion)
+	}
+	p.lease.Spec.RenewTime = new(metav1.NowMicro())
+	return report.Write(p.lease)
 }
 
 func (p *proxy) says(edit func(*member.Report)) {

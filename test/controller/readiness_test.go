@@ -5,11 +5,15 @@ import (
 	"strings"
 	"testing"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/member"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding"
 )
 
 func TestAMoveWaitsForAClientOfTheNewShard(t *testing.T) {
@@ -92,7 +96,14 @@ func testAStatusWithoutAControllerIsStale(t *testing.T, c *harness.Cluster) {
 		}
 	}
 
+	// A controller that must first wait for its predecessor's Lease does not leave Ready standing meanwhile.
+	leader := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: harness.SystemNamespace, Name: sharding.ControllerLease}}
+	s.Patch(t, leader, `{"spec":{"holderIdentity":"dead","leaseDurationSeconds":600}}`)
 	controller.Start(t)
+	s.WaitRules(t, s.rules.Name, "is no longer Ready", func(status rules.ShardRulesStatus) bool {
+		return meta.IsStatusConditionPresentAndEqual(status.Conditions, rules.ConditionReady, metav1.ConditionUnknown)
+	})
+	s.remove(leader)
 	harness.Eventually(t, "the status is fresh again", func() error {
 		if text := s.Shardgate(t, "status", s.rules.Name).Stdout; !strings.Contains(text, ": Ready") {
 			return fmt.Errorf("status prints:\n%s", text)

@@ -18,6 +18,7 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 
 	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/resourceversion"
 )
 
 const pageSize = 500
@@ -30,6 +31,11 @@ type Source[T runtime.Object, R any] struct {
 	Replace func(all []R, version string)
 	// Apply receives each change after that.
 	Apply func(changed R, deleted bool)
+	// Highest, if set, guards against a restore of etcd. A list that goes back in time then fails with
+	// resourceversion.ErrRestored, and a watch is not resumed once the API server has been down.
+	Highest *resourceversion.Highest
+	// Interrupted, if set, is called whenever a watch has ended that only a new list can follow.
+	Interrupted func()
 }
 
 // List reads everything, and returns the version to watch from.
@@ -48,10 +54,16 @@ func (s Source[T, R]) List(ctx context.Context) (string, error) {
 		})); err != nil {
 			return "", err
 		}
-		if options.Continue = list.GetContinue(); options.Continue == "" {
-			s.Replace(all, list.GetResourceVersion())
-			return list.GetResourceVersion(), nil
+		if options.Continue = list.GetContinue(); options.Continue != "" {
+			continue
 		}
+		if s.Highest != nil {
+			if err := s.Highest.Check(list.GetResourceVersion()); err != nil {
+				return "", err
+			}
+		}
+		s.Replace(all, list.GetResourceVersion())
+		return list.GetResourceVersion(), nil
 	}
 }
 
@@ -65,7 +77,20 @@ func (s Source[T, R]) reduce(object runtime.Object) (reduced R, err error) {
 
 // watch applies changes after version until ctx ends, or until the watch cannot go on without a new list.
 func (s Source[T, R]) watch(ctx context.Context, version string) error {
-	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, version, s.From)
+	if s.Interrupted != nil {
+		defer s.Interrupted()
+	}
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	watcher, err := watchtools.NewRetryWatcherWithContext(ctx, version, &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			opened, err := s.From.WatchWithContext(ctx, options)
+			if s.Highest != nil && resourceversion.ServerWasDown(err) {
+				giveUp(err)
+			}
+			return opened, err
+		},
+	})
 	if err != nil {
 		return err
 	}
@@ -81,9 +106,12 @@ func (s Source[T, R]) watch(ctx context.Context, version string) error {
 		if err != nil {
 			return err
 		}
+		if object, isObject := event.Object.(metav1.Object); isObject && s.Highest != nil {
+			s.Highest.Raise(object.GetResourceVersion())
+		}
 		s.Apply(reduced, event.Type == watch.Deleted)
 	}
-	return errors.Join(errors.New("the watch ended"), ctx.Err())
+	return errors.Join(errors.New("the watch ended"), context.Cause(ctx))
 }
 
 // Keep watches from version, and lists again whenever it must, until ctx ends or an error is final.

@@ -1,6 +1,7 @@
 package membership
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,17 +44,31 @@ func (m *Member) join(ctx context.Context) (time.Time, error) {
 		if created, err = m.leases.Get(ctx, m.leaseName, metav1.GetOptions{}); err != nil {
 			return began, err
 		}
-		m.lease = created
+		if err := m.keep(created); err != nil {
+			return began, err
+		}
 		return began, m.renew(ctx)
 	case err == nil:
-		m.lease = created
+		err = m.keep(created)
 	}
 	return began, err
 }
 
+// keep takes the Lease as the API server has just answered with it.
+func (m *Member) keep(lease *coordinationv1.Lease) error {
+	m.lease = lease
+	return m.highest.lease.Check(lease.ResourceVersion)
+}
+
 func (m *Member) stamp(lease *coordinationv1.Lease) error {
 	lease.Spec.RenewTime = new(metav1.NowMicro())
-	return m.Report().Write(lease)
+	following := m.following.Load()
+	report := m.Report()
+	if !following || !m.following.Load() {
+		// If etcd has been restored meanwhile, the version reached would acknowledge drains that are yet to come.
+		report.Reached = 0
+	}
+	return report.Write(lease)
 }
 
 func (m *Member) renew(ctx context.Context) error {
@@ -71,8 +86,7 @@ func (m *Member) renew(ctx context.Context) error {
 	case err != nil:
 		return err
 	}
-	m.lease = renewed
-	return conflict
+	return cmp.Or(m.keep(renewed), conflict)
 }
 
 // keepAlive renews the Lease, and reports through it, until ctx ends or the Lease lapses.
@@ -99,7 +113,7 @@ func (m *Member) renewBefore(ctx context.Context, lapse time.Time) (time.Time, e
 	for {
 		sent := time.Now()
 		err := m.renew(ctx)
-		if errors.Is(err, errGivenUp) || err == nil && time.Now().Before(lapse) {
+		if errors.Is(err, errGivenUp) || isRestored(err) || err == nil && time.Now().Before(lapse) {
 			return sent, err
 		}
 		if !pause.For(ctx, retrySpacing) {

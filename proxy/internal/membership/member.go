@@ -4,10 +4,12 @@ package membership
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -23,6 +25,7 @@ import (
 
 	"shardgate.dev/shardgate/internal/member"
 	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/follow"
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/rules"
@@ -48,6 +51,11 @@ type Member struct {
 	lease     *coordinationv1.Lease
 	joined    chan struct{}
 	joinOnce  sync.Once
+
+	// highest shows when etcd has been restored. Versions compare only within a resource.
+	highest struct{ lease, rules, assignments resourceversion.Highest }
+	// following is true from a list of the assignments until their watch breaks.
+	following atomic.Bool
 
 	lastObstacle string // so that each is logged once
 }
@@ -80,7 +88,8 @@ func New(options Options) (*Member, error) {
 // Joined is closed once the ledger has been filled for the first time.
 func (m *Member) Joined() <-chan struct{} { return m.joined }
 
-// Run follows the controller until ctx ends. It fails only if the proxy cannot start.
+// Run follows the controller until ctx ends. It fails only if the proxy cannot start, or etcd has been restored.
+// A new process then reads everything afresh, and makes its operator do so too.
 func (m *Member) Run(ctx context.Context) error {
 	if err := m.awaitConfiguration(ctx); err != nil {
 		return err
@@ -89,6 +98,9 @@ func (m *Member) Run(ctx context.Context) error {
 		err := m.serveTerm(ctx)
 		if ctx.Err() != nil {
 			return nil
+		}
+		if isRestored(err) {
+			return fmt.Errorf("%w. Start this proxy again, as Kubernetes does for a sidecar", err)
 		}
 		select {
 		case <-m.joined:
@@ -99,6 +111,8 @@ func (m *Member) Run(ctx context.Context) error {
 		pause.For(ctx, retrySpacing)
 	}
 }
+
+func isRestored(err error) bool { return errors.Is(err, resourceversion.ErrRestored) }
 
 // serveTerm lasts from joining to the next lapse.
 func (m *Member) serveTerm(ctx context.Context) error {
@@ -125,11 +139,10 @@ func (m *Member) serveTerm(ctx context.Context) error {
 		}
 		m.Ledger.Joined()
 		m.joinOnce.Do(func() { close(m.joined) })
-		never := func(error) bool { return false }
 		group.Go(func() error {
-			return configuration.Keep(ctx, configurationVersion, never, m.Log.With("resource", "shardrules"))
+			return configuration.Keep(ctx, configurationVersion, isRestored, m.Log.With("resource", "shardrules"))
 		})
-		return assignments.Keep(ctx, assignmentsVersion, never, m.Log.With("resource", "shardassignments"))
+		return assignments.Keep(ctx, assignmentsVersion, isRestored, m.Log.With("resource", "shardassignments"))
 	})
 	return group.Wait()
 }
@@ -142,9 +155,10 @@ func (m *Member) configuration() follow.Source[*rules.ShardRules, *rules.Configu
 		}
 	}
 	return follow.Source[*rules.ShardRules, *rules.Configuration]{
-		From:   cache.NewListWatchFromClient(m.api, "shardrules", "", fields.OneTermEqualSelector("metadata.name", m.Rules)),
-		Reduce: func(stored *rules.ShardRules) *rules.Configuration { return stored.Status.Configuration },
-		Apply:  apply,
+		From:    cache.NewListWatchFromClient(m.api, "shardrules", "", fields.OneTermEqualSelector("metadata.name", m.Rules)),
+		Reduce:  func(stored *rules.ShardRules) *rules.Configuration { return stored.Status.Configuration },
+		Apply:   apply,
+		Highest: &m.highest.rules,
 		Replace: func(all []*rules.Configuration, _ string) {
 			for _, config := range all {
 				apply(config, false)
@@ -158,6 +172,12 @@ func (m *Member) assignments() follow.Source[*rules.ShardAssignment, ledger.Assi
 		From: cache.NewFilteredListWatchFromClient(m.api, "shardassignments", "", func(options *metav1.ListOptions) {
 			options.LabelSelector = labels.Set{rules.RulesLabel: m.Rules}.String()
 		}),
-		Reduce: ledger.Reduce, Replace: m.Ledger.Replace, Apply: m.Ledger.Apply,
+		Reduce: ledger.Reduce, Apply: m.Ledger.Apply, Highest: &m.highest.assignments,
+		Replace: func(all []ledger.Assignment, version string) {
+			m.Ledger.Replace(all, version)
+			m.following.Store(true)
+			m.Ledger.Announce()
+		},
+		Interrupted: func() { m.following.Store(false) },
 	}
 }

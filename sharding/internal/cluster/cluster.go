@@ -33,6 +33,9 @@ const RequestTimeout = 30 * time.Second
 // Cluster is a set of clients that cache no object.
 type Cluster struct {
 	client.WithWatch
+	// Restored is for whoever finds that etcd has been restored from a snapshot. In the controller it ends the process.
+	Restored func(error)
+
 	discovery discovery.DiscoveryInterface
 	names     meta.RESTMapper
 	dynamic   dynamic.Interface
@@ -45,7 +48,7 @@ func New(config *rest.Config) (*Cluster, error) {
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), rules.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
-	c := &Cluster{}
+	c := &Cluster{Restored: func(error) {}}
 	var errs [4]error
 	c.WithWatch, errs[0] = client.NewWithWatch(config, client.Options{Scheme: scheme})
 	c.discovery, errs[1] = discovery.NewDiscoveryClientForConfig(config)

@@ -78,6 +78,17 @@ func List[Object runtime.Object, Kept any](ctx context.Context, source Source, k
 	}
 }
 
+// Revision returns the resourceVersion that a consistent read has now.
+func (s Source) Revision(ctx context.Context) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
+	defer cancel()
+	page, err := s.list(ctx, metav1.ListOptions{Limit: 1})
+	if err != nil {
+		return 0, err
+	}
+	return resourceversion.Parse(page.(metav1.ListInterface).GetResourceVersion()), nil
+}
+
 // Whole keeps all of an object but its managedFields.
 func Whole[Object client.Object](object Object) (Object, error) {
 	object.SetManagedFields(nil)
@@ -127,6 +138,8 @@ func (f Feed[Object, Kept]) follow(ctx context.Context, version string) (string,
 	watcher, err := f.watch(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(watchTimeout.Seconds()))})
 	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
 		return "", nil
+	} else if resourceversion.ServerWasDown(err) {
+		return "", err
 	} else if err != nil {
 		return version, err
 	}

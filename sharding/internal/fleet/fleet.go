@@ -24,9 +24,10 @@ const workers = 16
 type rootSet = sets.Set[rules.RootReference]
 
 // fleet serves one ShardRules. Feeds record what changed and mark the roots concerned as dirty.
-// Workers judge those roots' units and write their assignments. Three more goroutines do the rest:
+// Workers judge those roots' units and write their assignments. More goroutines do the rest:
 // steer puts a spec in force and writes the status, poll finds out which drains have been
-// acknowledged, and inquire answers what a root alone does not tell.
+// acknowledged, audit finds out which reports predate a restore of etcd, and inquire answers
+// what a root alone does not tell.
 type fleet struct {
 	name            string
 	uid             types.UID
@@ -40,7 +41,7 @@ type fleet struct {
 	tasks  sync.WaitGroup
 	queue  priorityqueue.PriorityQueue[rules.RootReference]
 
-	steerNow, steerSoon, pollNow, inquireNow signal
+	steerNow, steerSoon, pollNow, auditNow, inquireNow signal
 
 	// mu guards all below. No request is made under it.
 	mu     sync.Mutex
@@ -54,6 +55,8 @@ type fleet struct {
 	ledger     *ledger
 	roster     roster.Roster
 	live       map[string]roster.Shard
+	// outdated names the Leases of the proxies that audit has caught reporting from before a restore.
+	outdated sets.Set[string]
 	// lastProxy is when there was last a Lease, or zero if this controller has seen none.
 	lastProxy time.Time
 	// unloaded names the feeds, other than those of roots, that have not listed yet.
@@ -96,6 +99,7 @@ const (
 	followLeases      activity = "following the proxies' Leases"
 	listLeases        activity = "listing the proxies' Leases"
 	deleteLeases      activity = "deleting a silent proxy's Lease"
+	checkReports      activity = "checking the proxies' reports"
 	addFinalizer      activity = "adding the finalizer"
 	cleanUp           activity = "removing the assignments and the finalizer"
 )
@@ -118,10 +122,10 @@ func newFleet(fs *Fleets, object *rules.ShardRules) *fleet {
 		queue: priorityqueue.New("", func(options *priorityqueue.Opts[rules.RootReference]) {
 			options.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[rules.RootReference](5*time.Millisecond, 5*time.Second)
 		}),
-		steerNow: make(signal, 1), steerSoon: make(signal, 1), pollNow: make(signal, 1), inquireNow: make(signal, 1),
+		steerNow: make(signal, 1), steerSoon: make(signal, 1), pollNow: make(signal, 1), auditNow: make(signal, 1), inquireNow: make(signal, 1),
 		kinds: map[rules.GroupKind]*kind{}, namespaces: map[string]map[string]string{}, ledger: newLedger(), roster: roster.Roster{},
 		unloaded: sets.New(followNamespaces, followAssignments, followLeases), faults: map[activity]error{},
-		graph: units.NewGraph(), tally: newTally(),
+		outdated: sets.New[string](), graph: units.NewGraph(), tally: newTally(),
 		dirty: rootSet{}, busy: map[rules.RootReference][]rules.RootReference{}, unjudged: rootSet{}, asking: rootSet{}, untraced: rootSet{}, owned: rootSet{},
 	}
 }
@@ -129,7 +133,7 @@ func newFleet(fs *Fleets, object *rules.ShardRules) *fleet {
 func start(ctx context.Context, fs *Fleets, object *rules.ShardRules) *fleet {
 	f := newFleet(fs, object)
 	ctx, f.cancel = context.WithCancel(ctx)
-	for _, task := range []func(context.Context){f.followNamespaces, f.followAssignments, f.followLeases, f.steer, f.poll, f.reap, f.inquire} {
+	for _, task := range []func(context.Context){f.followNamespaces, f.followAssignments, f.followLeases, f.steer, f.poll, f.audit, f.reap, f.inquire} {
 		f.tasks.Go(func() {
 			for task(ctx); ctx.Err() == nil; task(ctx) {
 				pause.For(ctx, time.Second) // A feed ends when its resource is missing.

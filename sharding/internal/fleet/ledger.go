@@ -15,7 +15,9 @@ type ledger struct {
 	assignments map[rules.RootReference]*rules.ShardAssignment
 	// reached is the resourceVersion that the watch has passed.
 	reached uint64
-	drains  map[rules.RootReference]*drain
+	// stored is the highest resourceVersion that a write or a read outside the watch has shown.
+	stored uint64
+	drains map[rules.RootReference]*drain
 	// listings counts the listings of Leases that have begun.
 	listings uint64
 	// lost has what assignments said when someone else deleted them.
@@ -53,6 +55,9 @@ func newLedger() *ledger {
 
 func (l *ledger) get(ref rules.RootReference) *rules.ShardAssignment { return l.assignments[ref] }
 
+// issued is a resourceVersion that the API server is known to have reached.
+func (l *ledger) issued() uint64 { return max(l.reached, l.stored) }
+
 func version(assignment *rules.ShardAssignment) uint64 {
 	return resourceversion.Parse(assignment.ResourceVersion)
 }
@@ -65,7 +70,7 @@ func (l *ledger) put(assignment *rules.ShardAssignment) bool {
 	}
 	l.forget(ref)
 	delete(l.lost, ref)
-	l.assignments[ref] = assignment
+	l.assignments[ref], l.stored = assignment, max(l.stored, version(assignment))
 	l.ofShard.add(assignment.Spec.Shard, 1)
 	l.ofKind.add(ref.GroupKind, 1)
 	l.newest[assignment.Spec.Shard] = max(l.newest[assignment.Spec.Shard], version(assignment))
@@ -147,6 +152,10 @@ func (f *fleet) followAssignments(ctx context.Context) {
 		Replace: func(all []*rules.ShardAssignment, at uint64) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
+			if f.ledger.wentBack(all, at) {
+				f.restored("the ShardAssignments")
+				return
+			}
 			unlisted := maps.Clone(f.ledger.assignments)
 			for _, assignment := range all {
 				delete(unlisted, assignment.Spec.Root)

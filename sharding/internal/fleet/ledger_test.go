@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"shardgate.dev/shardgate/internal/member"
@@ -25,6 +26,10 @@ func assignmentAt(version int, draining bool) *rules.ShardAssignment {
 		ObjectMeta: metav1.ObjectMeta{ResourceVersion: fmt.Sprint(version)},
 		Spec:       rules.ShardAssignmentSpec{Root: widgetNumber(0), Shard: "a", Draining: draining},
 	}
+}
+
+func proxyAt(reached uint64) *roster.Proxy {
+	return &roster.Proxy{Lease: &coordinationv1.Lease{}, Shard: "a", Report: member.Report{Reached: reached}}
 }
 
 // idleFleet has no goroutines and no cluster.
@@ -47,6 +52,25 @@ func TestTheLedgerNeverGoesBackInTime(t *testing.T) {
 	}
 }
 
+func TestAListShowsWhetherWritesWereLost(t *testing.T) {
+	l := newLedger()
+	l.reached = 10
+	l.wrote(assignmentAt(14, false))
+	for name, c := range map[string]struct {
+		listed, at int
+		wentBack   bool
+	}{
+		"it is behind the watch":                    {5, 9, true},
+		"it began before the last write":            {5, 13, false},
+		"it is past the last write, and lacks that": {5, 20, true},
+		"it has the last write":                     {14, 20, false},
+	} {
+		if got := l.wentBack([]*rules.ShardAssignment{assignmentAt(c.listed, false)}, uint64(c.at)); got != c.wentBack {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
 func TestOnlyAListingThatBeganAfterADrainReleasesIt(t *testing.T) {
 	f, drain := idleFleet(t), assignmentAt(10, true)
 	f.ledger.listings = 1
@@ -54,7 +78,7 @@ func TestOnlyAListingThatBeganAfterADrainReleasesIt(t *testing.T) {
 	if f.release(nil, 1, ""); f.ledger.released(drain) {
 		t.Error("released by a listing that may have missed a proxy")
 	}
-	proxies := []*roster.Proxy{{Shard: "a", Report: member.Report{Reached: 10}}, {Shard: "b"}}
+	proxies := []*roster.Proxy{proxyAt(10), {Shard: "b"}}
 	if f.release(proxies, 2, ""); !f.ledger.released(drain) {
 		t.Error("not released")
 	}
@@ -67,13 +91,14 @@ func TestOnlyAListingThatBeganAfterADrainReleasesIt(t *testing.T) {
 }
 
 func TestTheWatchReleasesADrainOnlyOnceItHasBroughtAnAcknowledgement(t *testing.T) {
-	behind, drained := &roster.Proxy{Shard: "a", Report: member.Report{Reached: 9}}, &roster.Proxy{Shard: "a", Report: member.Report{Reached: 10}}
+	behind, drained := proxyAt(9), proxyAt(10)
 	for name, c := range map[string]struct {
 		roster   roster.Roster
 		released bool
 	}{
 		"no Lease yet, which may be lag": {roster.Roster{"other": {Shard: "b"}}, false},
 		"one of two proxies":             {roster.Roster{"first": drained, "second": behind}, false},
+		"a report from before a restore": {roster.Roster{"first": proxyAt(11)}, false},
 		"every proxy of the shard":       {roster.Roster{"first": drained, "other": {Shard: "b"}}, true},
 	} {
 		f, drain := idleFleet(t), assignmentAt(10, true)

@@ -55,6 +55,7 @@ func (f *fleet) countProxies() {
 		f.lastProxy = time.Now()
 	}
 	f.pollNow.send()
+	f.auditNow.send()
 	f.steerSoon.send()
 
 	changed := sets.KeySet(before).SymmetricDifference(sets.KeySet(f.live))
@@ -153,7 +154,7 @@ func (f *fleet) releaseAcknowledged() {
 		if drain.released {
 			continue
 		}
-		if acknowledged, outstanding := drain.answers(maps.Values(f.roster)); acknowledged > 0 && outstanding == 0 {
+		if acknowledged, outstanding := f.answers(drain, maps.Values(f.roster)); acknowledged > 0 && outstanding == 0 {
 			drain.released = true
 			f.touch(ref, finishing)
 		}
@@ -161,11 +162,11 @@ func (f *fleet) releaseAcknowledged() {
 }
 
 // answers counts the proxies of the shard that is being drained.
-func (d *drain) answers(proxies iter.Seq[*roster.Proxy]) (acknowledged, outstanding int) {
+func (f *fleet) answers(d *drain, proxies iter.Seq[*roster.Proxy]) (acknowledged, outstanding int) {
 	for proxy := range proxies {
 		switch {
 		case proxy.Shard != d.assignment.Spec.Shard:
-		case proxy.Report.Drained(d.assignment):
+		case proxy.Report.Drained(d.assignment) && f.believes(proxy):
 			acknowledged++
 		default:
 			outstanding++
@@ -179,7 +180,7 @@ func (f *fleet) release(proxies []*roster.Proxy, listing uint64, revision string
 		if drain.released || drain.after >= listing {
 			continue
 		}
-		if _, outstanding := drain.answers(slices.Values(proxies)); outstanding == 0 {
+		if _, outstanding := f.answers(drain, slices.Values(proxies)); outstanding == 0 {
 			drain.released = true
 			f.touch(ref, finishing)
 		}

@@ -17,6 +17,7 @@ import (
 
 	"shardgate.dev/shardgate/internal/heartbeat"
 	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/roster"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
@@ -38,6 +39,8 @@ const (
 	reasonNoProxy         = "NoProxy"
 	reasonNoClient        = "NoClient"
 	reasonOpening         = "Opening"
+	reasonRestored        = "Restored"
+	reasonStale           = "Stale"
 )
 
 // Conditions allow 32 KiB. An API server's error may quote more.
@@ -95,6 +98,9 @@ func (f *fleet) readiness(object *rules.ShardRules, c *course) (reason, message 
 	if len(f.faults) > 0 {
 		first := slices.Min(slices.Collect(maps.Keys(f.faults)))
 		return failing(f.faults[first], reasonRequestFailing), fmt.Sprintf("%s: %v", first, f.faults[first])
+	}
+	if text := f.outdatedText(); text != "" {
+		return reasonRestored, text
 	}
 	switch {
 	case object.DeletionTimestamp != nil:
@@ -171,7 +177,8 @@ func (f *fleet) shardsReadiness(shards []string) (reason, message string) {
 			return reasonNoProxy, has + " and no live proxy: start its operator, or change the rules"
 		case !shard.HasClient():
 			return reasonNoClient, has + ", and nothing lists or watches roots through its proxy: its operator is starting, is down, or goes around the proxy"
-		case reason == "" && !shard.Opened(f.ledger.newest[name]):
+		case reason != "":
+		case !shard.Opened(f.ledger.newest[name]), slices.ContainsFunc(shard.Proxies, func(p *roster.Proxy) bool { return !f.believes(p) }):
 			reason, message = reasonOpening, "waiting for the proxies of "+name+" to open their fences"
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/roster"
@@ -222,14 +223,24 @@ func (f *fleet) writeStatus(ctx context.Context, object *rules.ShardRules, statu
 		f.observe(next)
 		f.logReadiness(object.Status, status)
 	case overtaken(err):
-		if fresh := (&rules.ShardRules{}); f.cluster.Get(ctx, client.ObjectKeyFromObject(object), fresh) == nil {
-			f.observe(fresh)
-		}
+		f.readAgain(ctx, object)
 	case ctx.Err() == nil:
 		f.log.Error("cannot write the status", "error", cluster.Remedy(err))
 		pause.For(ctx, time.Second)
 	}
 	return err == nil
+}
+
+// readAgain takes the stored ShardRules, after a write has shown that it is no longer the known one.
+func (f *fleet) readAgain(ctx context.Context, known *rules.ShardRules) {
+	fresh := &rules.ShardRules{}
+	switch {
+	case f.cluster.Get(ctx, client.ObjectKeyFromObject(known), fresh) != nil:
+	case resourceversion.Parse(fresh.ResourceVersion) < resourceversion.Parse(known.ResourceVersion):
+		f.restored("ShardRules " + f.name)
+	default:
+		f.observe(fresh)
+	}
 }
 
 func (f *fleet) enforce(next force, unaffected sets.Set[*record]) {

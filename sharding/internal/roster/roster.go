@@ -12,12 +12,18 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
+// OutdatedAnnotation is what the controller puts on the Lease of an outdated proxy. The proxy keeps it
+// when it renews, and its next process has another Lease.
+const OutdatedAnnotation = "shardgate.dev/outdated"
+
 // Proxy is one version of a proxy's Lease.
 type Proxy struct {
 	Lease *coordinationv1.Lease
 	Shard string
-	// Report acknowledges nothing if it cannot be read.
+	// Report acknowledges nothing if it cannot be read, or the proxy is Outdated.
 	Report member.Report
+	// Outdated says that the proxy still goes by what it read before etcd was restored.
+	Outdated bool
 
 	// seen is by this process's monotonic clock, and is all that waiting out relies on.
 	seen time.Time
@@ -27,9 +33,12 @@ type Proxy struct {
 
 // Read reads a Lease that has just been received.
 func Read(lease *coordinationv1.Lease) (*Proxy, error) {
-	report, _ := member.Read(lease)
 	now := time.Now()
-	return &Proxy{Lease: lease, Shard: lease.Labels[member.ShardLabel], Report: report, seen: now, renewed: now}, nil
+	proxy := &Proxy{Lease: lease, Shard: lease.Labels[member.ShardLabel], seen: now, renewed: now}
+	if _, proxy.Outdated = lease.Annotations[OutdatedAnnotation]; !proxy.Outdated {
+		proxy.Report, _ = member.Read(lease)
+	}
+	return proxy, nil
 }
 
 // IsOlder says whether the proxy is of a release that does not describe its operator. A newer one
