@@ -2,7 +2,6 @@ package rules_test
 
 import (
 	"cmp"
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,8 +15,6 @@ import (
 
 	"shardgate.dev/shardgate/rules"
 )
-
-func init() { _ = flag.Set("rapid.seed", "1") }
 
 var widget = rules.GroupKind{Group: "example.com", Kind: "Widget"}
 

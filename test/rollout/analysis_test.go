@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync/atomic"
 	"testing"
@@ -16,15 +15,12 @@ import (
 
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/internal/test/testenv"
 	"shardgate.dev/shardgate/rules"
 )
 
 func TestPrometheusJudgesTheProxiesMetrics(t *testing.T) {
-	binary, err := exec.LookPath("prometheus")
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "SKIPPED: analysis was NOT tested against Prometheus, which is not on PATH; .ci/run installs it")
-		t.Skip(err)
-	}
+	binary := testenv.Program(t, "prometheus")
 	f := newFleet(t, sharedCluster(t), `{}`)
 	address := startPrometheus(t, binary, f.serve(harness.Stable, v1), f.serve(harness.Canary, v2))
 	f.create(v1, "a", "b")

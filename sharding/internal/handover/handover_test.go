@@ -1,7 +1,6 @@
 package handover
 
 import (
-	"flag"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,8 +14,6 @@ import (
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
-
-func init() { _ = flag.Set("rapid.seed", "1") }
 
 // world is one unit, with all that its handover depends on.
 type world struct {

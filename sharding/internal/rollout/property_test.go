@@ -1,9 +1,7 @@
 package rollout
 
 import (
-	"flag"
 	"fmt"
-	"os"
 	"reflect"
 	"slices"
 	"strings"
@@ -14,11 +12,6 @@ import (
 
 	"shardgate.dev/shardgate/rules"
 )
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1")
-	os.Exit(m.Run())
-}
 
 var namespaces = rapid.SampledFrom([]string{"dev", "prod", "gold", "vault"})
 

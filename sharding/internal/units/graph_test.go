@@ -1,7 +1,6 @@
 package units
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,8 +12,6 @@ import (
 
 	"shardgate.dev/shardgate/rules"
 )
-
-func init() { _ = flag.Set("rapid.seed", "1") }
 
 func ref(name string) rules.RootReference {
 	return rules.RootReference{GroupKind: rules.GroupKind{Kind: "K"}, Namespace: "ns", Name: name}
