@@ -21,6 +21,8 @@ type Decision struct {
 	Reason string
 	// Refused names, in order, the shards that would have had the unit but for their `accepts`.
 	Refused []string
+	// Overlooked, if not empty, says that a rule would have placed the unit elsewhere had another of its roots been the lead.
+	Overlooked string
 }
 
 // Decide applies the rules. It fails if a rule cannot tell whether it matches.
@@ -30,7 +32,11 @@ func (p *Policy) Decide(facts Facts) (Decision, error) {
 		if len(refused) > 0 {
 			reason += fmt.Sprintf("; version %s is not accepted by %s", facts.versionsText(), strings.Join(refused, ", "))
 		}
-		return Decision{Shard: shard, Rule: rule, Reason: reason, Refused: refused}, nil
+		overlooked := p.overlooked(facts, rule, shard)
+		if overlooked != "" {
+			reason += "; " + overlooked
+		}
+		return Decision{Shard: shard, Rule: rule, Reason: reason, Refused: refused, Overlooked: overlooked}, nil
 	}
 	for i := range p.Spec.Rules {
 		rule := &p.Spec.Rules[i]
@@ -56,6 +62,32 @@ func (p *Policy) Decide(facts Facts) (Decision, error) {
 	}
 	refused = appendNew(refused, []string{p.Spec.DefaultShard})
 	return decide("", "", "held")
+}
+
+// overlooked describes the first rule before the winning one that matches a root of the unit but not its lead,
+// and that would not give the unit to the same shard.
+func (p *Policy) overlooked(facts Facts, winner, shard string) string {
+	if len(facts.OtherRoots) == 0 {
+		return ""
+	}
+	for i := range p.Spec.Rules {
+		rule := &p.Spec.Rules[i]
+		if rule.Name == winner {
+			break
+		}
+		sameOutcome := rule.Hold && shard == "" || slices.Contains(rule.candidates(facts.Lead), shard)
+		// A percent is meant to leave units out, whatever the names of their other roots hash to.
+		outsideShare := rule.Match.Percent != nil && facts.Lead.Share()*100 >= float64(*rule.Match.Percent)
+		if sameOutcome || outsideShare {
+			continue
+		}
+		if root, _ := p.matchers[i].MatchesOtherRoot(facts); root != nil {
+			if matchesLead, _ := p.matchers[i].Matches(facts); !matchesLead {
+				return fmt.Sprintf("rule %s matches %s, but only the lead, %s, counts", rule.Name, root, facts.Lead)
+			}
+		}
+	}
+	return ""
 }
 
 // Accepts says whether a shard is listed, and may be given a unit with these versions.

@@ -152,3 +152,14 @@ func TestHashesAreFixed(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestARuleThatMatchesOnlyAnotherRootIsReported(t *testing.T) {
+	unit := facts("main")
+	unit.OtherRoots = []rules.Facts{facts("front")}
+	for match, reported := range map[string]bool{`names: [front]`: true, `names: [main, front]`: false, `names: [other]`: false} {
+		decision := decide(t, matching(t, match), unit)
+		if strings.Contains(decision.Reason, "rule r matches Widget dev-1/front, but only the lead") != reported || (decision.Overlooked != "") != reported {
+			t.Errorf("%s: got %+v, want it reported: %t", match, decision, reported)
+		}
+	}
+}

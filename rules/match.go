@@ -24,6 +24,8 @@ type Facts struct {
 	Version *semver.Version
 	// OtherVersions are those of the unit's other roots. A shard must accept them too.
 	OtherVersions []*semver.Version
+	// OtherRoots describes each of the unit's other roots as if it were a lead.
+	OtherRoots []Facts
 }
 
 // Matcher is a compiled Match.
@@ -103,6 +105,20 @@ func (m *Matcher) Matches(facts Facts) (bool, error) {
 		return false, fmt.Errorf("the expression fails on %s (%w): guard optional fields with has()", lead, err)
 	}
 	return holds, nil
+}
+
+// MatchesOtherRoot returns the first root of a unit, apart from its lead, that the match holds for.
+// It fails if there is none, and the match cannot tell for one of them.
+func (m *Matcher) MatchesOtherRoot(facts Facts) (root *RootReference, doubt error) {
+	for i := range facts.OtherRoots {
+		other := &facts.OtherRoots[i]
+		if matches, err := m.Matches(*other); matches {
+			return &other.Lead, nil
+		} else if doubt == nil {
+			doubt = err
+		}
+	}
+	return nil, doubt
 }
 
 // Share is the root's fixed place between 0 and 1. A percent of p selects the leads below p/100.

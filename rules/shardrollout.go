@@ -2,6 +2,9 @@ package rules
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+// RolloutFinalizer keeps a ShardRollout for as long as some unit's shard depends on it.
+const RolloutFinalizer = "shardgate.dev/rollout"
+
 // ShardRollout moves the units that a ShardRules gives to one shard to another, in gated steps.
 //
 // +kubebuilder:object:root=true
@@ -58,19 +61,19 @@ type ShardRolloutSpec struct {
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=50
 	Steps []Step `json:"steps"`
-	// Last keeps the matched units for the final step. Each group starts when all before it has moved and is healthy.
+	// Last keeps a unit for the final step if it matches any of its roots. Each group starts when all before it has moved and is healthy.
 	// +kubebuilder:validation:MaxItems=16
 	Last []Match `json:"last,omitempty"`
 	// MaxInFlight limits the units that have moved and not yet been healthy for minHealthy. Default: 1.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=500
 	MaxInFlight int32 `json:"maxInFlight,omitempty"`
-	// MinHealthy is how long a moved unit must stay healthy, counted from when the new shard may write it. Default: 30s.
+	// MinHealthy is how long a moved unit must stay healthy, while the new shard's operator has it and runs without a break. Default: 30s.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')",message="write a duration such as 30s, 10m or 1h30m"
 	MinHealthy *metav1.Duration `json:"minHealthy,omitempty"`
-	// ProgressDeadline is how long one unit may take to become healthy. Default: 30m.
+	// ProgressDeadline is how long one unit may take to become healthy. A restart of the operator does not reset it. Default: 30m.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')",message="write a duration such as 30s, 10m or 1h30m"
@@ -108,7 +111,8 @@ type Step struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	Percent int32 `json:"percent,omitempty"`
-	// Soak is the wait between the step's last unit being healthy and the analysis. Manual mode ignores it.
+	// Soak is the wait between the step's last unit being healthy and the analysis. It starts again when the new
+	// shard's operator restarts. Manual mode ignores it.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')",message="write a duration such as 30s, 10m or 1h30m"

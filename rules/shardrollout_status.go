@@ -10,7 +10,7 @@ const (
 	ConditionReconciling = "Reconciling"
 	// ConditionAwaitingPromotion is true at a manual gate.
 	ConditionAwaitingPromotion = "AwaitingPromotion"
-	// ConditionStalled is true when the rollout is refused, has failed, or is aborted.
+	// ConditionStalled is true when the rollout is refused, has a step with nothing to try, has failed, or is aborted.
 	ConditionStalled = "Stalled"
 	// ConditionInForce is true while the rollout overrides the rules.
 	ConditionInForce = "InForce"
@@ -32,6 +32,10 @@ type ShardRolloutStatus struct {
 	ValidationMode ValidationMode `json:"validationMode,omitempty"`
 	// Step is the number of the current step, from 1.
 	Step int32 `json:"step,omitempty"`
+	// MatchedStep is the number of the latest step whose match has selected a unit.
+	MatchedStep int32 `json:"matchedStep,omitempty"`
+	// Operator is what has been seen of the operator of to.
+	Operator *RolloutOperator `json:"operator,omitempty"`
 	// GateReached is when the current step's units had all moved and were healthy.
 	GateReached *metav1.MicroTime `json:"gateReached,omitempty"`
 	// Units counts the units that the rollout is about.
@@ -41,6 +45,8 @@ type ShardRolloutStatus struct {
 	InFlight []UnitInFlight `json:"inFlight,omitempty"`
 	// PassedOver samples the units that are due to move, or to return, and cannot.
 	PassedOver []UnitPassedOver `json:"passedOver,omitempty"`
+	// KeptApart samples the units that are linked to a root which the rollout has not brought to the same shard.
+	KeptApart []UnitKeptApart `json:"keptApart,omitempty"`
 	// Analysis has the results for the latest step that was analysed.
 	Analysis []AnalysisResult `json:"analysis,omitempty"`
 	// Failure is what paused or aborted the rollout.
@@ -84,6 +90,24 @@ type RolloutUnits struct {
 	Pending int32 `json:"pending"`
 }
 
+// RolloutOperator is what a rollout has seen of the operator that it moves units to.
+type RolloutOperator struct {
+	// Runs identifies the unbroken runs of the operator's working replicas. A restart gives a replica another.
+	Runs []string `json:"runs"`
+	// Since is when the newest of them was first seen. Health from before does not count.
+	Since metav1.MicroTime `json:"since"`
+	// Restarts counts the restarts and other interruptions that were seen while the operator had units of the rollout.
+	Restarts int32 `json:"restarts,omitempty"`
+}
+
+// UnitKeptApart is a unit that will be joined with another once both are in one shard.
+type UnitKeptApart struct {
+	// Lead is the unit's lead.
+	Lead RootReference `json:"lead"`
+	// From is a root of the other unit.
+	From RootReference `json:"from"`
+}
+
 // UnitInFlight is a unit that a rollout is waiting for.
 type UnitInFlight struct {
 	// Lead is the unit's lead.
@@ -106,7 +130,8 @@ const (
 	FlightMoving FlightState = "Moving"
 	// FlightVerifying lasts until the unit has been healthy for minHealthy.
 	FlightVerifying FlightState = "Verifying"
-	// FlightRelapsed is a unit of the new shard that turned unhealthy. It stops all moves until it has been healthy for minHealthy.
+	// FlightRelapsed is a unit of the new shard that turned unhealthy, or whose operator stopped or restarted.
+	// It stops all moves until it has been healthy for minHealthy.
 	FlightRelapsed FlightState = "Relapsed"
 	// FlightStarting is a unit that was created in the new shard, until it is healthy. It takes no place of maxInFlight.
 	FlightStarting FlightState = "Starting"
@@ -126,7 +151,7 @@ type UnitPassedOver struct {
 
 // RolloutFailure is what stopped a rollout.
 type RolloutFailure struct {
-	// Reason is ProgressDeadlineExceeded, AnalysisFailed or Competing.
+	// Reason is ProgressDeadlineExceeded, AnalysisFailed, Competing or Restored.
 	Reason string `json:"reason"`
 	// Message names the unit, the analysis or the other rollout.
 	Message string `json:"message"`

@@ -14,7 +14,7 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-const largestShown = 5
+const largestShown, overlookedShown = 5, 5
 
 // RulesPreview is what one ShardRules would do. In all of its parts, the empty shard stands for held.
 type RulesPreview struct {
@@ -125,6 +125,8 @@ func warnings(fleet *survey.Survey, judged []units.Unit) []string {
 			trouble = "would wait for " + unit.Awaited
 		case len(fleet.Live[target].Watches) > 0 && !unit.Watched(target):
 			trouble = "would be unwatched, since the operator of " + target + " does not watch there"
+		case unit.Apart != nil:
+			trouble = "would be kept apart from a linked unit, since a rollout has moved only one of the two"
 		default:
 			continue
 		}
@@ -140,6 +142,19 @@ func warnings(fleet *survey.Survey, judged []units.Unit) []string {
 			text += ": " + first.Doubt.Error()
 		}
 		found = append(found, text)
+	}
+	return append(found, overlooked(judged)...)
+}
+
+// overlooked reports the units of which a rule matches only a root other than the lead.
+func overlooked(judged []units.Unit) (found []string) {
+	for _, unit := range judged {
+		if unit.Ruled.Overlooked != "" {
+			found = append(found, unit.Ruled.Overlooked)
+		}
+	}
+	if more := len(found) - overlookedShown; more > 0 {
+		found = append(found[:overlookedShown], fmt.Sprintf("in %d more, a rule matches only a root that is not the lead", more))
 	}
 	return found
 }

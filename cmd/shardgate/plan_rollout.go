@@ -23,9 +23,12 @@ func printRolloutPreview(text *table, planned sharding.RolloutPreview) {
 		for _, unit := range step.PassedOver {
 			text.row(step.Number, unit.Lead, "passed over: "+unit.Message)
 		}
-		if step.Blocked {
+		switch {
+		case step.Blocked:
 			text.row(step.Number, "-", "waits for what it has passed over")
-		} else if len(step.Moves) == 0 {
+		case step.Empty != "":
+			text.row(step.Number, "-", "stops the rollout: "+step.Empty)
+		case len(step.Moves) == 0:
 			text.row(step.Number, "-", "nothing to move")
 		}
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -96,7 +97,11 @@ func (a *app) steerRollout(ctx context.Context, name string, action func() steer
 		}
 	}
 	if flags.wait {
-		if rollout, err = steer.Follow(ctx, kube, rollout, display.Update); err != nil {
+		rollout, err = steer.Follow(ctx, kube, rollout, display.Update)
+		if errors.Is(err, steer.ErrAbortedAndGone) {
+			_, _ = fmt.Fprintf(a.ErrOut, "rollout %s: %v\n", name, err)
+			return exitError{code: steer.ExitCode(rules.PhaseAborted)}
+		} else if err != nil {
 			return err
 		}
 	}

@@ -51,7 +51,7 @@ func (d *Display) Update(r *rules.ShardRollout) {
 
 // Finish shows all of a rollout, in place of the live display.
 func (d *Display) Finish(r *rules.ShardRollout) error {
-	_, err := fmt.Fprint(d.Out, d.erase(), d.describe(r, len(r.Spec.Steps)+len(r.Status.InFlight)+len(r.Status.PassedOver)+len(r.Status.Analysis)))
+	_, err := fmt.Fprint(d.Out, d.erase(), d.describe(r, len(r.Spec.Steps)+len(r.Status.InFlight)+len(r.Status.PassedOver)+len(r.Status.KeptApart)+len(r.Status.Analysis)))
 	return err
 }
 
@@ -111,7 +111,7 @@ func (d *Display) describe(r *rules.ShardRollout, rows int) string {
 			_, _ = fmt.Fprintf(table, "\t%s\n", strings.ReplaceAll(line, "\n", " "))
 		}
 	}
-	var steps, flights, passedOver, results []string
+	var steps, flights, passedOver, apart, results []string
 	for i, step := range r.Spec.Steps {
 		if rows >= len(r.Spec.Steps) || i+1 >= int(status.Step) {
 			steps = append(steps, fmt.Sprintf("step %d\t%s\t%s", i+1, stepState(status, i+1), DescribeStep(step)))
@@ -123,10 +123,13 @@ func (d *Display) describe(r *rules.ShardRollout, rows int) string {
 	for _, unit := range status.PassedOver {
 		passedOver = append(passedOver, fmt.Sprintf("passed over\t%s\t%s: %s", unit.Reason, unit.Lead, unit.Message))
 	}
+	for _, unit := range status.KeptApart {
+		apart = append(apart, fmt.Sprintf("kept apart\tLinked\t%s, from %s", unit.Lead, unit.From))
+	}
 	for _, result := range status.Analysis {
 		results = append(results, fmt.Sprintf("analysis\t%s\t%s, step %d: %s", result.Outcome, result.Name, result.Step, result.Message))
 	}
-	for _, lines := range [][]string{steps, flights, passedOver, results} {
+	for _, lines := range [][]string{steps, flights, passedOver, apart, results} {
 		section(lines)
 	}
 	_ = table.Flush()

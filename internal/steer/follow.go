@@ -2,6 +2,7 @@ package steer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -18,6 +19,9 @@ const (
 	outageLimit = 2 * time.Minute
 )
 
+// ErrAbortedAndGone says that an abort has ended, and has let the rollout's deletion go through.
+var ErrAbortedAndGone = errors.New("the abort has ended, and the rollout has been deleted")
+
 // Follow shows a rollout as it changes, and returns it once a status of its latest spec is not Progressing.
 func Follow(ctx context.Context, c client.Reader, rollout *rules.ShardRollout, show func(*rules.ShardRollout)) (*rules.ShardRollout, error) {
 	for answered := time.Now(); !current(rollout) || rollout.Status.Phase == rules.PhaseProgressing; {
@@ -30,7 +34,11 @@ func Follow(ctx context.Context, c client.Reader, rollout *rules.ShardRollout, s
 			return nil, fmt.Errorf("rollout %s was deleted and created again", rollout.Name)
 		case err == nil:
 			rollout, answered = latest, time.Now()
-		case apierrors.IsNotFound(err), time.Since(answered) > outageLimit:
+		case apierrors.IsNotFound(err) && rollout.DeletionTimestamp != nil && (rollout.Spec.Abort || rollout.Status.Aborting):
+			return nil, ErrAbortedAndGone // The finalizer holds a rollout until its abort has ended.
+		case apierrors.IsNotFound(err):
+			return nil, fmt.Errorf("rollout %s has been deleted", rollout.Name)
+		case time.Since(answered) > outageLimit:
 			return nil, err
 		}
 	}

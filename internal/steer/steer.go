@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -68,15 +69,15 @@ func Promote(step int32) Action {
 			step = r.Status.Step
 		}
 		switch {
-		case r.Spec.Abort || r.Status.Aborting:
+		case r.Spec.Abort || r.Status.Aborting || r.DeletionTimestamp != nil:
 			return "", steerable(r)
 		case step > 0 && step < r.Status.Step, step > 0 && step == r.Spec.Promote:
 			return fmt.Sprintf("step %d was promoted already", step), nil
+		case !current(r):
+			return "", errStaleStatus
 		case waiting && step == r.Status.Step:
 			r.Spec.Promote = step
 			return fmt.Sprintf("step %d promoted", step), nil
-		case !current(r):
-			return "", errStaleStatus
 		case named:
 			return "", fmt.Errorf("step %d is not awaiting promotion (%s)", step, Message(r))
 		default:
@@ -102,19 +103,47 @@ func Resume(r *rules.ShardRollout) (string, error) {
 
 // Abort returns the moved units.
 func Abort(r *rules.ShardRollout) (string, error) {
-	if r.Status.Phase == rules.PhaseCompleted {
-		return "", fmt.Errorf("it has completed: to go back, create a rollout from %s to %s", r.Spec.To, r.Spec.From)
+	switch {
+	case r.Status.Phase == rules.PhaseCompleted:
+		return "", fmt.Errorf("it has completed: to go back, create a rollout from %s to %s%s", r.Spec.To, r.Spec.From, deletion(r))
+	case r.Status.Phase == rules.PhaseAborted:
+		return "it was aborted already" + deletion(r), nil
+	case r.DeletionTimestamp != nil && r.Status.Sequence == 0:
+		return "", errors.New("it never started, so there is nothing to return" + deletion(r))
 	}
 	r.Spec.Abort = true
-	return "aborting", nil
+	return "aborting" + deletion(r), nil
+}
+
+// deletion says what holds a rollout that is being deleted. It is empty, or starts with a separator.
+func deletion(r *rules.ShardRollout) string {
+	if r.DeletionTimestamp == nil {
+		return ""
+	}
+	var holds []string
+	for _, finalizer := range r.Finalizers {
+		switch {
+		case finalizer != rules.RolloutFinalizer:
+			holds = append(holds, "the finalizer "+finalizer+" is removed")
+		case r.Status.Phase.Final():
+			holds = append(holds, fmt.Sprintf("ShardRules %s gives its units to %s", r.Spec.ShardRules, r.Spec.To))
+		case r.Spec.Abort || r.Status.Aborting:
+			holds = append(holds, "its units are back in "+r.Spec.From)
+		default:
+			holds = append(holds, fmt.Sprintf("it is aborted, or ShardRules %s gives its moved units to %s", r.Spec.ShardRules, r.Spec.To))
+		}
+	}
+	return "; it is being deleted, which waits until " + strings.Join(holds, ", and until ")
 }
 
 func steerable(r *rules.ShardRollout) error {
 	switch {
 	case r.Status.Phase == rules.PhaseCompleted:
-		return errors.New("it has completed")
+		return errors.New("it has completed" + deletion(r))
 	case r.Spec.Abort || r.Status.Aborting:
-		return errors.New("an abort is final: create another rollout to try again")
+		return errors.New("an abort is final: create another rollout to try again" + deletion(r))
+	case r.DeletionTimestamp != nil:
+		return errors.New("it has stopped for good" + deletion(r))
 	}
 	return nil
 }

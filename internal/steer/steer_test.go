@@ -107,3 +107,30 @@ func TestClip(t *testing.T) {
 		}
 	}
 }
+
+func TestActionsOnARolloutThatIsBeingDeleted(t *testing.T) {
+	const waits = "it is being deleted, which waits until "
+	for name, c := range map[string]struct {
+		phase  rules.RolloutPhase
+		action Action
+		fails  bool
+		says   string
+	}{
+		"resume":          {rules.PhasePaused, Resume, true, waits + "it is aborted, or ShardRules eck gives its moved units to canary"},
+		"pause":           {rules.PhasePaused, Pause, true, waits + "it is aborted"},
+		"promote":         {rules.PhaseAwaitingPromotion, Promote(0), true, waits + "it is aborted"},
+		"abort":           {rules.PhasePaused, Abort, false, waits + "its units are back in stable, and until the finalizer example.com/keep is removed"},
+		"abort, too late": {rules.PhaseCompleted, Abort, true, waits + "ShardRules eck gives its units to canary"},
+		"abort again":     {rules.PhaseAborted, Abort, false, "it was aborted already; " + waits + "ShardRules eck gives"},
+	} {
+		r := atStep2(c.phase)
+		r.DeletionTimestamp, r.Finalizers = new(metav1.Now()), []string{rules.RolloutFinalizer, "example.com/keep"}
+		says, err := c.action(r)
+		if err != nil {
+			says = err.Error()
+		}
+		if (err != nil) != c.fails || !strings.Contains(says, c.says) {
+			t.Errorf("%s: got %q (an error: %t), want %q", name, says, err != nil, c.says)
+		}
+	}
+}

@@ -17,6 +17,7 @@ import (
 
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
+	"shardgate.dev/shardgate/sharding/internal/roster"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
@@ -119,12 +120,27 @@ func (fs *Fleets) Snapshot(shardRules string) (units.Snapshot, bool) {
 	if f.judging() || f.force.frozen || f.force.published.Draining {
 		return units.Snapshot{}, false
 	}
-	snapshot := units.Snapshot{Policy: f.force.policy, Generation: f.force.generation, Units: make([]units.Unit, 0, len(f.tally.records))}
+	snapshot := units.Snapshot{
+		Policy: f.force.policy, Generation: f.force.generation, Stale: f.stale(),
+		Units: make([]units.Unit, 0, len(f.tally.records)), Operators: map[string]units.Operator{},
+	}
 	live := f.live // It is replaced, never changed.
+	attendance := map[string]roster.Attendance{}
+	for name, shard := range live {
+		attendance[name] = shard.Attendance(name)
+		snapshot.Operators[name] = attendance[name].Operator
+	}
 	for record := range f.tally.records {
 		unit := record.Unit
 		unit.Watched = func(shard string) bool { return live[shard].Watched(record.Roots) }
 		unit.MayWrite = live[unit.Shard].MayWrite(unit.Roots, f.ledger.get)
+		unit.Unattended = attendance[unit.Shard].Lacks(unit.Shard, unit.Roots, f.ledger.get)
+		unit.Healthy = unit.Healthy && f.healthy(unit.Roots)
+		if unit.Apart != nil { // A link that is removed at its other end does not have this unit judged again.
+			if members := f.graph.Unit(unit.Lead, f.ledger.get); len(members) > 0 {
+				unit.Apart = members[0].Apart
+			}
+		}
 		snapshot.Units = append(snapshot.Units, unit)
 	}
 	return snapshot, true

@@ -34,7 +34,7 @@ func (p *pass) abort() summary {
 		case returning[m]:
 		case !m.taken:
 			// Its move had begun, and is being called off. Leaving it out would let the abort end too soon.
-			if (m.Moving || m.Shard == p.Spec.To) && len(p.flights) < p.maxInFlight() {
+			if !p.Status.Phase.Final() && (m.Moving || m.Shard == p.Spec.To) && len(p.flights) < p.maxInFlight() {
 				p.flights = append(p.flights, p.newFlight(m, rules.FlightReturning))
 			}
 		case obstacle != nil:
@@ -52,7 +52,8 @@ func (p *pass) abort() summary {
 	}
 	p.record(passedOver)
 	for _, m := range p.members {
-		if obstacle := m.cannotGo(p.Spec.From); (m.taken || returning[m]) && obstacle != nil && obstacle.Reason == reasonUnwatched {
+		// Only a refusal of its version is a reason to leave a unit behind. A doubt may be over in a moment.
+		if obstacle := m.cannotGo(p.Spec.From); (m.taken || returning[m] && m.Doubt == nil) && obstacle != nil && obstacle.Reason != reasonNotAccepted {
 			return p.aborting(fmt.Sprintf("; waiting for %s: %s", m.Lead, obstacle.Message))
 		}
 	}
@@ -104,8 +105,25 @@ func (p *pass) retire() {
 	case !NewChain(p.Rollouts).before(p.ShardRollout).canGive(p.Fleet.Policy.Spec, p.Spec.From):
 		p.Status.Retired = true
 	case p.Status.Phase == rules.PhaseAborted:
+		p.returnLeftovers()
+		p.Status.Retired = len(p.flights) == 0 && !slices.ContainsFunc(p.members, func(m *member) bool { return m.taken })
+	default:
 		p.survey()
-		p.Status.Retired = !slices.ContainsFunc(p.members, func(m *member) bool { return m.taken })
-		p.record(p.staying())
+		p.recordApart()
 	}
+	if p.Status.Retired {
+		p.Status.KeptApart = nil
+	}
+}
+
+// returnLeftovers paces the return of the units that an abort left behind, once From accepts them.
+// They stay while a later rollout is in force, which would find them in From and take them again.
+func (p *pass) returnLeftovers() {
+	superseded := slices.ContainsFunc(NewChain(p.Rollouts).hops, func(h *hop) bool { return startOrder(h.ShardRollout, p.ShardRollout) > 0 })
+	if !superseded {
+		p.abort()
+		return
+	}
+	p.survey()
+	p.record(p.staying())
 }

@@ -26,6 +26,7 @@ const (
 	reasonDeadline  = "ProgressDeadlineExceeded"
 	reasonAnalysis  = "AnalysisFailed"
 	reasonCompeting = "Competing"
+	reasonRestored  = "Restored"
 )
 
 // State is all that a rollout's next status depends on, besides itself and the time.
@@ -40,12 +41,16 @@ type State struct {
 	DefaultMode rules.ValidationMode
 	// Verdicts has the attempts that have ended.
 	Verdicts map[Turn]analysis.Verdict
+	// Confirmation is the latest that ended before Fleet was taken.
+	Confirmation Confirmation
 }
 
 // Next is a rollout's new status, and the attempts that it is waiting for.
 type Next struct {
 	Status rules.ShardRolloutStatus
 	Due    []Turn
+	// Confirm asks for a new Confirmation.
+	Confirm bool
 }
 
 // Advance takes a rollout one step further. It changes neither argument.
@@ -53,7 +58,8 @@ type Next struct {
 //	refused <-> moving -> soaking -> analysing -> awaiting promotion -> next step, or Completed
 //	               \______________________\_____> failed -> retried, or aborting -> Aborted
 func Advance(rollout *rules.ShardRollout, state State, now time.Time) Next {
-	p := &pass{State: state, ShardRollout: rollout.DeepCopy(), now: metav1.NewMicroTime(now.Truncate(time.Microsecond))}
+	state.Rollouts = recoverAll(state.Rollouts)
+	p := &pass{State: state, ShardRollout: Recover(rollout).DeepCopy(), now: metav1.NewMicroTime(now.Truncate(time.Microsecond))}
 	p.Status.ObservedGeneration = p.Generation
 	if !p.Status.Phase.Final() {
 		p.Status.ValidationMode = cmp.Or(p.Spec.ValidationMode, state.DefaultMode, rules.ValidationAuto)
@@ -63,7 +69,7 @@ func Advance(rollout *rules.ShardRollout, state State, now time.Time) Next {
 		p.retire()
 	}
 	p.reportForce()
-	return Next{Status: p.Status, Due: p.due}
+	return Next{Status: p.Status, Due: p.due, Confirm: p.confirm}
 }
 
 // pass is one call of Advance. It works on its own copy of the rollout.
@@ -76,6 +82,7 @@ type pass struct {
 	members scope
 	flights []flight
 	due     []Turn
+	confirm bool
 }
 
 func (p *pass) run() summary {
@@ -106,14 +113,19 @@ func (p *pass) run() summary {
 			p.Status.Sequence = max(p.Status.Sequence, other.Status.Sequence)
 		}
 		p.Status.Sequence++
+		if lostProgress(p.ShardRollout) {
+			p.Status.Failure = &rules.RolloutFailure{Reason: reasonRestored, Message: "it was restored with no record of its progress, so it would start from step 1"}
+			p.Status.Failures = max(p.Status.Failures, p.Spec.Retry) + 1 // A retry in the spec was meant for another failure.
+		}
 	}
 	if step := min(max(p.Status.Step, 1), count(p.Spec.Steps)); step != p.Status.Step {
 		p.Status.Step, p.Status.GateReached = step, nil
 	}
 	p.survey()
-	p.track()
+	unknown := p.unknown()
+	p.track(unknown == "")
 	left := p.members.work(p.hop.steps, int(p.Status.Step), p.Spec.To)
-	result := p.progress(left)
+	result := p.progress(left, unknown)
 	p.record(left.passedOver)
 	return result
 }
@@ -141,31 +153,49 @@ func (p *pass) survey() {
 // halt says what keeps the rollout from moving anything, if something does.
 func (p *pass) halt() (summary, bool) {
 	switch {
-	case p.Status.Failure != nil:
-		return p.failed(), true
 	case p.DeletionTimestamp != nil:
 		return summary{phase: rules.PhasePaused, reason: "Deleting", message: "Stopped by its deletion, which waits until it is aborted or the rules say the same"}, true
+	case p.Status.Failure != nil:
+		return p.failed(), true
 	case p.Spec.Paused:
 		return summary{phase: rules.PhasePaused, reason: "Paused", message: p.atStep("paused by spec.paused")}, true
 	}
 	return summary{}, false
 }
 
-func (p *pass) progress(left work) summary {
+func (p *pass) progress(left work, unknown string) summary {
 	if halt, isHalted := p.halt(); isHalted {
 		return halt
 	}
+	p.confirmedWithin(confirmEvery)
+	if unknown != "" {
+		return p.progressing(reasonHealthUnknown, "%s", unknown)
+	}
 	if late := p.late(); late != "" {
+		if !p.mayAct() {
+			return p.confirming()
+		}
 		return p.fail(reasonDeadline, late)
+	}
+	untried := p.untried()
+	if untried && p.Status.GateReached != nil { // The units that it had moved are gone.
+		p.Status.GateReached, p.Status.Analysis = nil, nil
 	}
 
 	// Past its gate a step moves no more, or a unit that From has just built would be restarted at once.
 	// The final step has no later one to leave units to.
 	if p.Status.GateReached == nil || p.finalStep() {
+		unmatched := p.noteMatch()
 		p.admit(left)
 		if waiting, isWaiting := p.waiting(left); isWaiting {
 			return waiting
 		}
+		if unmatched != "" {
+			return p.emptyStep(unmatched)
+		}
+	}
+	if untried {
+		return p.awaitTrial(left)
 	}
 	if p.Status.GateReached == nil {
 		p.Status.GateReached = new(p.now)
@@ -188,7 +218,7 @@ func (p *pass) admit(left work) {
 		}
 	}
 	for _, m := range left.due {
-		if free <= 0 || m.group > group {
+		if free <= 0 || m.group > group || !p.mayAct() {
 			return
 		}
 		free--
@@ -207,13 +237,21 @@ func (p *pass) waiting(left work) (summary, bool) {
 	case !busy && left.waitsFor != nil:
 		return p.progressing("Blocked", "waiting for %s: %s", left.waitsFor.Lead, left.waitsFor.Message), true
 	case busy || len(left.due) > 0:
-		return p.progressing("Moving", "moving units from %s to %s", p.Spec.From, p.Spec.To), true
+		hindrance := ""
+		if len(p.flights) > 0 && p.flights[0].State == rules.FlightVerifying {
+			hindrance = p.hindrance(&p.flights[0])
+		}
+		return p.progressing("Moving", "moving units from %s to %s%s", p.Spec.From, p.Spec.To, hindrance), true
 	}
 	return summary{}, false
 }
 
 func (p *pass) unhealthy(f *flight) summary {
-	return p.progressing("WaitingForHealth", "waiting for %s to be healthy in %s", f.Lead, p.Spec.To)
+	awaited := "be healthy in " + p.Spec.To
+	if p.well(f.member) {
+		awaited = "stay healthy in " + p.Spec.To + " for minHealthy"
+	}
+	return p.progressing("WaitingForHealth", "waiting for %s to %s%s", f.Lead, awaited, p.hindrance(f))
 }
 
 func (p *pass) fail(reason, message string) summary {

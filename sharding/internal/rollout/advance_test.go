@@ -62,6 +62,21 @@ func TestStepsAndGates(t *testing.T) {
 			w.expectIn("stable", "vault")
 			w.after(30, "Completed", 7)
 		},
+		"last applies if any root matches": func(w *world) {
+			w.unit("s1").OtherRoots = []rules.Facts{{Lead: rules.RootReference{Name: "front"}, Labels: map[string]string{"tier": "critical"}}}
+			w.start(`{validationMode: manual, steps: [{match: {}}, {percent: 100}], last: [{objectSelector: {matchLabels: {tier: critical}}}]}`)
+			w.after(60, "AwaitingPromotion", 6)
+			w.expectIn("stable", "s1")
+		},
+		"a gate is not reached while a moved unit is unhealthy": func(w *world) {
+			w.start(`{validationMode: manual, steps: [{match: {names: [s1]}}, {percent: 100}]}`)
+			w.after(10, "AwaitingPromotion", 1)
+			w.setHealth(w.unit("s1"), false)
+			w.after(1, "WaitingForHealth", 1)
+			w.setHealth(w.unit("s1"), true)
+			w.after(3, "WaitingForHealth", 1)
+			w.after(1, "AwaitingPromotion", 1)
+		},
 		"units that the rules give elsewhere are left alone": func(w *world) {
 			w.editRules(`{rules: [{name: a, match: {names: [p1]}, shard: v3}, {name: b, match: {names: [p2]}, hold: true}]}`)
 			w.start(all)
@@ -107,6 +122,17 @@ func TestObstacles(t *testing.T) {
 			w.start(`{validationMode: manual, steps: [{count: 1}, {percent: 100}]}`)
 			w.after(30, "AwaitingPromotion", 1)
 			w.expectIn("canary", "p2")
+		},
+		"a move that a doubt has called off must be admitted again": func(w *world) {
+			w.start(`{steps: [{match: {names: [p1]}}]}`)
+			w.run(2)
+			w.unit("p1").Doubt = errDoubt
+			w.edit(`{paused: true}`)
+			w.run(5)
+			w.unit("p1").Doubt = nil
+			w.after(30, "Paused", 0)
+			w.edit(`{paused: false}`)
+			w.after(30, "Completed", 1)
 		},
 		"no step passes while the new operator does not watch": func(w *world) {
 			w.blind["canary"], w.blind["canary/prod"] = true, true

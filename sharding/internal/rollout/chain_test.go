@@ -1,12 +1,15 @@
 package rollout
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
+
+var errDoubt = errors.New("its version cannot be read")
 
 const narrowShards = `{shards: [{name: stable, accepts: "<2"}, {name: canary, accepts: "<3"}, {name: v3}]}`
 
@@ -119,6 +122,42 @@ func TestAbort(t *testing.T) {
 			w.edit(`{abort: false}`)
 			w.after(3, "Aborting", 1)
 			w.after(4, "Aborted", 0)
+		},
+		"waits for a unit in doubt, and then paces its return": func(w *world) {
+			w.start(gated)
+			w.after(30, "AwaitingPromotion", 5)
+			for i := range w.units {
+				w.units[i].Doubt = errDoubt
+			}
+			w.edit(`{abort: true}`)
+			w.after(30, "Aborting", 5)
+			w.says(errDoubt.Error())
+			for i := range w.units {
+				w.units[i].Doubt = nil
+			}
+			w.after(3, "Aborting", 3)
+			w.after(10, "Aborted", 0)
+		},
+		"paces the units that the old shard accepts only later": func(w *world) {
+			w.editRules(narrowShards)
+			w.stamp()
+			w.start(gated)
+			w.run(30)
+			w.edit(`{abort: true}`)
+			w.after(30, "Aborted", 5)
+			w.editRules(`{shards: [{name: stable, accepts: "<3"}, {name: canary}]}`)
+			w.after(3, "Aborted", 3)
+			w.after(10, "Aborted", 0)
+			w.expect(w.latest().Status.Retired, "it has retired")
+		},
+		"keeps a deleted rollout until every unit is back": func(w *world) {
+			w.start(gated)
+			w.run(30)
+			w.edit(`{abort: true}`)
+			for w.run(1); NewChain(w.rollouts).Needed("r1", w.snapshot()); {
+				w.run(1)
+			}
+			w.after(0, "Aborted", 0)
 		},
 		"waits for the old operator": func(w *world) {
 			w.start(gated)

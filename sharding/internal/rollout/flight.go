@@ -27,11 +27,18 @@ func (p *pass) newFlight(m *member, state rules.FlightState) flight {
 // writableIn says whether a shard has the unit, and may write it.
 func (m *member) writableIn(shard string) bool { return m.Shard == shard && !m.Moving && m.MayWrite }
 
-// well says whether the unit is healthy under To. Until To may write, its status is From's word.
-func (p *pass) well(m *member) bool { return m.writableIn(p.Spec.To) && m.Healthy }
+// well says whether the unit is healthy under To. Unless To's operator is at work on it, its status may be From's word.
+func (p *pass) well(m *member) bool {
+	return m.writableIn(p.Spec.To) && m.Unattended == "" && m.Healthy
+}
 
-// track follows the listed units, and lists any other unit of To that is not well.
-func (p *pass) track() {
+// track follows the listed units, and lists any other unit of To that is not well, or whose operator has restarted.
+// While health is not known, no unit leaves the list and none enters it.
+func (p *pass) track(known bool) {
+	restarted := known && p.noteRestart()
+	if known {
+		p.restartDeadlines()
+	}
 	byRoot, seen := p.members.finder(), map[*member]bool{}
 	for _, listed := range p.Status.InFlight {
 		m := byRoot[listed.Lead]
@@ -41,9 +48,15 @@ func (p *pass) track() {
 		seen[m] = true
 		f := flight{UnitInFlight: listed, member: m}
 		f.Lead = m.Lead
-		if !p.landed(&f) {
+		if restarted || !known {
+			f.HealthySince = nil
+		}
+		if !known || !p.landed(&f) {
 			p.flights = append(p.flights, f)
 		}
+	}
+	if !known {
+		return
 	}
 	// Relapses go first, so that new units cannot crowd out what stops the moves.
 	for _, state := range []rules.FlightState{rules.FlightRelapsed, rules.FlightStarting} {
@@ -54,12 +67,23 @@ func (p *pass) track() {
 			}
 		}
 		for _, m := range p.members {
-			if room > 0 && m.taken && !seen[m] && !p.well(m) && p.starting(m) == (state == rules.FlightStarting) {
+			if room > 0 && m.taken && !seen[m] && p.trouble(m, restarted) == state {
 				room--
 				p.flights = append(p.flights, p.newFlight(m, state))
 			}
 		}
 	}
+}
+
+// trouble returns the state in which an unlisted unit of To must be listed, if any.
+func (p *pass) trouble(m *member, restarted bool) rules.FlightState {
+	switch well := p.well(m); {
+	case well && !restarted:
+		return ""
+	case !well && p.starting(m):
+		return rules.FlightStarting
+	}
+	return rules.FlightRelapsed
 }
 
 // starting says that To is still building the unit, which says nothing against To yet.
@@ -80,7 +104,7 @@ func (p *pass) landed(f *flight) bool {
 	if f.HealthySince == nil || f.member.HealthChanged.Truncate(time.Microsecond).After(f.HealthySince.Time) {
 		f.HealthySince = new(metav1.NewMicroTime(p.now.Time))
 	}
-	return f.State == rules.FlightStarting || p.now.Sub(f.HealthySince.Time) >= duration(p.Spec.MinHealthy, defaultMinHealthy)
+	return f.State == rules.FlightStarting || p.knownUntil(f.HealthySince.Add(duration(p.Spec.MinHealthy, defaultMinHealthy)))
 }
 
 // stopper returns a moved unit whose health stops further moves.
@@ -98,15 +122,16 @@ func (p *pass) progressDeadline() time.Duration {
 	return duration(p.Spec.ProgressDeadline, defaultProgressDeadline)
 }
 
-// late describes a unit that has missed its deadline. One that is well now may serve out minHealthy.
+// late describes a unit that has missed its deadline. One that is well now may serve out minHealthy,
+// unless the operator has restarted since the deadline: one that restarts quickly always looks well.
 func (p *pass) late() string {
 	for _, f := range p.flights {
-		switch {
-		case p.well(f.member) || p.now.Sub(f.Since.Time) < p.progressDeadline():
+		switch deadline := f.Since.Add(p.progressDeadline()); {
+		case p.now.Time.Before(deadline), p.well(f.member) && !p.restartedSince(deadline):
 		case f.member.writableIn(p.Spec.To):
-			return fmt.Sprintf("%s was not healthy in %s within %s", f.Lead, p.Spec.To, p.progressDeadline())
+			return fmt.Sprintf("%s was not healthy in %s within %s%s", f.Lead, p.Spec.To, p.progressDeadline(), p.hindrance(&f))
 		default:
-			return fmt.Sprintf("%s could not write %s within %s", p.Spec.To, f.Lead, p.progressDeadline())
+			return fmt.Sprintf("%s could not write %s within %s%s", p.Spec.To, f.Lead, p.progressDeadline(), p.hindrance(&f))
 		}
 	}
 	return ""
@@ -134,4 +159,14 @@ func (p *pass) record(passedOver []rules.UnitPassedOver) {
 		}
 	}
 	p.Status.Units, p.Status.PassedOver = units, passedOver[:min(len(passedOver), maxListed)]
+	p.recordApart()
+}
+
+func (p *pass) recordApart() {
+	p.Status.KeptApart = nil
+	for _, m := range p.members {
+		if m.Apart != nil && len(p.Status.KeptApart) < maxListed {
+			p.Status.KeptApart = append(p.Status.KeptApart, rules.UnitKeptApart{Lead: m.Lead, From: *m.Apart})
+		}
+	}
 }

@@ -25,34 +25,37 @@ type Turn struct {
 
 // gate passes the current step, whose units have all moved, or says what it is waiting for.
 func (p *pass) gate() summary {
+	if stopper := p.stopper(); stopper != nil {
+		return p.unhealthy(stopper)
+	}
 	manual := p.Status.ValidationMode == rules.ValidationManual
-	soak := duration(p.Spec.Steps[p.Status.Step-1].Soak, 0)
-	soaked := manual || p.now.Sub(p.Status.GateReached.Time) >= soak
-	stopper := p.stopper()
-	if !soaked && stopper == nil {
-		return p.progressing("Soaking", "soaking until %s", p.Status.GateReached.Add(soak).UTC().Format(time.RFC3339))
+	if soak := duration(p.Spec.Steps[p.Status.Step-1].Soak, 0); soak > 0 && !manual {
+		began, detail := p.Status.GateReached.Time, ""
+		if operator := p.Status.Operator; operator != nil && operator.Since.After(began) {
+			began, detail = operator.Since.Time, fmt.Sprintf(", counted from the latest start of the operator of %s", p.Spec.To)
+		}
+		if !p.knownUntil(began.Add(soak)) {
+			return p.progressing("Soaking", "soaking until %s%s", began.Add(soak).UTC().Format(time.RFC3339), detail)
+		}
 	}
 
-	waiting := slices.IndexFunc(p.Spec.Analysis, func(a rules.Analysis) bool { return p.result(a.Name).Outcome != rules.AnalysisPassed })
 	switch {
-	case waiting >= 0 && stopper == nil:
+	case slices.ContainsFunc(p.Spec.Analysis, func(a rules.Analysis) bool { return p.result(a.Name).Outcome != rules.AnalysisPassed }):
 		return p.analyse()
-	case waiting < 0 && manual && !p.finalStep() && p.Spec.Promote != p.Status.Step:
-		message := "awaiting promotion"
-		if stopper != nil && p.well(stopper.member) {
-			message += fmt.Sprintf(", but %s has not been healthy for minHealthy yet", stopper.Lead)
-		} else if stopper != nil {
-			message += fmt.Sprintf(", but %s is not healthy", stopper.Lead)
-		}
-		return summary{phase: rules.PhaseAwaitingPromotion, reason: "AwaitingPromotion", message: p.atStep(message)}
-	case stopper != nil:
-		return p.unhealthy(stopper)
+	case manual && !p.finalStep() && p.Spec.Promote != p.Status.Step:
+		return summary{phase: rules.PhaseAwaitingPromotion, reason: "AwaitingPromotion", message: p.atStep("awaiting promotion")}
+	case !p.mayAct():
+		return p.confirming()
 	case p.finalStep():
-		return summary{phase: rules.PhaseCompleted, reason: "Completed", message: fmt.Sprintf("Moved from %s to %s", p.Spec.From, p.Spec.To)}
+		return p.completed()
 	}
 	p.Status.Step++
 	p.Status.GateReached = nil
 	return p.progressing("Moving", "moving units from %s to %s", p.Spec.From, p.Spec.To)
+}
+
+func (p *pass) completed() summary {
+	return summary{phase: rules.PhaseCompleted, reason: "Completed", message: fmt.Sprintf("Moved from %s to %s", p.Spec.From, p.Spec.To)}
 }
 
 // result returns where an analysis stands in the current step. Before the first attempt it has no outcome.

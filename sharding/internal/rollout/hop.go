@@ -7,12 +7,13 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// bornSuffix follows the rollout's UID in the mark of a unit that never was in From.
+// bornSuffix follows the rollout's ID in the mark of a unit that never was in From.
 const bornSuffix = "/new"
 
 // hop is one rollout, arranged for placing units.
 type hop struct {
 	*rules.ShardRollout
+	id     string
 	steps  steps
 	listed map[rules.RootReference]rules.FlightState
 }
@@ -20,7 +21,7 @@ type hop struct {
 func newHop(rollout *rules.ShardRollout) *hop {
 	// Steps that do not compile cover no new unit. The units that have moved stay all the same.
 	compiled, _ := compileSteps(&rollout.Spec, (*rules.Match).Compile)
-	h := &hop{ShardRollout: rollout, steps: compiled, listed: map[rules.RootReference]rules.FlightState{}}
+	h := &hop{ShardRollout: rollout, id: idOf(rollout), steps: compiled, listed: map[rules.RootReference]rules.FlightState{}}
 	for _, flight := range rollout.Status.InFlight {
 		h.listed[flight.Lead] = flight.State
 	}
@@ -29,8 +30,9 @@ func newHop(rollout *rules.ShardRollout) *hop {
 
 // markOn returns the mark that the rollout has left on a unit, or "".
 func (h *hop) markOn(unit subject) string {
-	i := slices.IndexFunc(unit.Rollouts, func(mark string) bool { return strings.TrimSuffix(mark, bornSuffix) == string(h.UID) })
-	if i < 0 {
+	i := slices.IndexFunc(unit.Rollouts, func(mark string) bool { return markedBy(mark) == h.id })
+	// A move that was called off, as for a doubt, has lost its place in flight and must be admitted again.
+	if i < 0 || !h.Status.Phase.Final() && unit.Shard == h.Spec.From && h.listed[unit.Lead] != rules.FlightMoving {
 		return ""
 	}
 	return unit.Rollouts[i]
@@ -38,16 +40,19 @@ func (h *hop) markOn(unit subject) string {
 
 func (h *hop) newMark(unit subject) string {
 	if unit.New {
-		return string(h.UID) + bornSuffix
+		return h.id + bornSuffix
 	}
-	return string(h.UID)
+	return h.id
 }
+
+// markedBy returns the ID of the rollout that left a mark.
+func markedBy(mark string) string { return strings.TrimSuffix(mark, bornSuffix) }
 
 // takes says whether the rollout wants a unit that would otherwise be in From.
 func (h *hop) takes(unit subject, marked bool) bool {
 	switch {
 	case h.Status.Aborting:
-		awaitsReturn := !h.Status.Phase.Final() && unit.Shard == h.Spec.To && h.listed[unit.Lead] != rules.FlightReturning
+		awaitsReturn := unit.Shard == h.Spec.To && h.listed[unit.Lead] != rules.FlightReturning
 		return marked && (awaitsReturn || !unit.accepted(h.Spec.From))
 	case marked, h.listed[unit.Lead] == rules.FlightMoving:
 		return true

@@ -34,6 +34,8 @@ type PreviewStep struct {
 	PassedOver []rules.UnitPassedOver `json:"passedOver,omitempty"`
 	// Blocked says that the step would wait for a unit that it passes over.
 	Blocked bool `json:"blocked,omitempty"`
+	// Empty, if set, says why the step has nothing to try, which would stop the rollout there.
+	Empty string `json:"empty,omitempty"`
 }
 
 // PreviewMove is one unit that would move.
@@ -45,10 +47,10 @@ type PreviewMove struct {
 
 // NewPreview selects each step's units as Advance would. The error is the reason for which Advance would refuse the rollout.
 func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, fleet *units.Snapshot) (Preview, error) {
-	rollout = rollout.DeepCopy()
-	rollout.UID, rollout.Status = "preview", rules.ShardRolloutStatus{}
+	rollout, existing = rollout.DeepCopy(), recoverAll(existing)
+	rollout.UID, rollout.Annotations, rollout.Status = "preview", nil, rules.ShardRolloutStatus{}
 	if i := slices.IndexFunc(existing, func(r rules.ShardRollout) bool { return r.Name == rollout.Name }); i >= 0 {
-		rollout.UID, rollout.Status = existing[i].UID, existing[i].Status
+		rollout.UID, rollout.Annotations, rollout.Status = existing[i].UID, existing[i].Annotations, existing[i].Status
 	}
 	if rollout.Status.Aborting || rollout.Status.Phase.Final() {
 		return Preview{}, errors.New("a rollout of this name has completed or been aborted, and will not run again: choose another name")
@@ -84,6 +86,12 @@ func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, flee
 		for _, m := range left.due {
 			m.taken = true
 			previewed.Moves = append(previewed.Moves, PreviewMove{Lead: m.Lead, Last: m.group})
+		}
+		previewed.Empty = members.unmatched(h, i+1)
+		if previewed.Empty == "" && members.needsTrial(&h.Spec) && !slices.ContainsFunc(members, func(m *member) bool { return m.taken }) {
+			if previewed.Blocked = len(left.passedOver) > 0; !previewed.Blocked {
+				previewed.Empty = nothingMoved
+			}
 		}
 	}
 	return preview, nil

@@ -8,9 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/Masterminds/semver/v3"
 	"pgregory.net/rapid"
 
 	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
 var namespaces = rapid.SampledFrom([]string{"dev", "prod", "gold", "vault"})
@@ -32,6 +34,7 @@ func drawRollout(t *rapid.T) *world {
 		}[kind])
 	}
 	w := newWorld(t, names...)
+	w.editRules(`{shards: [{name: stable, accepts: "<2"}, {name: canary, accepts: ">=1"}]}`)
 	w.start(fmt.Sprintf(`{steps: [%s], last: [{namespaces: [gold]}, {namespaces: [vault]}], maxInFlight: %d, validationMode: %s}`,
 		strings.Join(append(list, "{percent: 100}"), ","), rapid.IntRange(1, 4).Draw(t, "maxInFlight"), rapid.SampledFrom([]string{"auto", "manual"}).Draw(t, "mode")))
 	return w
@@ -41,10 +44,21 @@ func drawRollout(t *rapid.T) *world {
 func (w *world) finish() {
 	for i := 0; !w.latest().Status.Phase.Final(); i++ {
 		w.expect(i < 1000, "the rollout ends")
+		w.dropEmptyStep()
 		w.edit(fmt.Sprintf(`{paused: false, promote: %d, retry: %d}`, w.latest().Status.Step, w.latest().Status.Failures))
 		w.run(1)
 	}
 }
+
+// dropEmptyStep does what the status asks for when a step has nothing to try.
+func (w *world) dropEmptyStep() {
+	if r := w.latest(); r.Status.Step > 0 && w.reason() == "EmptyStep" {
+		r.Spec.Steps = slices.Delete(r.Spec.Steps, int(r.Status.Step-1), int(r.Status.Step))
+	}
+}
+
+// The versions that a unit may be given: one that both shards accept, one that only stable does, and one that only canary does.
+var shared, tooOld, tooNew = semver.MustParse("1.0.0"), semver.MustParse("0.5.0"), semver.MustParse("2.0.0")
 
 // referee judges each move by the world's own record, and not by the status.
 type referee struct {
@@ -54,12 +68,30 @@ type referee struct {
 	admitted map[string]bool
 }
 
+// disturb makes a unit doubted or unaccepted, or ends that. It never has the unit's own shard refuse it,
+// since the rules then move it at once, with or without a rollout.
+func (r *referee) disturb(unit *units.Unit, how int) {
+	switch {
+	case how == 0:
+		unit.Doubt = errDoubt
+	case how == 1 && unit.Shard == "stable":
+		unit.Version = tooOld
+	case how == 1 && unit.Shard == "canary":
+		unit.Version = tooNew
+	default:
+		unit.Doubt, unit.Version = nil, shared
+	}
+}
+
 func (r *referee) second() {
 	before := *r.latest().DeepCopy()
 	r.run(1)
 	status, limit := &r.latest().Status, int(before.Spec.MaxInFlight)
 	for name, since := range r.unproven {
 		switch unit := r.unit(name); {
+		case unit.Shard == "stable" && (unit.Doubt != nil || unit.Version == tooOld): // Its move is called off.
+			delete(r.unproven, name)
+			delete(r.admitted, name)
 		case unit.Shard != "canary" || !unit.MayWrite || !unit.Healthy:
 			r.unproven[name] = time.Time{}
 		case since.IsZero():
@@ -78,10 +110,14 @@ func (r *referee) second() {
 	for _, unit := range r.units {
 		if unit.Moving {
 			moving++
-			r.expect(r.admitted[unit.Lead.Name] || status.Aborting || status.Phase.Final(), "only admitted units move")
+			r.expect(r.admitted[unit.Lead.Name] || status.Aborting || status.Phase == rules.PhaseCompleted, "only admitted units move")
+			r.expect(unit.Doubt == nil && r.policy.Accepts(unit.Target.Shard, unit.Facts), "no unit moves in doubt, or to a shard that refuses it")
+		}
+		if status.Phase == rules.PhaseAborted && !before.Status.Phase.Final() && unit.Shard == "canary" {
+			r.expect(unit.Version == tooNew, "an abort leaves only what stable refuses")
 		}
 	}
-	r.expect(len(r.unproven) <= limit && (moving <= limit || status.Phase.Final()), "maxInFlight holds")
+	r.expect(len(r.unproven) <= limit && (moving <= limit || status.Phase == rules.PhaseCompleted), "maxInFlight holds")
 	r.expect(status.Units.Moved+status.Units.InFlight+status.Units.Pending+status.Units.PassedOver == status.Units.Total, "the counts add up")
 	if before.Spec.ValidationMode == rules.ValidationManual && before.Status.Step > 0 && status.Step != before.Status.Step {
 		r.expect(status.Step == before.Status.Step+1 && before.Spec.Promote == before.Status.Step, "each gate has its promotion")
@@ -90,7 +126,7 @@ func (r *referee) second() {
 
 func (r *referee) checkAdmission(name string, before *rules.ShardRollout) {
 	unit := r.unit(name)
-	r.expect(unit.Healthy && unit.Watched("canary"), name+" is fit to move")
+	r.expect(unit.Healthy && unit.Watched("canary") && unit.Doubt == nil && unit.Version != tooOld, name+" is fit to move")
 	r.expect(!before.Spec.Paused && !before.Spec.Abort && r.latest().Status.Failure == nil, "nothing halts the rollout")
 	group := lastGroup[unit.Lead.Namespace]
 	r.expect(group == 0 || int(r.latest().Status.Step) == len(before.Spec.Steps), "last waits for the final step")
@@ -121,6 +157,10 @@ func TestSafeUnderAnyEventsAndThenEnds(t *testing.T) {
 				r.blind["canary/"+namespaces.Draw(t, "namespace")] = true
 			case event == 23:
 				r.edit(`{paused: true}`)
+			case event > 23 && len(r.units) > 0:
+				r.disturb(&r.units[rapid.IntRange(0, len(r.units)-1).Draw(t, "unit")], event%3)
+			case event == 19:
+				r.dropEmptyStep()
 			case event < 3:
 				r.edit(fmt.Sprintf(`{promote: %d}`, rapid.IntRange(0, 3).Draw(t, "promote")))
 			case event < 6:
@@ -129,6 +169,9 @@ func TestSafeUnderAnyEventsAndThenEnds(t *testing.T) {
 			r.second()
 		}
 		r.mend()
+		for range 60 { // What was doubted or refused is free now, and must still be paced.
+			r.second()
+		}
 		r.finish()
 		r.run(3)
 
@@ -143,6 +186,7 @@ func (w *world) mend() {
 	w.edit(fmt.Sprintf(`{paused: false, retry: %d}`, w.latest().Status.Failures))
 	for i := range w.units {
 		w.setHealth(&w.units[i], true)
+		w.units[i].Doubt, w.units[i].Version = nil, shared
 	}
 }
 
@@ -168,7 +212,7 @@ func TestAdvanceIsPure(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := drawRollout(t)
 		w.run(rapid.IntRange(0, 30).Draw(t, "seconds"))
-		before, state := w.latest().DeepCopy(), State{Fleet: w.snapshot(), Rollouts: w.rollouts}
+		before, state := w.latest().DeepCopy(), w.state()
 		first := Advance(w.latest(), state, w.now)
 		w.expect(reflect.DeepEqual(first, Advance(w.latest(), state, w.now)) && reflect.DeepEqual(before, w.latest()), "it depends on its arguments alone, and leaves them")
 	})
@@ -180,7 +224,7 @@ func BenchmarkAdvance(b *testing.B) {
 			w := newWorld(b, fleetOf(size)...)
 			w.start(`{maxInFlight: 100, steps: [{percent: 100}]}`)
 			w.run(10)
-			state := State{Fleet: w.snapshot(), Rollouts: w.rollouts}
+			state := w.state()
 			for b.Loop() {
 				Advance(w.latest(), state, w.now)
 			}

@@ -32,7 +32,7 @@ type member struct {
 type scope []*member
 
 func newScope(base Chain, h *hop, fleet *units.Snapshot) scope {
-	with := append(slices.Clip(base), h)
+	with := base.then(h)
 	var members scope
 	for i := range fleet.Units {
 		unit := subject{&fleet.Units[i], fleet.Policy}

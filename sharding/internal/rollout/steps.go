@@ -1,6 +1,7 @@
 package rollout
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -44,14 +45,17 @@ func movesAll(list []rules.Step) bool {
 	return slices.ContainsFunc(list, func(s rules.Step) bool { return s.Percent == 100 })
 }
 
-// group is 0 for an ordinary unit, and otherwise the number of the latest group of last that matches it.
+// group is 0 for an ordinary unit, and otherwise the number of the latest group of last that matches any of its roots.
 // A group that cannot tell keeps the unit.
 func (s steps) group(unit subject) (int, error) {
 	for i, group := range slices.Backward(s.last) {
-		if matches, err := group.Matches(unit.Facts); err != nil {
-			return i + 1, fmt.Errorf("group %d of last: %w", i+1, err)
-		} else if matches {
+		matchesLead, leadErr := group.Matches(unit.Facts)
+		other, otherErr := group.MatchesOtherRoot(unit.Facts)
+		if matchesLead || other != nil {
 			return i + 1, nil
+		}
+		if err := cmp.Or(leadErr, otherErr); err != nil {
+			return i + 1, fmt.Errorf("group %d of last: %w", i+1, err)
 		}
 	}
 	return 0, nil

@@ -39,6 +39,12 @@ type world struct {
 	// answer gives the verdict of each attempt.
 	answer   func(name string) rules.AnalysisOutcome
 	verdicts map[Turn]analysis.Verdict
+	// operator is what the proxies of every shard report. A zero Heard stands for now.
+	operator units.Operator
+	// stale is the failure of the watch of roots. While stuck is set, no confirmation ends.
+	stale        error
+	stuck        bool
+	confirmation Confirmation
 	// moves has every change of shard, as name>shard.
 	moves []string
 }
@@ -46,6 +52,7 @@ type world struct {
 // newWorld takes units as namespace/name. They start healthy, in stable.
 func newWorld(t failer, names ...string) *world {
 	w := &world{t: t, now: time.Unix(1e9, 0), blind: map[string]bool{}, operate: func(*units.Unit) {}, verdicts: map[Turn]analysis.Verdict{}}
+	w.restartOperator()
 	w.editRules(`{shards: [{name: stable}, {name: canary}, {name: v3}], defaultShard: stable, roots: [{group: example.com, kind: Db}], versioning: {annotation: v}}`)
 	for _, name := range names {
 		w.create(name)
@@ -123,8 +130,23 @@ func (w *world) edit(patch string) {
 }
 
 func (w *world) snapshot() *units.Snapshot {
-	return &units.Snapshot{Policy: w.policy, Units: slices.Clone(w.units)}
+	operator := w.operator
+	if operator.Heard.IsZero() {
+		operator.Heard = w.now
+	}
+	operators := map[string]units.Operator{"stable": operator, "canary": operator, "v3": operator}
+	return &units.Snapshot{Policy: w.policy, Units: slices.Clone(w.units), Operators: operators, Stale: w.stale}
 }
+
+func (w *world) state() State {
+	if !w.stuck {
+		w.confirmation = Confirmation{Began: w.now, Ended: w.now}
+	}
+	return State{Fleet: w.snapshot(), Rollouts: w.rollouts, DefaultMode: w.mode, Verdicts: w.verdicts, Confirmation: w.confirmation}
+}
+
+// restartOperator is a restart that falls between two reports.
+func (w *world) restartOperator() { w.operator.Runs = []string{w.now.String()} }
 
 func (w *world) run(seconds int) {
 	for range seconds {
@@ -138,12 +160,16 @@ func (w *world) judge() {
 	chain := NewChain(w.rollouts)
 	for i := range w.units {
 		unit := &w.units[i]
-		unit.Ruled, _ = w.policy.Decide(unit.Facts)
-		unit.Target = chain.Override(w.policy, unit, units.Placement{Shard: unit.Ruled.Shard, Rollouts: unit.Rollouts})
+		if unit.Doubt != nil {
+			unit.Ruled, unit.Target = rules.Decision{Shard: unit.Shard}, units.Placement{Shard: unit.Shard, Rollouts: unit.Rollouts}
+		} else {
+			unit.Ruled, _ = w.policy.Decide(unit.Facts)
+			unit.Target = chain.Override(w.policy, unit, units.Placement{Shard: unit.Ruled.Shard, Rollouts: unit.Rollouts})
+		}
 		unit.Rollouts = unit.Target.Rollouts
 		switch {
 		case unit.New:
-			unit.New, unit.Shard = false, unit.Target.Shard
+			unit.New, unit.Former, unit.Shard = false, "", unit.Target.Shard
 		case unit.Shard != unit.Target.Shard && !unit.Moving:
 			unit.Moving, unit.MayWrite = true, false
 		case unit.Moving:
@@ -155,18 +181,20 @@ func (w *world) judge() {
 			unit.MayWrite = true
 			w.operate(unit)
 		}
+		unit.Leaving = unit.Moving
 	}
 }
 
 // advance passes each status through JSON, so every second is a restart of the controller.
 func (w *world) advance() {
 	for i := range w.rollouts {
-		next := Advance(&w.rollouts[i], State{Fleet: w.snapshot(), Rollouts: w.rollouts, DefaultMode: w.mode, Verdicts: w.verdicts}, w.now)
+		next := Advance(&w.rollouts[i], w.state(), w.now)
 		stored, _ := json.Marshal(next.Status)
 		w.rollouts[i].Status = rules.ShardRolloutStatus{}
 		if err := json.Unmarshal(stored, &w.rollouts[i].Status); err != nil {
 			w.t.Fatalf("%v", err)
 		}
+		w.rollouts[i].Annotations = map[string]string{ProgressAnnotation: Progress(&w.rollouts[i])}
 		for _, turn := range next.Due {
 			w.verdicts[turn] = analysis.Verdict{Outcome: w.answer(turn.Analysis), Message: "as scripted"}
 		}
@@ -184,6 +212,12 @@ func (w *world) count(shard string) (n int) {
 
 func (w *world) reason() string {
 	return meta.FindStatusCondition(w.latest().Status.Conditions, rules.ConditionReady).Reason
+}
+
+// says checks the latest rollout's Ready message.
+func (w *world) says(text string) {
+	w.t.Helper()
+	w.expect(strings.Contains(meta.FindStatusCondition(w.latest().Status.Conditions, rules.ConditionReady).Message, text), "the status says "+text)
 }
 
 // after runs for some seconds, then checks the latest rollout's Ready reason and the number of units in canary.

@@ -14,7 +14,7 @@ import (
 type event struct{ kind, reason, message string }
 
 // routine has the reasons of Ready that come and go with each unit or attempt.
-var routine = []string{"Moving", "WaitingForHealth", "Analysing"}
+var routine = []string{"Moving", "WaitingForHealth", "Analysing", "Confirming"}
 
 // eventsBetween tells what happened between two statuses. No Event is about one move: a fleet would drown the rest.
 func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
@@ -41,6 +41,13 @@ func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
 		add(true, "PassedOver", "%s: %s; units passed over: %d", after.PassedOver[0].Lead, after.PassedOver[0].Message, after.Units.PassedOver)
 	}
 
+	if len(before.KeptApart) == 0 && len(after.KeptApart) > 0 {
+		add(true, "KeptApart", "%s is linked to %s, and stays apart from it until both have moved", after.KeptApart[0].Lead, after.KeptApart[0].From)
+	}
+	if before.Operator != nil && after.Operator != nil && after.Operator.Restarts > before.Operator.Restarts {
+		add(true, "OperatorRestarted", "The new shard's operator has restarted, so minHealthy and the soak start again")
+	}
+
 	was, ready := condition(before, rules.ConditionReady), condition(after, rules.ConditionReady)
 	failed := after.Failures > before.Failures
 	if failed {
@@ -50,10 +57,10 @@ func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
 		add(false, "Resumed", "Resumed at step %d", after.Step)
 	}
 	if unit := relapsed(after); unit != nil && relapsed(before) == nil {
-		add(true, "Relapsed", "%s has turned unhealthy or lost its proxy, which stops further moves", unit.Lead)
+		add(true, "Relapsed", "%s has turned unhealthy, or its operator has stopped or restarted, which stops further moves", unit.Lead)
 	}
 	if ready.Reason != was.Reason && !slices.Contains(routine, ready.Reason) && (!failed || after.Aborting) {
-		add(meta.IsStatusConditionTrue(after.Conditions, rules.ConditionStalled) || after.Aborting, ready.Reason, "%s", ready.Message)
+		add(meta.IsStatusConditionTrue(after.Conditions, rules.ConditionStalled) || after.Aborting || ready.Reason == "HealthUnknown", ready.Reason, "%s", ready.Message)
 	}
 	if force := condition(after, rules.ConditionInForce); force.Reason != condition(before, rules.ConditionInForce).Reason && before.Sequence > 0 {
 		add(!after.Retired, force.Reason, "%s", force.Message)

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -18,9 +19,6 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/fleet"
 	"shardgate.dev/shardgate/sharding/internal/rollout"
 )
-
-// finalizer keeps a rollout for as long as some unit's shard depends on it.
-const finalizer = "shardgate.dev/rollout"
 
 // The fleet is polled, so that a changed root costs the same however large the fleet is.
 const (
@@ -46,7 +44,8 @@ type reconciler struct {
 	attempts *attempts
 	metrics  *metrics
 	// unjudged says since when each ShardRules has had no snapshot.
-	unjudged map[string]time.Time
+	unjudged      map[string]time.Time
+	confirmations *confirmations
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -79,6 +78,9 @@ func (r *reconciler) reconcile(ctx context.Context, rulesName string) (time.Dura
 	var errs []error
 	state.Rollouts = family.rollouts
 	r.attempts.forgetOthers(rulesName, family.rollouts)
+	if !slices.ContainsFunc(family.rollouts, func(r rules.ShardRollout) bool { return !r.Status.Phase.Final() }) {
+		r.confirmations.forget(rulesName)
+	}
 	for i := range family.rollouts {
 		current := &family.rollouts[i]
 		state.Verdicts = r.attempts.verdicts(current)
@@ -86,6 +88,9 @@ func (r *reconciler) reconcile(ctx context.Context, rulesName string) (time.Dura
 		next := rollout.Advance(current, state, began)
 		rest += restFactor * time.Since(began)
 
+		if next.Confirm {
+			r.confirmations.want(ctx, rulesName)
+		}
 		wrote, err := r.apply(ctx, current, next, state, family.chain)
 		if wrote { // The others were weighed against what it replaced. The store has asked for another pass.
 			return busyPoll, err
@@ -105,9 +110,9 @@ func pollAfter(next rollout.Next) time.Duration {
 	switch {
 	case next.Status.Retired:
 		return 0
-	case next.Status.Phase.Final():
+	case next.Status.Phase.Final() && len(next.Status.InFlight) == 0:
 		return finishedPoll
-	case next.Status.Phase == rules.PhaseProgressing && len(next.Status.InFlight)+len(next.Due) > 0:
+	case next.Status.Phase == rules.PhaseProgressing && (len(next.Status.InFlight)+len(next.Due) > 0 || next.Confirm):
 		return busyPoll
 	default:
 		return idlePoll
@@ -116,7 +121,8 @@ func pollAfter(next rollout.Next) time.Duration {
 
 // observe returns the state of a ShardRules. It is not usable while a snapshot may be about to come.
 func (r *reconciler) observe(ctx context.Context, rulesName string) (state rollout.State, usable bool, err error) {
-	state.DefaultMode = r.DefaultMode
+	// The confirmation is read first, since it vouches only for later snapshots.
+	state.DefaultMode, state.Confirmation = r.DefaultMode, r.confirmations.latest(rulesName)
 	if snapshot, judged := r.fleets.Snapshot(rulesName); judged {
 		delete(r.unjudged, rulesName)
 		state.Fleet = &snapshot
@@ -137,20 +143,23 @@ func (r *reconciler) observe(ctx context.Context, rulesName string) (state rollo
 
 // apply makes at most one write.
 func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, next rollout.Next, state rollout.State, chain rollout.Chain) (wrote bool, err error) {
-	guarded := slices.Contains(current.Finalizers, finalizer)
+	guarded := slices.Contains(current.Finalizers, rules.RolloutFinalizer)
 	deleting := current.DeletionTimestamp != nil
 	switch {
 	case deleting && !guarded && current.Status.Sequence == 0:
 		return false, nil
 	case !deleting && !guarded && next.Status.Sequence > 0 && !next.Status.Retired:
-		return r.editFinalizer(ctx, current, controllerutil.AddFinalizer)
+		return r.editMetadata(ctx, current, true)
+	// The record goes before any further step, so that a backup is at most one write behind.
+	case current.Status.Sequence > 0 && current.Annotations[rollout.ProgressAnnotation] != rollout.Progress(current):
+		return r.editMetadata(ctx, current, guarded)
 	case guarded && current.Status.Retired:
-		return r.editFinalizer(ctx, current, controllerutil.RemoveFinalizer)
+		return r.editMetadata(ctx, current, false)
 	case guarded && deleting && (current.Status.Sequence == 0 || state.RulesMissing || (state.Fleet != nil && !chain.Needed(current.Name, state.Fleet))):
 		if err := r.checkFamily(ctx, state.Rollouts); err != nil {
 			return false, err
 		}
-		return r.editFinalizer(ctx, current, controllerutil.RemoveFinalizer)
+		return r.editMetadata(ctx, current, false)
 	case equality.Semantic.DeepEqual(current.Status, next.Status):
 		r.attempts.want(ctx, current, next.Due)
 		return false, nil
@@ -169,8 +178,9 @@ func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, nex
 	}
 	r.store.wrote(updated)
 	r.attempts.want(ctx, updated, next.Due)
-	r.metrics.count(current, updated)
-	for _, event := range eventsBetween(&current.Status, &updated.Status) {
+	before := rollout.Recover(current) // What a restore has brought back does not happen a second time.
+	r.metrics.count(before, updated)
+	for _, event := range eventsBetween(&before.Status, &updated.Status) {
 		r.events.Eventf(updated, nil, event.kind, event.reason, "Rollout", "%s", event.message)
 		r.Log.Info("rollout changed", "rollout", updated.Name, "rules", updated.Spec.ShardRules, "reason", event.reason, "message", event.message)
 	}
@@ -193,12 +203,18 @@ func (r *reconciler) checkFamily(ctx context.Context, rollouts []rules.ShardRoll
 	return nil
 }
 
-// editFinalizer patches, because an update would rewrite the spec's durations and so show as drift.
-func (r *reconciler) editFinalizer(ctx context.Context, current *rules.ShardRollout, edit func(client.Object, string) bool) (wrote bool, err error) {
+// editMetadata records the rollout's progress, and adds or removes its finalizer.
+// It patches, because an update would rewrite the spec's durations and so show as drift.
+func (r *reconciler) editMetadata(ctx context.Context, current *rules.ShardRollout, guarded bool) (wrote bool, err error) {
 	updated := current.DeepCopy()
-	edit(updated, finalizer)
+	metav1.SetMetaDataAnnotation(&updated.ObjectMeta, rollout.ProgressAnnotation, rollout.Progress(current))
+	if guarded {
+		controllerutil.AddFinalizer(updated, rules.RolloutFinalizer)
+	} else {
+		controllerutil.RemoveFinalizer(updated, rules.RolloutFinalizer)
+	}
 	if err := r.client.Patch(ctx, updated, client.MergeFromWithOptions(current, client.MergeFromWithOptimisticLock{})); err != nil {
-		return false, fmt.Errorf("changing the finalizer of ShardRollout %s: %w", current.Name, err)
+		return false, fmt.Errorf("changing the metadata of ShardRollout %s: %w", current.Name, err)
 	}
 	r.store.wrote(updated)
 	return true, nil

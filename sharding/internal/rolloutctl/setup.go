@@ -53,6 +53,8 @@ func SetUp(mgr manager.Manager, fleets *fleet.Fleets, options Options) error {
 		attempts: newAttempts(mgr.GetAPIReader(), options.SystemNamespace),
 		metrics:  newMetrics(),
 		unjudged: map[string]time.Time{},
+
+		confirmations: &confirmations{confirm: fleets.Confirm, byRules: map[string]*confirmation{}},
 	}
 	changes := source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 		go func() {

@@ -97,26 +97,29 @@ func (r *Root) targets() []rules.RootReference {
 }
 
 // Unit returns the members of the unit that a root is in, the lead first, or nil if there is no such root.
-// Creation times have whole seconds only, so of equally old roots one that already leads goes on leading.
 func (g *Graph) Unit(ref rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment) []Member {
-	var roots, unexplored []Member
-	seen, seenGroups, points := sets.New[rules.RootReference](), sets.New[group](), sets.New[Member]()
-	visit := func(ref rules.RootReference) bool {
-		root := g.roots[ref]
-		if root != nil && !seen.Has(ref) {
+	members := g.connected(ref, assignment)
+	if len(members) > 1 {
+		members = g.sideOf(ref, members)
+		sortLeadFirst(members)
+	}
+	return members
+}
+
+// connected returns a root, and all those that links lead to from it in either direction.
+func (g *Graph) connected(ref rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment) (members []Member) {
+	seen, seenGroups := sets.New[rules.RootReference](), sets.New[group]()
+	visit := func(ref rules.RootReference) {
+		if root := g.roots[ref]; root != nil && !seen.Has(ref) {
 			seen.Insert(ref)
-			unexplored = append(unexplored, Member{root, assignment(ref)})
+			members = append(members, Member{Root: root, Assignment: assignment(ref)})
 		}
-		return root != nil
 	}
 	visit(ref)
-	for len(unexplored) > 0 {
-		root := unexplored[0]
-		roots, unexplored = append(roots, root), unexplored[1:]
+	for explored := 0; explored < len(members); explored++ {
+		root := members[explored]
 		for _, target := range root.targets() {
-			if visit(target) {
-				points.Insert(root)
-			}
+			visit(target)
 		}
 		for referrer := range g.referrers[root.Ref] {
 			visit(referrer)
@@ -128,9 +131,24 @@ func (g *Graph) Unit(ref rules.RootReference, assignment func(rules.RootReferenc
 			}
 		}
 	}
-	slices.SortFunc(roots, func(a, b Member) int {
+	return members
+}
+
+// sortLeadFirst orders the members of a unit. Creation times have whole seconds only, so of equally
+// old roots one that already leads goes on leading.
+func sortLeadFirst(members []Member) {
+	inUnit, points := sets.New[rules.RootReference](), sets.New[rules.RootReference]()
+	for _, member := range members {
+		inUnit.Insert(member.Ref)
+	}
+	for _, member := range members {
+		if inUnit.HasAny(member.targets()...) {
+			points.Insert(member.Ref)
+		}
+	}
+	slices.SortFunc(members, func(a, b Member) int {
 		return cmp.Or(
-			trueFirst(!points.Has(a), !points.Has(b)),
+			trueFirst(!points.Has(a.Ref), !points.Has(b.Ref)),
 			cmp.Compare(a.Rank, b.Rank),
 			a.Created.Compare(b.Created),
 			trueFirst(a.leads(), b.leads()),
@@ -138,7 +156,6 @@ func (g *Graph) Unit(ref rules.RootReference, assignment func(rules.RootReferenc
 			cmp.Compare(a.Ref.Name, b.Ref.Name),
 		)
 	})
-	return roots
 }
 
 func trueFirst(a, b bool) int {

@@ -3,6 +3,7 @@ package units
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/Masterminds/semver/v3"
 
@@ -13,11 +14,24 @@ import (
 type Member struct {
 	*Root
 	Assignment *rules.ShardAssignment
+	// Apart, if not nil, is a root that is linked to the member's unit, and kept out of it for now.
+	Apart *rules.RootReference
 }
 
 // Assigned says whether the assignment is this very root's.
 func (m Member) Assigned() bool {
 	return m.Assignment != nil && m.Assignment.Spec.UID == m.UID
+}
+
+// recorded says whether an assignment gives the root a place. It may be that of a root which this one
+// has replaced with no deletion seen in between, as when both come from a backup.
+func (m Member) recorded() bool {
+	return m.Assigned() || m.Assignment != nil && m.Assignment.Spec.Deleted == nil
+}
+
+// leaving says whether it has been decided that a recorded root is to leave its shard.
+func (m Member) leaving() bool {
+	return m.Assignment.Spec.Draining || strings.HasPrefix(m.Assignment.Spec.Reason, boundFor)
 }
 
 // leads says whether the assignment records the root as a lead.
@@ -101,7 +115,8 @@ func (j *Judge) Unit(members []Member) Unit {
 func (j *Judge) describe(members []Member) Unit {
 	lead := members[0]
 	unit := Unit{
-		Facts:   rules.Facts{Lead: lead.Ref, Labels: lead.Labels, NamespaceLabels: j.NamespaceLabels(lead.Ref.Namespace), Content: lead.Content},
+		Facts:   j.facts(lead),
+		Apart:   lead.Apart,
 		Created: lead.Created,
 		New:     true,
 		Healthy: true,
@@ -118,7 +133,12 @@ func (j *Judge) describe(members []Member) Unit {
 		}
 		if i == 0 {
 			unit.Version = version
-		} else if version != nil {
+			continue
+		}
+		other := j.facts(member)
+		other.Version = version
+		unit.OtherRoots = append(unit.OtherRoots, other)
+		if version != nil {
 			unit.OtherVersions = append(unit.OtherVersions, version)
 		}
 	}
@@ -127,10 +147,15 @@ func (j *Judge) describe(members []Member) Unit {
 	return unit
 }
 
+func (j *Judge) facts(member Member) rules.Facts {
+	return rules.Facts{Lead: member.Ref, Labels: member.Labels, NamespaceLabels: j.NamespaceLabels(member.Ref.Namespace), Content: member.Content}
+}
+
 func (j *Judge) place(unit *Unit) {
 	target := Placement{Shard: unit.Ruled.Shard, Rule: unit.Ruled.Rule, Reason: unit.Ruled.Reason, Rollouts: unit.Rollouts}
 	if j.Override != nil {
 		target = j.Override(j.Policy, unit, target)
+		unit.Awaited = target.Awaited
 	}
 	if j.Adopting != "" && target.Shard != "" && target.Shard != j.Adopting {
 		unit.Awaited = fmt.Sprintf("the operator of %s to lead through its proxy", j.Adopting)
@@ -147,10 +172,14 @@ func (j *Judge) place(unit *Unit) {
 func (u *Unit) locate(members []Member) *rules.ShardAssignmentSpec {
 	i := slices.IndexFunc(members, Member.Assigned)
 	if i < 0 {
+		if i = slices.IndexFunc(members, Member.recorded); i >= 0 {
+			u.Former, u.Rollouts = members[i].Assignment.Spec.Shard, members[i].Assignment.Spec.Rollouts
+		}
 		return nil
 	}
 	home := &members[i].Assignment.Spec
 	u.New, u.Shard, u.Rollouts = false, home.Shard, home.Rollouts
+	u.Former, u.Leaving = "", members[i].leaving()
 	return home
 }
 
@@ -162,7 +191,9 @@ func (u *Unit) Follow(members []Member) {
 	})
 }
 
+const boundFor = "bound for "
+
 // WaitingReason is the reason of a unit that cannot go to its target yet.
 func (p Placement) WaitingReason(awaited string) string {
-	return fmt.Sprintf("bound for %s (%s), and waiting for %s", p.Shard, p.Reason, awaited)
+	return boundFor + fmt.Sprintf("%s (%s), and waiting for %s", p.Shard, p.Reason, awaited)
 }

@@ -22,6 +22,13 @@ type Unit struct {
 	Shard string
 	// Rollouts are the marks in the lead's assignment, else in that of another root.
 	Rollouts []string
+	// Leaving says that a move out of Shard has been decided, though it may be waiting for its target.
+	Leaving bool
+	// Former is the shard of a new unit whose roots have replaced others of the same names, as in a restore.
+	// Rollouts are then the marks of those earlier roots.
+	Former string
+	// Apart, if not nil, is a linked root that is kept out of the unit, because a rollout has moved only one of the two.
+	Apart *rules.RootReference
 	// Healthy says whether all roots are.
 	Healthy bool
 	// Ruled is what the rules alone say. With Doubt it is where the unit stays.
@@ -41,6 +48,8 @@ type Unit struct {
 	Moving bool
 	// MayWrite says that Shard has a live proxy, and that each has opened the unit's fence. Only a snapshot has it.
 	MayWrite bool
+	// Unattended, if not empty, says why Shard's operator is not known to be at work on the unit. Only a snapshot has it.
+	Unattended string
 	// HealthChanged is when this controller saw Healthy change, or first saw the unit.
 	HealthChanged time.Time
 }
@@ -57,6 +66,8 @@ type Placement struct {
 	Rule     string
 	Reason   string
 	Rollouts []string
+	// Awaited, if not empty, says what keeps the unit in Shard against the rules.
+	Awaited string
 }
 
 // Override may replace the placement that the rules propose, which carries the unit's present Rollouts.
@@ -69,4 +80,18 @@ type Snapshot struct {
 	// Generation is that of the ShardRules that Policy came from.
 	Generation int64
 	Units      []Unit
+	// Operators has an entry for each shard that has a live proxy.
+	Operators map[string]Operator
+	// Stale, if not nil, is the failure of a watch that Units depend on.
+	Stale error
+}
+
+// Operator is what the proxies of a shard tell of its operator.
+type Operator struct {
+	// Runs has one sorted entry for each replica that is at work. The entry changes when that replica has had a break.
+	Runs []string
+	// Heard is the time up to which all of those are known to have been at work.
+	Heard time.Time
+	// Outdated names a proxy that is too old to tell anything, if there is one.
+	Outdated string
 }

@@ -209,8 +209,9 @@ spec:
                 minLength: 1
                 type: string
               last:
-                description: Last keeps the matched units for the final step. Each
-                  group starts when all before it has moved and is healthy.
+                description: Last keeps a unit for the final step if it matches any
+                  of its roots. Each group starts when all before it has moved and
+                  is healthy.
                 items:
                   description: Match holds for a unit's lead when all of its fields
                     do.
@@ -359,7 +360,8 @@ spec:
                 type: integer
               minHealthy:
                 description: 'MinHealthy is how long a moved unit must stay healthy,
-                  counted from when the new shard may write it. Default: 30s.'
+                  while the new shard''s operator has it and runs without a break.
+                  Default: 30s.'
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -377,7 +379,7 @@ spec:
                 type: boolean
               progressDeadline:
                 description: 'ProgressDeadline is how long one unit may take to become
-                  healthy. Default: 30m.'
+                  healthy. A restart of the operator does not reset it. Default: 30m.'
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -556,8 +558,9 @@ spec:
                       minimum: 1
                       type: integer
                     soak:
-                      description: Soak is the wait between the step's last unit being
-                        healthy and the analysis. Manual mode ignores it.
+                      description: |-
+                        Soak is the wait between the step's last unit being healthy and the analysis. It starts again when the new
+                        shard's operator restarts. Manual mode ignores it.
                       maxLength: 32
                       type: string
                       x-kubernetes-validations:
@@ -721,8 +724,8 @@ spec:
                       rollout.
                     type: string
                   reason:
-                    description: Reason is ProgressDeadlineExceeded, AnalysisFailed
-                      or Competing.
+                    description: Reason is ProgressDeadlineExceeded, AnalysisFailed,
+                      Competing or Restored.
                     type: string
                 required:
                 - message
@@ -790,11 +793,93 @@ spec:
                   - state
                   type: object
                 type: array
+              keptApart:
+                description: KeptApart samples the units that are linked to a root
+                  which the rollout has not brought to the same shard.
+                items:
+                  description: UnitKeptApart is a unit that will be joined with another
+                    once both are in one shard.
+                  properties:
+                    from:
+                      description: From is a root of the other unit.
+                      properties:
+                        group:
+                          description: Group is the API group, empty for the core
+                            group.
+                          type: string
+                        kind:
+                          description: Kind is the kind, such as Elasticsearch.
+                          minLength: 1
+                          type: string
+                        name:
+                          description: Name is the root's name.
+                          type: string
+                        namespace:
+                          description: Namespace is empty for a cluster-scoped root.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    lead:
+                      description: Lead is the unit's lead.
+                      properties:
+                        group:
+                          description: Group is the API group, empty for the core
+                            group.
+                          type: string
+                        kind:
+                          description: Kind is the kind, such as Elasticsearch.
+                          minLength: 1
+                          type: string
+                        name:
+                          description: Name is the root's name.
+                          type: string
+                        namespace:
+                          description: Namespace is empty for a cluster-scoped root.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                  required:
+                  - from
+                  - lead
+                  type: object
+                type: array
+              matchedStep:
+                description: MatchedStep is the number of the latest step whose match
+                  has selected a unit.
+                format: int32
+                type: integer
               observedGeneration:
                 description: ObservedGeneration is the generation that this status
                   describes.
                 format: int64
                 type: integer
+              operator:
+                description: Operator is what has been seen of the operator of to.
+                properties:
+                  restarts:
+                    description: Restarts counts the restarts and other interruptions
+                      that were seen while the operator had units of the rollout.
+                    format: int32
+                    type: integer
+                  runs:
+                    description: Runs identifies the unbroken runs of the operator's
+                      working replicas. A restart gives a replica another.
+                    items:
+                      type: string
+                    type: array
+                  since:
+                    description: Since is when the newest of them was first seen.
+                      Health from before does not count.
+                    format: date-time
+                    type: string
+                required:
+                - runs
+                - since
+                type: object
               passedOver:
                 description: PassedOver samples the units that are due to move, or
                   to return, and cannot.

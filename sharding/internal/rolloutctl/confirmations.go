@@ -1,0 +1,62 @@
+package rolloutctl
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"shardgate.dev/shardgate/sharding/internal/rollout"
+)
+
+// confirmRestFactor keeps the live reads of a large fleet to a small part of the API server's time.
+const (
+	confirmRestFactor = 4
+	maxConfirmRest    = 10 * time.Second
+)
+
+// confirmations has the roots confirmed in the background, so that a slow read never delays a pause or an abort.
+// Only the reconciler's worker calls its methods.
+type confirmations struct {
+	confirm func(ctx context.Context, rulesName string) error
+	byRules map[string]*confirmation
+}
+
+type confirmation struct {
+	running atomic.Bool
+	latest  atomic.Pointer[rollout.Confirmation]
+}
+
+// latest returns the last confirmation of a ShardRules that has ended, or the zero value.
+func (c *confirmations) latest(rulesName string) rollout.Confirmation {
+	if known := c.byRules[rulesName]; known != nil {
+		return *known.latest.Load()
+	}
+	return rollout.Confirmation{}
+}
+
+// want starts a confirmation, unless one is running or has only just ended.
+func (c *confirmations) want(ctx context.Context, rulesName string) {
+	next := c.byRules[rulesName]
+	if next == nil {
+		next = &confirmation{}
+		next.latest.Store(&rollout.Confirmation{})
+		c.byRules[rulesName] = next
+	}
+	last := next.latest.Load()
+	rest := min(confirmRestFactor*last.Ended.Sub(last.Began), maxConfirmRest)
+	if last.Err != nil {
+		rest = idlePoll
+	}
+	if time.Since(last.Ended) < rest || !next.running.CompareAndSwap(false, true) {
+		return
+	}
+	go func() {
+		defer next.running.Store(false)
+		began := time.Now()
+		if err := c.confirm(ctx, rulesName); ctx.Err() == nil {
+			next.latest.Store(&rollout.Confirmation{Began: began, Ended: time.Now(), Err: err})
+		}
+	}()
+}
+
+func (c *confirmations) forget(rulesName string) { delete(c.byRules, rulesName) }

@@ -1,0 +1,86 @@
+package roster
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/utils/ptr"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/units"
+)
+
+// reconnectsWithin is how long a proxy goes on reporting a watch that has closed.
+const reconnectsWithin = 3 * time.Second
+
+// Attendance says whether the operator of a shard is at work. It keeps no history, and so no controller can
+// vouch for a time that it did not see: a break shows as another entry in Runs, which the proxies make.
+type Attendance struct {
+	units.Operator
+	// absence, if not empty, says why no replica is at work.
+	absence string
+	// working has the proxies whose operator watches roots, and leads if the shard elects a leader.
+	working []*Proxy
+}
+
+// Attendance reads the reports of the shard, whose name is given.
+func (s Shard) Attendance(name string) Attendance {
+	var a Attendance
+	var elected, led, outdated []string
+	for _, proxy := range s.Proxies {
+		if operator := proxy.Report.Operator; operator != nil {
+			elected, led = append(elected, operator.Elects...), append(led, operator.Leads...)
+		} else {
+			outdated = append(outdated, cmp.Or(ptr.Deref(proxy.Lease.Spec.HolderIdentity, ""), proxy.Lease.Name))
+		}
+	}
+	leaderless := slices.DeleteFunc(slices.Clone(elected), func(lease string) bool { return slices.Contains(led, lease) })
+	switch {
+	case len(outdated) > 0:
+		a.Outdated = slices.Min(outdated)
+		a.absence = fmt.Sprintf("a proxy of %s is too old to report on its operator", name)
+		return a
+	case len(leaderless) > 0:
+		a.absence = fmt.Sprintf("no operator of %s holds the leader lease %s", name, slices.Min(leaderless))
+		return a
+	}
+	for _, proxy := range s.Proxies {
+		operator := proxy.Report.Operator
+		if len(operator.Watching) == 0 || len(elected) > 0 && len(operator.Leads) == 0 {
+			continue
+		}
+		a.working = append(a.working, proxy)
+		a.Runs = append(a.Runs, fmt.Sprintf("%s/%d", proxy.Lease.UID, operator.Breaks))
+		if heard := proxy.renewed.Add(-reconnectsWithin); a.Heard.IsZero() || heard.Before(a.Heard) {
+			a.Heard = heard
+		}
+	}
+	slices.Sort(a.Runs)
+	return a
+}
+
+// Lacks says why the operator is not known to be at work on all of these roots, which the named shard has.
+// It is empty if each root is watched, and has been read, by a replica that is at work.
+func (a Attendance) Lacks(name string, roots []rules.RootReference, assignmentOf func(rules.RootReference) *rules.ShardAssignment) string {
+	if a.absence != "" {
+		return a.absence
+	}
+	for _, root := range roots {
+		watched, read, assignment := false, false, assignmentOf(root)
+		for _, proxy := range a.working {
+			if (member.Report{Watches: proxy.Report.Operator.Watching}).Covers(root) {
+				watched, read = true, read || assignment != nil && proxy.Report.Read(assignment)
+			}
+		}
+		switch {
+		case !watched:
+			return "no working operator of " + name + " is watching it"
+		case !read:
+			return "the operator of " + name + " has not read it"
+		}
+	}
+	return ""
+}

@@ -1,0 +1,44 @@
+package roster
+
+import (
+	"strings"
+	"testing"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/rules"
+)
+
+func TestWhoAttendsToARoot(t *testing.T) {
+	root := rules.RootReference{GroupKind: rules.GroupKind{Kind: "Db"}, Namespace: "shop", Name: "orders"}
+	assignment := &rules.ShardAssignment{ObjectMeta: metav1.ObjectMeta{Name: "orders", ResourceVersion: "1"}}
+	all, elsewhere := []member.Watch{{GroupKind: root.GroupKind}}, []member.Watch{{GroupKind: root.GroupKind, Namespace: "other"}}
+	lease, unread := []string{"leader"}, member.NewPending([]string{"orders"})
+	for name, c := range map[string]struct {
+		operators []*member.Operator
+		lacks     string
+	}{
+		"no election":                   {[]*member.Operator{{Watching: all}}, ""},
+		"a leader and a standby":        {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease}, {Elects: lease, Unread: unread}}, ""},
+		"no proxy":                      {nil, "is watching"},
+		"a watch of another namespace":  {[]*member.Operator{{Watching: elsewhere}}, "is watching"},
+		"a candidate":                   {[]*member.Operator{{Watching: all, Elects: lease}}, "holds the leader lease leader"},
+		"a leader that does not watch":  {[]*member.Operator{{Elects: lease, Leads: lease}, {Watching: all}}, "is watching"},
+		"one of two leases":             {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease}, {Elects: []string{"second"}}}, "lease second"},
+		"only the standby has read it":  {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease, Unread: unread}, {Watching: all}}, "has not read"},
+		"a proxy that reports no state": {[]*member.Operator{{Watching: all}, nil}, "too old"},
+	} {
+		var shard Shard
+		for _, operator := range c.operators {
+			shard.Proxies = append(shard.Proxies, &Proxy{
+				Lease: &coordinationv1.Lease{}, Report: member.Report{Reached: 1, Watches: all, Operator: operator},
+			})
+		}
+		got := shard.Attendance("canary").Lacks("canary", []rules.RootReference{root}, func(rules.RootReference) *rules.ShardAssignment { return assignment })
+		if !strings.Contains(got, c.lacks) || (got == "") != (c.lacks == "") {
+			t.Errorf("%s: got %q, want %q", name, got, c.lacks)
+		}
+	}
+}
