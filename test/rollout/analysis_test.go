@@ -61,9 +61,11 @@ func startPrometheus(t *testing.T, binary string, proxies ...*harness.Proxy) str
 	return "http://127.0.0.1:" + port
 }
 
-// A fleet of no units is enough to reach a gate.
 func TestWebhookAndKayentaGateAStep(t *testing.T) {
 	f := newFleet(t, sharedCluster(t), `{}`)
+	f.serve(harness.Stable, v1)
+	f.serve(harness.Canary, v2)
+	f.create(v1, "a")
 	secret := &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: harness.SystemNamespace, Name: harness.UniqueName("checks")},
 		StringData: map[string]string{"token": "s3cret\n"},

@@ -80,3 +80,25 @@ func TestAbortLeavesWhatTheOldVersionNoLongerAccepts(t *testing.T) {
 	f.WaitShard(t, f.rules.Name, f.databases["upgraded"], harness.Canary)
 	f.history.expectHandoversAtOnce(1)
 }
+
+func TestANewControllerSeesARestartThatItMissed(t *testing.T) {
+	t.Parallel()
+	c := harness.NewCluster(t, controlplane.Options{})
+	controller := c.StartController(t, "--leader-elect-lease-duration=3m")
+	f := newFleet(t, c, `{}`)
+	f.serve(harness.Stable, v1)
+	operator := f.kind.StartOperator(t, f.StartProxy(t, f.rules.Name, harness.Canary).Kubeconfig, v2, "--namespace="+f.namespace)
+	f.create(v1, "a", "b")
+	rollout := f.start(`{validationMode: manual, steps: [{count: 1}, {percent: 100}]}`)
+	f.wait(exitAwaiting, "status", rollout)
+
+	controller.Stop(t)
+	operator.Stop(t)
+	operator.Start(t)
+	harness.WaitReconciling(t, operator)
+	f.Patch(t, rollout, `{"spec":{"promote":1,"minHealthy":"1h"}}`)
+	controller.Start(t)
+	f.waitEvents(rollout, "OperatorRestarted")
+	f.waitReason(rollout, rules.ConditionReady, "WaitingForHealth")
+	f.expectHandovers(1)
+}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -75,6 +76,24 @@ func (f *fleet) waitRunBy(version string, names ...string) {
 	for _, name := range names {
 		f.WaitReconciled(f.t, version, f.databases[name])
 	}
+}
+
+// setBroken makes a Database unhealthy or mends it, and waits until the given version has seen that.
+func (f *fleet) setBroken(name string, broken bool, version string) {
+	f.t.Helper()
+	f.Patch(f.t, f.databases[name], fmt.Sprintf(`{"spec":{"broken":%t}}`, broken))
+	f.waitRunBy(version, name)
+}
+
+// keepsHandovers checks that for a while there have been n handovers, and no more.
+func (f *fleet) keepsHandovers(n int, period time.Duration) {
+	f.t.Helper()
+	harness.Consistently(f.t, period, "no other unit moves", func() error {
+		if moved := f.history.handovers(n); len(moved) != n {
+			return fmt.Errorf("%v have", moved)
+		}
+		return nil
+	})
 }
 
 // manifest is a rollout from stable to canary with a short minHealthy, unless the spec, in YAML, differs.

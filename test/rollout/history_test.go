@@ -134,3 +134,9 @@ func (h *history) expectHandoversAtOnce(limit int) {
 		h.t.Errorf("%d units were handed over at once, want 1 to %d", h.mostDraining, limit)
 	}
 }
+
+func (h *history) forgetHandoversAtOnce() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.mostDraining = 0
+}
