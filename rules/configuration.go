@@ -20,7 +20,7 @@ type Configuration struct {
 	Leases []string `json:"leases,omitempty"`
 	// Singletons are written by the default shard alone.
 	Singletons []Singleton `json:"singletons,omitempty"`
-	// Settle is the wait between showing a unit and opening its fence.
+	// Settle is the wait between the operator reading a unit's children and being shown its roots.
 	Settle metav1.Duration `json:"settle"`
 }
 

@@ -678,8 +678,8 @@ spec:
                       between two ShardRules of one name.
                     type: string
                   settle:
-                    description: Settle is the wait between showing a unit and opening
-                      its fence.
+                    description: Settle is the wait between the operator reading a
+                      unit's children and being shown its roots.
                     type: string
                   shards:
                     description: Shards names the shards. A removed one stays until

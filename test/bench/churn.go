@@ -19,7 +19,7 @@ func (f *fleet) measureChurn(t harness.T) {
 	)
 	proxy := f.startProxy(t, shards[0])
 	f.startOperator(t, proxy.Kubeconfig, "pods")
-	f.startProxy(t, shards[1])
+	f.startProxy(t, shards[1]).StandIn(t)
 	table("Proxy memory under churn", "minute", "Pods made and deleted", "resident, MB", "not mapped from the binary, MB", "goroutines")
 	began, steps, pace := time.Now(), 0, time.Tick(50*time.Millisecond)
 	for sample := 1; sample <= samples; sample++ {

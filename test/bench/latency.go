@@ -3,36 +3,73 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"regexp"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
 // watchRoots opens a WatchList of roots, reads past its initial events, and then yields when each event came.
+// It resumes when the proxy ends the response to take a receipt.
 func (f *fleet) watchRoots(t harness.T, r route, selector string) <-chan time.Time {
-	body := r.open(t, http.MethodGet, f.rootsPath()+"?watch=true&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&"+selector, "application/json", nil)
-	t.Cleanup(func() { _ = body.Close() })
+	path := f.rootsPath() + "?watch=true&allowWatchBookmarks=true&" + selector
+	body := r.open(t, http.MethodGet, path+"&sendInitialEvents=true&resourceVersionMatch=NotOlderThan", "application/json", nil)
 	events := bufio.NewScanner(body)
-	isBookmark := func() bool { return bytes.HasPrefix(events.Bytes(), []byte(`{"type":"BOOKMARK"`)) }
-	for synced := false; !synced; synced = isBookmark() {
-		if !events.Scan() {
+	var last []byte
+	next := func() (isBookmark, more bool) {
+		if more = events.Scan(); more {
+			last = append(last[:0], events.Bytes()...)
+		}
+		return bytes.HasPrefix(last, []byte(`{"type":"BOOKMARK"`)), more
+	}
+	for synced, more := false, true; !synced; {
+		if synced, more = next(); !more {
 			t.Fatalf("the watch through %s ended: %v", r.name, events.Err())
 		}
 	}
 	arrivals := make(chan time.Time, 1<<16)
 	go func() {
 		defer close(arrivals)
-		for events.Scan() {
-			if !isBookmark() {
+		for body != nil { // The end of t's context ends the request.
+			if isBookmark, more := next(); !more {
+				_ = body.Close()
+				body = r.resume(t.Context(), path, last)
+				events = bufio.NewScanner(body)
+			} else if !isBookmark {
 				arrivals <- time.Now()
 			}
 		}
 	}()
 	return arrivals
+}
+
+// resume opens a watch again after its last event. It returns nil if it cannot.
+func (r route) resume(ctx context.Context, path string, last []byte) io.ReadCloser {
+	var event struct{ Object metav1.PartialObjectMetadata }
+	if json.Unmarshal(last, &event) != nil || event.Object.ResourceVersion == "" {
+		return nil
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.host+path+"&resourceVersion="+event.Object.ResourceVersion, nil)
+	if err != nil {
+		return nil
+	}
+	response, err := r.client.Do(request)
+	if err != nil {
+		return nil
+	}
+	if response.StatusCode != http.StatusOK {
+		_ = response.Body.Close()
+		return nil
+	}
+	return response.Body
 }
 
 func nextArrival(t harness.T, arrivals <-chan time.Time) time.Time {

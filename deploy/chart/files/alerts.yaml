@@ -50,8 +50,9 @@ groups:
       summary: "Objects of {{ $labels.rules }} link to roots in several shards."
       description: No shard can write them. shardgate status names them, and the reference that would mend it.
 
+  # The guard refuses some writes after every move, so its refusals are steady throughout a rollout.
   - alert: ShardgateSteadyFencedWrites
-    expr: sum by (rules, shard) (rate(shardgate_fenced_writes_total[5m])) > 0.05
+    expr: sum by (rules, shard) (rate(shardgate_fenced_writes_total{reason!="guarded"}[5m])) > 0.05
     for: 15m
     labels: {severity: warning}
     annotations:

@@ -100,11 +100,12 @@ tests:
         description: No shard can write them. shardgate status names them, and the reference that would mend it.
   - {alertname: ShardgateSplitObjects, eval_time: 17m}
 
-- name: the burst of a handover is not steady
+- name: neither the burst of a handover nor the guard during a rollout counts
   interval: 1m
   input_series:
   - {series: 'shardgate_fenced_writes_total{rules="eck", shard="canary", reason="foreign"}', values: 0+30x30}
   - {series: 'shardgate_fenced_writes_total{rules="eck", shard="stable", reason="handover"}', values: 0x15 500x15}
+  - {series: 'shardgate_fenced_writes_total{rules="eck", shard="stable", reason="guarded"}', values: 0+30x30}
   alert_rule_test:
   - {alertname: ShardgateSteadyFencedWrites, eval_time: 10m}
   - alertname: ShardgateSteadyFencedWrites
