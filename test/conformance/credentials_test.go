@@ -101,5 +101,5 @@ func TestTokenRotation(t *testing.T) {
 
 	// A caller's: the API server's word counts at once.
 	f.stable.withToken(t, oldToken).refuses(t, get(f.configMaps()), http.StatusUnauthorized)
-	f.stable.withToken(t, newToken).expect(t, remove(f.configMaps("child")), http.StatusOK)
+	(&shard{f.stable.Proxy, f.stable.withToken(t, newToken)}).removeGuarded(t, f.configMaps("child"))
 }
