@@ -20,7 +20,8 @@ type Operator struct {
 	Owners []GroupKind `json:"owners,omitempty"`
 	// Children says whether other shards' children can be read. They can never be written. Default: Hidden.
 	Children ChildVisibility `json:"children,omitempty"`
-	// Settle is how long a shard waits between being shown a unit and writing to it. Default: 1s.
+	// Settle is how long a shard waits between its operator reading the children of a unit that it gains
+	// and being shown the roots. Default: 1s.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) <= duration('10m')",message="write a duration of at most 10m, such as 500ms or 2s"

@@ -155,7 +155,7 @@ roots:
 leases: [elastic-operator-leader]
 
 # ECK looks for a CA, makes an RSA key if it finds none, and then overwrites whatever is there by now.
-# On a busy CPU, a reconcile that began before the Secrets were shown takes seconds to reach that write.
+# On a busy CPU, ECK can take seconds to cache the Secrets that it has read.
 settle: 5s
 
 singletons:

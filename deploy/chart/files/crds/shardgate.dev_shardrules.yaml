@@ -372,8 +372,9 @@ spec:
                 - message: give each rule a name of its own
                   rule: self.all(a, self.exists_one(b, a.name == b.name))
               settle:
-                description: 'Settle is how long a shard waits between being shown
-                  a unit and writing to it. Default: 1s.'
+                description: |-
+                  Settle is how long a shard waits between its operator reading the children of a unit that it gains
+                  and being shown the roots. Default: 1s.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
