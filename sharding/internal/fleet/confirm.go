@@ -47,9 +47,13 @@ func (fs *Fleets) Confirm(ctx context.Context, shardRules string) error {
 }
 
 func (f *fleet) confirmKind(ctx context.Context, k *kind, resource cluster.Resource) error {
+	received := f.newestVersion(k)
 	live, err := f.cluster.Versions(ctx, k.GroupKind, resource)
 	if err != nil {
 		return err
+	}
+	if live.At < received {
+		return errors.New("the API server has gone back to an earlier state, as after a restore of etcd")
 	}
 	for began := time.Now(); !f.hasReached(k, live); {
 		if time.Since(began) > catchUpWithin {
@@ -60,6 +64,15 @@ func (f *fleet) confirmKind(ctx context.Context, k *kind, resource cluster.Resou
 		}
 	}
 	return nil
+}
+
+func (f *fleet) newestVersion(k *kind) (newest uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, root := range k.roots {
+		newest = max(newest, resourceversion.Parse(root.version))
+	}
+	return newest
 }
 
 // hasReached says whether the watch of a kind has brought every change up to a live read.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"k8s.io/utils/ptr"
 
@@ -12,9 +11,6 @@ import (
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
-
-// reconnectsWithin is how long a proxy goes on reporting a watch that has closed.
-const reconnectsWithin = 3 * time.Second
 
 // Attendance says whether the operator of a shard is at work. It keeps no history, and so no controller can
 // vouch for a time that it did not see: a break shows as another entry in Runs, which the proxies make.
@@ -54,7 +50,8 @@ func (s Shard) Attendance(name string) Attendance {
 		}
 		a.working = append(a.working, proxy)
 		a.Runs = append(a.Runs, fmt.Sprintf("%s/%d", proxy.Lease.UID, operator.Breaks))
-		if heard := proxy.renewed.Add(-reconnectsWithin); a.Heard.IsZero() || heard.Before(a.Heard) {
+		// A proxy goes on reporting a watch for a while after it has closed.
+		if heard := proxy.renewed.Add(-member.ReconnectsWithin); a.Heard.IsZero() || heard.Before(a.Heard) {
 			a.Heard = heard
 		}
 	}
