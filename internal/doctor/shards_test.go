@@ -3,6 +3,7 @@ package doctor
 import (
 	"strings"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -15,5 +16,23 @@ func TestDeletionIsMendedByStoppingEveryShardFirst(t *testing.T) {
 	e.checkRules(&rules.ShardRules{ObjectMeta: metav1.ObjectMeta{Name: "eck", DeletionTimestamp: &metav1.Time{}}})
 	if len(e.Findings) != 1 || !strings.HasPrefix(e.Findings[0].Remedy, "stop the operators of all its shards") {
 		t.Errorf("got %+v", e.Findings)
+	}
+}
+
+func TestAShardWithoutAClientIsAProblemOnceItsOperatorHasHadTimeToStart(t *testing.T) {
+	for _, c := range []struct {
+		units  int32
+		absent time.Duration
+		want   Level
+	}{
+		{3, time.Second, Warning},
+		{3, 30 * time.Second, Problem},
+		{0, time.Hour, Warning},
+	} {
+		var e examination
+		e.reportNoClient("eck", rules.ShardStatus{Name: "canary", Units: c.units, NoClientSince: &metav1.Time{Time: time.Now().Add(-c.absent)}})
+		if len(e.Findings) != 1 || e.Findings[0].Level != c.want {
+			t.Errorf("with %d units after %v: got %+v, want a %s", c.units, c.absent, e.Findings, c.want)
+		}
 	}
 }
