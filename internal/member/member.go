@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -70,6 +71,8 @@ type Operator struct {
 	Breaks int `json:"breaks,omitempty"`
 	// Unread holds the assignments whose fence is open, but whose root the operator has not yet been seen to read.
 	Unread Pending `json:"unread,omitzero"`
+	// Guarded holds the assignments whose guard has refused a write that the operator has yet to try again.
+	Guarded Pending `json:"guarded,omitzero"`
 }
 
 // Watch is a root kind that the operator watches, in one namespace or, if that is empty, in all.
@@ -92,15 +95,16 @@ type Pending struct {
 	All   bool     `json:"all,omitempty"`
 }
 
-// Three lists of the longest names stay under the 256 KiB allowed for annotations.
-const maxPending = 300
+// Four lists of this many bytes stay under the 256 KiB allowed for annotations.
+const maxPending, maxPendingBytes = 400, 52 << 10
 
 // NewPending returns the set of the given names, which it sorts in place.
 func NewPending(names []string) Pending {
-	if len(names) > maxPending {
+	slices.Sort(names)
+	names = slices.Compact(names)
+	if len(names) > maxPending || len(strings.Join(names, `","`)) > maxPendingBytes {
 		return Pending{All: true}
 	}
-	slices.Sort(names)
 	return Pending{Names: names}
 }
 
@@ -123,6 +127,11 @@ func (r Report) Opened(assignment *rules.ShardAssignment) bool {
 // An older proxy cannot know that.
 func (r Report) Read(assignment *rules.ShardAssignment) bool {
 	return r.Opened(assignment) && r.Operator != nil && !r.Operator.Unread.has(assignment.Name)
+}
+
+// Guarded says whether the guard keeps back a change that the operator wants to make to an assignment's objects.
+func (r Report) Guarded(assignment *rules.ShardAssignment) bool {
+	return r.Operator != nil && r.Operator.Guarded.has(assignment.Name)
 }
 
 func (r Report) reached(assignment *rules.ShardAssignment) bool {

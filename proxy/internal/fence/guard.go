@@ -35,11 +35,14 @@ func (w *write) askGuards(ctx context.Context, stored *storedObject, in intent) 
 	var objecting []*ledger.Guard
 	var root ledger.Ref
 	for _, c := range in.stored {
-		if standing := w.Ledger.Standing(c.root); standing.Open {
-			result.asked[c.root] = standing.Guard
-			if standing.Guard != nil && !standing.Guard.Spares(object, precious) {
-				objecting, root = append(objecting, standing.Guard), c.root
-			}
+		standing := w.Ledger.Standing(c.root)
+		if !standing.Open || standing.Guard == nil {
+			continue
+		}
+		if result.asked[c.root] = standing.Guard; standing.Guard.Spares(object, precious) {
+			w.Ledger.NoteSpared(c.root, object)
+		} else {
+			objecting, root = append(objecting, standing.Guard), c.root
 		}
 	}
 	if len(objecting) == 0 {
@@ -61,6 +64,7 @@ func (w *write) askGuards(ctx context.Context, stored *storedObject, in intent) 
 			return result, err
 		}
 	}
+	w.Ledger.NoteRefused(root, object, precious)
 	counted := true
 	for _, guard := range objecting {
 		counted = guard.Refuse(ctx, object) && counted

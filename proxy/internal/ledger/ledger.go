@@ -22,6 +22,7 @@ type Ledger struct {
 	relink   func(rules.Links)
 	log      *slog.Logger
 	news     chan struct{}
+	retries  retries
 
 	transitions sync.WaitGroup
 	alive       context.Context // bounds the transitions, which outlive the call that starts them
@@ -54,7 +55,7 @@ func New(shard string, audience Audience, relink func(rules.Links), log *slog.Lo
 	return &Ledger{
 		shard: shard, audience: audience, relink: relink, log: log, news: make(chan struct{}, 1), alive: alive, stop: stop,
 		roots: map[Ref]*root{}, units: map[string]*unit{}, pending: map[Ref]*root{},
-		tickets: map[*Ticket]struct{}{}, writes: map[Ref]int{}, changed: make(beacon),
+		tickets: map[*Ticket]struct{}{}, writes: map[Ref]int{}, changed: make(beacon), retries: retries{due: map[retry]retryWindow{}},
 	}
 }
 

@@ -302,6 +302,29 @@ func TestGuardRefusesEveryAttemptUntilAnOverdueWatchIsBack(t *testing.T) {
 	})
 }
 
+func TestARefusedWriteIsReportedUntilItsRetryHasPassedOrStayedAway(t *testing.T) {
+	inBubble(t, &audience{}, func(f *fixture) {
+		granted, secret := f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2}), Object{Name: "secret"}
+		pass(2 * settle)
+		for backOff := 5 * time.Millisecond; backOff < 5*time.Minute; backOff *= 2 {
+			f.NoteRefused(ref("a"), secret, false)
+			if pass(backOff); !f.Report().Guarded(granted) {
+				f.Fatalf("it is not reported through a back-off of %v", backOff)
+			}
+		}
+		if f.NoteSpared(ref("a"), secret); f.Report().Guarded(granted) {
+			f.Error("it is reported after the retry has passed")
+		}
+		f.NoteRefused(ref("a"), secret, true)
+		if pass(PreciousFor); !f.Report().Guarded(granted) {
+			f.Error("it is not reported for as long as a retry would be refused")
+		}
+		if pass(2 * retryGrace); f.Report().Guarded(granted) {
+			f.Error("it is reported although no retry has come")
+		}
+	})
+}
+
 func TestUnitThatComesBackIsGuardedAnew(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})

@@ -58,7 +58,7 @@ func (l *Ledger) Report() member.Report {
 		}
 	}
 	report := member.Report{Reached: l.reached, Draining: member.NewPending(draining), Opening: member.NewPending(opening)}
-	report.Operator = &member.Operator{Unread: member.NewPending(unread)}
+	report.Operator = &member.Operator{Unread: member.NewPending(unread), Guarded: member.NewPending(l.keptBack())}
 	if !l.writable() {
 		report.Opening = member.Pending{All: true}
 	}
