@@ -7,6 +7,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 
@@ -67,6 +68,21 @@ func TestAnOperatorThatNeverLeadsGetsOneUnit(t *testing.T) {
 
 	rollout := f.start(`{progressDeadline: 12s, steps: [{percent: 100}]}`)
 	contains(t, f.wait(exitPaused, "status", rollout), "within 12s", "no operator of canary holds the leader lease "+f.kind.Lease())
+	f.expectHandovers(1)
+}
+
+func TestHealthDoesNotCountWhileTheGuardKeepsAChangeBack(t *testing.T) {
+	f := newFleet(t, sharedCluster(t), `{}`)
+	f.serve(harness.Stable, v1)
+	canary := f.serve(harness.Canary, v2)
+	f.create(v1, "a", "b")
+	rollout := f.start(`{minHealthy: 8s, progressDeadline: 20s, steps: [{match: {names: [a]}}, {percent: 100}]}`)
+	f.waitRunBy(v2, "a")
+	err := canary.Kube.CoreV1().Secrets(f.namespace).Delete(t.Context(), "a-password", metav1.DeleteOptions{})
+	if !apierrors.IsConflict(err) {
+		t.Fatalf("deleting the password gave %v, want the guard's refusal", err)
+	}
+	contains(t, f.wait(exitPaused, "status", rollout), "within 20s", "the guard has refused a change")
 	f.expectHandovers(1)
 }
 

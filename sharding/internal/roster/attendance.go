@@ -20,11 +20,12 @@ type Attendance struct {
 	absence string
 	// working has the proxies whose operator watches roots, and leads if the shard elects a leader.
 	working []*Proxy
+	proxies []*Proxy
 }
 
 // Attendance reads the reports of the shard, whose name is given.
 func (s Shard) Attendance(name string) Attendance {
-	var a Attendance
+	a := Attendance{proxies: s.Proxies}
 	var elected, led, outdated []string
 	for _, proxy := range s.Proxies {
 		if operator := proxy.Report.Operator; operator != nil {
@@ -60,7 +61,7 @@ func (s Shard) Attendance(name string) Attendance {
 }
 
 // Lacks says why the operator is not known to be at work on all of these roots, which the named shard has.
-// It is empty if each root is watched, and has been read, by a replica that is at work.
+// It is empty if each root is watched, and has been read, by a replica that is at work, and no guard keeps back a change to it.
 func (a Attendance) Lacks(name string, roots []rules.RootReference, assignmentOf func(rules.RootReference) *rules.ShardAssignment) string {
 	if a.absence != "" {
 		return a.absence
@@ -77,6 +78,9 @@ func (a Attendance) Lacks(name string, roots []rules.RootReference, assignmentOf
 			return "no working operator of " + name + " is watching it"
 		case !read:
 			return "the operator of " + name + " has not read it"
+		// The refused write may be the very change that breaks the unit, whichever replica has tried it.
+		case slices.ContainsFunc(a.proxies, func(p *Proxy) bool { return p.Report.Guarded(assignment) }):
+			return "the guard has refused a change that the operator of " + name + " has yet to try again"
 		}
 	}
 	return ""

@@ -15,19 +15,22 @@ func TestWhoAttendsToARoot(t *testing.T) {
 	root := rules.RootReference{GroupKind: rules.GroupKind{Kind: "Db"}, Namespace: "shop", Name: "orders"}
 	assignment := &rules.ShardAssignment{ObjectMeta: metav1.ObjectMeta{Name: "orders", ResourceVersion: "1"}}
 	all, elsewhere := []member.Watch{{GroupKind: root.GroupKind}}, []member.Watch{{GroupKind: root.GroupKind, Namespace: "other"}}
-	lease, unread := []string{"leader"}, member.NewPending([]string{"orders"})
+	lease, orders := []string{"leader"}, member.NewPending([]string{"orders"})
 	for name, c := range map[string]struct {
 		operators []*member.Operator
 		lacks     string
 	}{
 		"no election":                   {[]*member.Operator{{Watching: all}}, ""},
-		"a leader and a standby":        {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease}, {Elects: lease, Unread: unread}}, ""},
+		"a leader and a standby":        {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease}, {Elects: lease, Unread: orders}}, ""},
 		"no proxy":                      {nil, "is watching"},
 		"a watch of another namespace":  {[]*member.Operator{{Watching: elsewhere}}, "is watching"},
 		"a candidate":                   {[]*member.Operator{{Watching: all, Elects: lease}}, "holds the leader lease leader"},
 		"a leader that does not watch":  {[]*member.Operator{{Elects: lease, Leads: lease}, {Watching: all}}, "is watching"},
 		"one of two leases":             {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease}, {Elects: []string{"second"}}}, "lease second"},
-		"only the standby has read it":  {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease, Unread: unread}, {Watching: all}}, "has not read"},
+		"only the standby has read it":  {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease, Unread: orders}, {Watching: all}}, "has not read"},
+		"a refused write":               {[]*member.Operator{{Watching: all, Guarded: orders}}, "the guard has refused"},
+		"a refused write of a standby":  {[]*member.Operator{{Watching: all, Elects: lease, Leads: lease}, {Guarded: orders}}, "the guard has refused"},
+		"a refused write elsewhere":     {[]*member.Operator{{Watching: all, Guarded: member.NewPending([]string{"users"})}}, ""},
 		"a proxy that reports no state": {[]*member.Operator{{Watching: all}, nil}, "too old"},
 	} {
 		var shard Shard
