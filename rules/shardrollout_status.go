@@ -55,7 +55,7 @@ type ShardRolloutStatus struct {
 	Failures int32 `json:"failures,omitempty"`
 	// Aborting is true from the start of an abort on.
 	Aborting bool `json:"aborting,omitempty"`
-	// Retired is true once a finished rollout no longer overrides the rules. It never turns false again.
+	// Retired is true once a finished or deleted rollout no longer overrides the rules. It never turns false again.
 	Retired bool `json:"retired,omitempty"`
 }
 

@@ -932,8 +932,8 @@ spec:
                 - Aborted
                 type: string
               retired:
-                description: Retired is true once a finished rollout no longer overrides
-                  the rules. It never turns false again.
+                description: Retired is true once a finished or deleted rollout no
+                  longer overrides the rules. It never turns false again.
                 type: boolean
               sequence:
                 description: Sequence orders the rollouts of one ShardRules. It is

@@ -108,6 +108,8 @@ func Abort(r *rules.ShardRollout) (string, error) {
 		return "", fmt.Errorf("it has completed: to go back, create a rollout from %s to %s%s", r.Spec.To, r.Spec.From, deletion(r))
 	case r.Status.Phase == rules.PhaseAborted:
 		return "it was aborted already" + deletion(r), nil
+	case r.Status.Retired:
+		return "", errors.New("the rules alone place its units by now, so there is nothing to return" + deletion(r))
 	case r.DeletionTimestamp != nil && r.Status.Sequence == 0:
 		return "", errors.New("it never started, so there is nothing to return" + deletion(r))
 	}
@@ -125,6 +127,8 @@ func deletion(r *rules.ShardRollout) string {
 		switch {
 		case finalizer != rules.RolloutFinalizer:
 			holds = append(holds, "the finalizer "+finalizer+" is removed")
+		case r.Status.Retired:
+			holds = append(holds, "no ShardAssignment names it")
 		case r.Status.Phase.Final():
 			holds = append(holds, fmt.Sprintf("ShardRules %s gives its units to %s", r.Spec.ShardRules, r.Spec.To))
 		case r.Spec.Abort || r.Status.Aborting:

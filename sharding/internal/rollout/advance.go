@@ -61,12 +61,15 @@ func Advance(rollout *rules.ShardRollout, state State, now time.Time) Next {
 	state.Rollouts = recoverAll(state.Rollouts)
 	p := &pass{State: state, ShardRollout: Recover(rollout).DeepCopy(), now: metav1.NewMicroTime(now.Truncate(time.Microsecond))}
 	p.Status.ObservedGeneration = p.Generation
-	if !p.Status.Phase.Final() {
+	if !p.Status.Phase.Final() && !p.Status.Retired {
 		p.Status.ValidationMode = cmp.Or(p.Spec.ValidationMode, state.DefaultMode, rules.ValidationAuto)
 		p.report(p.run())
 	}
 	if p.Status.Phase.Final() {
 		p.retire()
+	}
+	if p.DeletionTimestamp != nil {
+		p.retireIfUnneeded()
 	}
 	p.reportForce()
 	return Next{Status: p.Status, Due: p.due, Confirm: p.confirm}

@@ -96,10 +96,10 @@ func TestStepsAndGates(t *testing.T) {
 			w.run(1)
 			w.latest().DeletionTimestamp = &metav1.Time{Time: w.now}
 			w.after(60, "Deleting", 1)
-			w.expect(NewChain(w.rollouts).Needed("r1", w.snapshot()), "the rollout is needed")
+			w.expect(NewChain(w.rollouts).needed("r1", w.snapshot()), "the rollout is needed")
 			w.edit(`{abort: true}`)
 			w.after(10, "Aborted", 0)
-			w.expect(!NewChain(w.rollouts).Needed("r1", w.snapshot()), "the rollout can go")
+			w.expect(!NewChain(w.rollouts).needed("r1", w.snapshot()), "the rollout can go")
 		},
 	})
 }

@@ -145,8 +145,8 @@ func (c Chain) canGive(spec *rules.ShardRulesSpec, shard string) bool {
 	return given[shard]
 }
 
-// Needed says whether the named rollout is still returning units, or any unit's shard depends on it.
-func (c Chain) Needed(name string, fleet *units.Snapshot) bool {
+// needed says whether the named rollout is still returning units, or any unit's shard depends on it.
+func (c Chain) needed(name string, fleet *units.Snapshot) bool {
 	at := slices.IndexFunc(c.hops, func(h *hop) bool { return h.Name == name })
 	if at < 0 {
 		return false
@@ -160,10 +160,6 @@ func (c Chain) Needed(name string, fleet *units.Snapshot) bool {
 		unit := subject{&fleet.Units[i], fleet.Policy}
 		placed := c.place(unit)
 		if placed.shard != without.place(unit).shard || (unit.Doubt != nil && placed.by != nil) {
-			return true
-		}
-		// Were its mark left on a unit that has yet to leave, that unit would be stranded.
-		if h.markOn(unit) != "" && placed.shard != unit.Shard && !unit.Leaving {
 			return true
 		}
 	}

@@ -71,7 +71,7 @@ func TestChain(t *testing.T) {
 			w.create("prod/fresh")
 			w.run(10)
 			w.expect(w.count("v3") == 8 && len(w.moves) == 14, "each rollout moved each unit once")
-			w.expect(NewChain(w.rollouts).Needed("r1", w.snapshot()), "the first is still needed")
+			w.expect(NewChain(w.rollouts).needed("r1", w.snapshot()), "the first is still needed")
 		},
 		"a rollout goes back, and a third forth again": func(w *world) {
 			w.start(all)
@@ -154,7 +154,7 @@ func TestAbort(t *testing.T) {
 			w.start(gated)
 			w.run(30)
 			w.edit(`{abort: true}`)
-			for w.run(1); NewChain(w.rollouts).Needed("r1", w.snapshot()); {
+			for w.run(1); NewChain(w.rollouts).needed("r1", w.snapshot()); {
 				w.run(1)
 			}
 			w.after(0, "Aborted", 0)

@@ -48,6 +48,9 @@ func (p *pass) reportForce() {
 	switch {
 	case p.Status.Sequence == 0:
 		p.setCondition(rules.ConditionInForce, false, "NotStarted", "")
+	case p.Status.Retired && p.DeletionTimestamp != nil:
+		p.setCondition(rules.ConditionInForce, false, "Retired",
+			"It no longer overrides the rules, and goes once no ShardAssignment names it: that waits for units that are being handed over or cannot be judged")
 	case p.Status.Retired:
 		p.setCondition(rules.ConditionInForce, false, "Retired", "It no longer overrides the rules, and can be deleted")
 	case p.DeletionTimestamp != nil:

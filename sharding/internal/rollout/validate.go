@@ -66,7 +66,7 @@ func validateOrder(list []rules.Step) error {
 func competitor(rollout *rules.ShardRollout, all []rules.ShardRollout) *rules.ShardRollout {
 	for i := range all {
 		other := &all[i]
-		active := other.Status.Sequence > 0 && !other.Status.Phase.Final()
+		active := other.Status.Sequence > 0 && !other.Status.Phase.Final() && !other.Status.Retired
 		if active && other.Name != rollout.Name && (rollout.Status.Sequence == 0 || startOrder(other, rollout) < 0) {
 			return other
 		}

@@ -91,12 +91,12 @@ func (r *reconciler) reconcile(ctx context.Context, rulesName string) (time.Dura
 		if next.Confirm {
 			r.confirmations.want(ctx, rulesName)
 		}
-		wrote, err := r.apply(ctx, current, next, state, family.chain)
+		wrote, err := r.apply(ctx, current, next, state)
 		if wrote { // The others were weighed against what it replaced. The store has asked for another pass.
 			return busyPoll, err
 		}
 		errs = append(errs, err)
-		if after := pollAfter(next); after > 0 && (poll == 0 || after < poll) {
+		if after := pollAfter(current, next); after > 0 && (poll == 0 || after < poll) {
 			poll = after
 		}
 	}
@@ -106,8 +106,10 @@ func (r *reconciler) reconcile(ctx context.Context, rulesName string) (time.Dura
 	return max(poll, rest), nil
 }
 
-func pollAfter(next rollout.Next) time.Duration {
+func pollAfter(current *rules.ShardRollout, next rollout.Next) time.Duration {
 	switch {
+	case next.Status.Retired && slices.Contains(current.Finalizers, rules.RolloutFinalizer):
+		return busyPoll
 	case next.Status.Retired:
 		return 0
 	case next.Status.Phase.Final() && len(next.Status.InFlight) == 0:
@@ -142,7 +144,7 @@ func (r *reconciler) observe(ctx context.Context, rulesName string) (state rollo
 }
 
 // apply makes at most one write.
-func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, next rollout.Next, state rollout.State, chain rollout.Chain) (wrote bool, err error) {
+func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, next rollout.Next, state rollout.State) (wrote bool, err error) {
 	guarded := slices.Contains(current.Finalizers, rules.RolloutFinalizer)
 	deleting := current.DeletionTimestamp != nil
 	switch {
@@ -153,9 +155,7 @@ func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, nex
 	// The record goes before any further step, so that a backup is at most one write behind.
 	case current.Status.Sequence > 0 && current.Annotations[rollout.ProgressAnnotation] != rollout.Progress(current):
 		return r.editMetadata(ctx, current, guarded)
-	case guarded && current.Status.Retired:
-		return r.editMetadata(ctx, current, false)
-	case guarded && deleting && (current.Status.Sequence == 0 || state.RulesMissing || (state.Fleet != nil && !chain.Needed(current.Name, state.Fleet))):
+	case guarded && rollout.Dispensable(current, state):
 		if err := r.checkFamily(ctx, state.Rollouts); err != nil {
 			return false, err
 		}
