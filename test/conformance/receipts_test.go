@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -75,6 +76,33 @@ func TestAResumeFromBeforeTheMoveIsNoReceipt(t *testing.T) {
 		t.Errorf("after the receipt the resume point stays behind, at %v %s", e, e.Metadata.ResourceVersion)
 	}
 	f.stable.waitOpen(t, theirs)
+}
+
+// Some clients open a watch of everything again whenever one ends, and so never resume.
+func TestAClientThatNeverResumesGivesItsReceiptByStartingAfresh(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	_, theirs := f.pair(t)
+	f.Create(t, f.configMap("child", "theirs"))
+	const enough = 10
+	var opened atomic.Int32
+	go func() {
+		for opened.Add(1) < enough && t.Context().Err() == nil {
+			_, _ = f.stable.try(t.Context(), watchOf(f.configMaps()))
+		}
+	}()
+	harness.Eventually(t, "the client watches", func() error {
+		if open := f.stable.Metric(t, "shardgate_open_watches", nil); open != 1 {
+			return fmt.Errorf("%v watches are open", open)
+		}
+		return nil
+	})
+
+	f.move(t, theirs, harness.Stable)
+	f.stable.removeGuarded(t, f.configMaps("child"))
+	if opened.Load() >= enough {
+		t.Errorf("one move ended the watch %d times or more", enough)
+	}
 }
 
 func TestAWatchThatIsClosedForGoodHoldsUpLittle(t *testing.T) {

@@ -3,6 +3,7 @@ package ledger
 import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
+	"shardgate.dev/shardgate/internal/links"
 	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/rules"
 )
@@ -36,6 +37,7 @@ func (l *Ledger) Configure(config *rules.Configuration) {
 	}
 	if previous == nil || !equality.Semantic.DeepEqual(previous.Links, config.Links) {
 		l.epoch++
+		l.keepNewKindsShown(previous)
 		l.relink(config.Links)
 		if l.audience.Rebuilding() {
 			l.goBlind()
@@ -47,6 +49,22 @@ func (l *Ledger) Configure(config *rules.Configuration) {
 	l.Announce()
 }
 
+// keepNewKindsShown ends the gains of the roots whose kind was no root kind before. The clients have had them
+// as shared objects, so to hide them until they have settled would tell the clients that they had been deleted.
+func (l *Ledger) keepNewKindsShown(previous *rules.Configuration) {
+	if previous == nil {
+		return
+	}
+	before := links.NewTable(previous.Links)
+	for ref, r := range l.roots {
+		if r.givenTo(l.shard) && !before.IsRoot(ref.Value().GroupKind) {
+			r.interrupt()
+			r.guard = nil // The rebuild that follows brings one.
+			l.setStage(r, delivered)
+		}
+	}
+}
+
 // writable says whether a write to an open unit would be accepted.
 func (l *Ledger) writable() bool { return l.synced && !l.blind && !l.config.Draining }
 
@@ -56,7 +74,7 @@ func (l *Ledger) goBlind() {
 	guard, settle, rebuilt := newGuard(), l.config.Settle.Duration, l.audience.Rebuild(l.alive)
 	l.blind, l.rebuild = true, guard
 	for _, r := range l.roots {
-		if r.stage >= rootShown {
+		if r.stage >= rootShown || r.stage >= showingChildren && r.guard == nil {
 			r.guard = guard
 		}
 	}

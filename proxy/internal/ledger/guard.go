@@ -12,6 +12,9 @@ import (
 const (
 	// PreciousFor is how long after the delivery every attempt on a precious object is refused.
 	PreciousFor = time.Minute
+	// However late the first attempt on a precious object comes, those that follow this soon are refused too.
+	// An operator may repeat a write on conflict without deciding it again, as client-go's RetryOnConflict does.
+	repeatsWithin = 5 * time.Second
 	// An attempt that comes this soon after the fence has opened waits for the delivery to end.
 	holdFor = 3 * time.Second
 )
@@ -28,15 +31,15 @@ type Object struct {
 type Guard struct {
 	delivery chan struct{} // closed when delivered is set
 
-	mu        sync.Mutex // guards all below
-	opened    time.Time  // when the fence opened, or zero
-	delivered time.Time  // when the operator had the whole unit, or zero
-	refused   sets.Set[Object]
+	mu        sync.Mutex           // guards all below
+	opened    time.Time            // when the fence opened, or zero
+	delivered time.Time            // when the operator had the whole unit, or zero
+	refused   map[Object]time.Time // when the first attempt after that was refused
 	created   sets.Set[Object]
 }
 
 func newGuard() *Guard {
-	return &Guard{delivery: make(chan struct{}), refused: sets.New[Object](), created: sets.New[Object]()}
+	return &Guard{delivery: make(chan struct{}), refused: map[Object]time.Time{}, created: sets.New[Object]()}
 }
 
 func (g *Guard) noteOpened() {
@@ -73,7 +76,8 @@ func (g *Guard) NoteCreated(object Object) {
 func (g *Guard) Spares(object Object, precious bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.created.Has(object) || g.refused.Has(object) && (!precious || time.Since(g.delivered) >= PreciousFor)
+	first, refused := g.refused[object]
+	return g.created.Has(object) || refused && (!precious || time.Since(g.delivered) >= PreciousFor && time.Since(first) >= repeatsWithin)
 }
 
 // Refuse records an attempt that is about to be refused. Only one that is answered after the delivery counts
@@ -89,6 +93,8 @@ func (g *Guard) Refuse(ctx context.Context, object Object) (counted bool) {
 	if g.delivered.IsZero() {
 		return false
 	}
-	g.refused.Insert(object)
+	if _, known := g.refused[object]; !known {
+		g.refused[object] = time.Now()
+	}
 	return true
 }

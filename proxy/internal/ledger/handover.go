@@ -91,7 +91,7 @@ func (l *Ledger) advance(ctx context.Context, r *root, next stage) bool {
 // no shard has hidden anything of it, so no operator can have seen half of it.
 func (l *Ledger) beginGain(r *root, isNew bool) {
 	var guard *Guard
-	if !isNew || l.audience.HasChildren(r.ref) {
+	if !isNew || l.blind || l.audience.HasChildren(r.ref) { // While the clients relist, the views do not know the children.
 		guard = newGuard()
 	}
 	r.guard = guard

@@ -263,8 +263,10 @@ func TestGuardRefusesTheFirstAttemptHoweverLateItComes(t *testing.T) {
 					f.Errorf("after %v, the first attempt passes: %v, and the retry: %v", stall, first, retry)
 				}
 			}
-			if f.destroys("secret", true) {
-				f.Errorf("after %v, the first attempt on a precious object passes", stall)
+			for attempt := range 5 { // as RetryOnConflict makes them
+				if pass(10 * time.Millisecond); f.destroys("secret", true) {
+					f.Errorf("after %v, attempt %d on a precious object passes", stall, attempt)
+				}
 			}
 		})
 	}
@@ -398,4 +400,31 @@ func TestWriteThatWasJudgedUnderAnotherDefaultShardIsRefused(t *testing.T) {
 			f.Error("it is admitted")
 		}
 	})
+}
+
+func TestRootsOfANewKindStayShownAndAreGuarded(t *testing.T) {
+	for name, assignedFirst := range map[string]bool{"assigned before the links change": true, "assigned after": false} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, &audience{}, func(f *fixture) {
+				next := *f.Configuration()
+				draining := next
+				draining.Revision, draining.Draining = "2", true
+				next.Revision, next.Links.Roots = "3", []rules.RootLinks{{}}
+				f.Configure(&draining)
+				if assignedFirst {
+					f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
+				}
+				f.audience.rebuilt = make(chan struct{})
+				if f.Configure(&next); !assignedFirst {
+					f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
+				} else if f.Standing(ref("a")).RootWaits {
+					f.Error("the relist would lack the root")
+				}
+				close(f.audience.rebuilt)
+				if pass(time.Minute); f.Standing(ref("a")).Guard == nil || f.destroys("pod", false) || !f.destroys("pod", false) {
+					f.Error("the guard does not refuse exactly the first attempt")
+				}
+			})
+		})
+	}
 }

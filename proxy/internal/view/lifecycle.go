@@ -58,12 +58,13 @@ func (r *Registry) takePage(q query, token string) *view {
 }
 
 // connect makes a view an open watch. It fails if the view has expired meanwhile.
-func (r *Registry) connect(v *view, peer string, interrupt context.CancelCauseFunc) bool {
+func (r *Registry) connect(v *view, peer, accept string, interrupt context.CancelCauseFunc) bool {
 	r.mu.Lock()
 	alive := v.phase != void
 	if alive {
 		r.noteWatching(v)
 		v.enter(connected)
+		v.accept = accept
 		v.watched, v.counts, v.whole, v.overdue = true, true, false, false
 		v.opened, v.peer, v.left, v.interrupt = v.since, peer, make(chan struct{}), interrupt
 	}
@@ -83,19 +84,22 @@ func (r *Registry) steady(v *view) {
 }
 
 // predecessor finds a watch of the same query that has no connection, unless v has replaced one already.
+// A watch that is expected back in another format is another client's, such as a metadata informer's.
 func (r *Registry) predecessor(v *view) *view {
 	for _, old := range r.views {
-		if v.vacant && old != v && old.query == v.query && old.counts && old.watched && (old.phase == parked || old.phase == void) {
+		if v.vacant && old != v && old.query == v.query && old.counts && old.watched && (old.phase == parked || old.phase == void) &&
+			(!old.expected || old.accept == "" || old.accept == v.accept) {
 			return old
 		}
 	}
 	return nil
 }
 
-// replace passes the waiters on, because the client has yet to give a receipt for what the new watch has sent.
+// replace passes the waiters on, because the client may not have read what the new watch has sent.
 func (r *Registry) replace(old, by *view) {
 	for _, w := range old.waiters {
-		w.sent = false
+		// A client that starts afresh whenever a response ends has read that response, and would never resume.
+		w.receipt, w.sent = w.receipt && !w.sent, false
 	}
 	by.vacant, by.waiters, old.waiters = false, append(by.waiters, old.waiters...), nil
 	by.poke()
@@ -112,6 +116,9 @@ func (r *Registry) disconnect(v *view, end ending, resumable bool, unanswered []
 	defer close(v.left)
 	v.waiters, v.end, v.closed = append(v.waiters, unanswered...), end, time.Now()
 	v.expected = v.expected && end != cut
+	if v.overdue { // It expired while its stream was stuck in a write.
+		v.excuseWaiters()
+	}
 	r.inherit(v)
 	switch {
 	case v.phase == void && !v.counts:
@@ -176,6 +183,9 @@ func (r *Registry) abandon(v *view, resumable, passing bool) {
 func (r *Registry) takeInbox(v *view) (dirty map[ledger.Ref]struct{}, waiters []*waiter, wantsSteady bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if v.phase == void { // Its waiters are for the watch that replaces it.
+		return nil, nil, false
+	}
 	if len(v.dirty) > 0 {
 		dirty, v.dirty = v.dirty, map[ledger.Ref]struct{}{}
 	}

@@ -9,6 +9,9 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/ledger"
 )
 
+// A watch that starts with the present objects, and marks no end to them, is taken to have brought them all after this pause.
+const replayPausesWithin = time.Second
+
 // moves is the part of a stream that brings changes of ownership to its client.
 type moves struct {
 	waiting  []*waiter
@@ -69,6 +72,9 @@ func (s *stream) step(ctx context.Context) error {
 	s.pursueProbes(ctx)
 	if err := s.flush(); err != nil {
 		return err
+	}
+	if !s.hasPassed(s.replayed.Add(replayPausesWithin)) { // The view lacks objects yet, and to end the watch would lose them.
+		return nil
 	}
 	s.answer()
 	if s.steady = s.steady && !wantsSteady; !s.steady && len(s.view.state.owed) == 0 {

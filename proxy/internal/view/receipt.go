@@ -14,12 +14,8 @@ import (
 // API server does every few minutes. A client that then resumes from the last event has read them all.
 var errWantsReceipt = errors.New("a handover needs a receipt")
 
-const (
-	// A receipt waits this long for other handovers on the same watch, so that a large move shares a few.
-	gatherFor = time.Second
-	// A watch that is ended amid the objects that it starts with would lose the rest of them.
-	replayPausesWithin = time.Second
-)
+// A receipt waits this long for other handovers on the same watch, so that a large move shares a few.
+const gatherFor = time.Second
 
 // receipts is what one connection knows of the receipts that are due.
 type receipts struct {
@@ -54,12 +50,15 @@ func (s *stream) pursueReceipt() error {
 	if s.receipts.firstReady.IsZero() {
 		s.receipts.firstReady = time.Now()
 	}
-	if len(ready) < len(s.waiting) && !s.hasPassed(s.receipts.firstReady.Add(gatherFor)) || !s.hasPassed(s.replayed.Add(replayPausesWithin)) {
+	endBy := s.receipts.firstReady.Add(gatherFor)
+	if s.probes.inFlight > 0 { // A probe dies with its connection, so a stream of receipts could starve it.
+		endBy = endBy.Add(probeLength)
+	}
+	if len(ready) < len(s.waiting) && !s.hasPassed(endBy) {
 		return nil
 	}
 	for _, w := range ready {
 		w.sent = true
-		w.hadMore.Store(true)
 	}
 	return errWantsReceipt
 }

@@ -153,9 +153,7 @@ func (r *Registry) watchForOverdue(v *view, awaySince time.Time) {
 				"namespace", v.query.Namespace, "keepsFencesShut", v.expected)
 		}
 		if v.overdue = !v.expected; v.overdue {
-			for _, w := range v.waiters {
-				w.excuse()
-			}
+			v.excuseWaiters()
 		}
 	})
 }

@@ -43,7 +43,7 @@ func claimSecrets(r *Registry) *view {
 func watchSecrets(r *Registry) *view {
 	listSecrets(r)
 	v := claimSecrets(r)
-	r.connect(v, "peer", func(error) {})
+	r.connect(v, "peer", "", func(error) {})
 	r.steady(v)
 	return v
 }
@@ -52,7 +52,7 @@ func watchSecrets(r *Registry) *view {
 func resumedSecrets(r *Registry) *view {
 	r.disconnect(watchSecrets(r), finished, true, nil)
 	v := claimSecrets(r)
-	r.connect(v, "peer", func(error) {})
+	r.connect(v, "peer", "", func(error) {})
 	return v
 }
 

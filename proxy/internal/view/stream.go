@@ -61,6 +61,11 @@ func (s *stream) run(ctx context.Context, events *wire.EventReader) {
 	if s.finish(context.Cause(ctx)) == nil {
 		end = finished
 	}
+	for _, w := range s.waiting {
+		if s.wantsReceipt(w) {
+			w.hadMore.Store(true)
+		}
+	}
 	s.Registry.disconnect(s.view, end, !s.initial && !s.refused, s.waiting)
 	s.client.close()
 }

@@ -65,6 +65,7 @@ type view struct {
 	nextPage    string
 	end         ending
 	peer        string                  // the client's address on the last connection
+	accept      string                  // the format that it asked for there
 	dirty       map[ledger.Ref]struct{} // changed since the view last looked
 	waiters     []*waiter
 	timers      []*time.Timer
@@ -99,6 +100,12 @@ func (v *view) has(ref ledger.Ref) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.state != nil && len(v.state.byRef[ref]) > 0
+}
+
+func (v *view) excuseWaiters() {
+	for _, w := range v.waiters {
+		w.excuse()
+	}
 }
 
 // release lets handovers go on without the view.

@@ -74,7 +74,7 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 	out.Header.Del("Accept-Encoding") // a gzip reader holds back each member until the next begins
 	response, err := r.Upstream.Dedicated.RoundTrip(out)
 	if err != nil {
-		r.Registry.abandon(v, resumable, true)
+		r.Registry.abandon(v, resumable, ctx.Err() == nil) // A client that has hung up will not try again.
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
@@ -88,7 +88,7 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 		r.Registry.abandon(v, resumable, false)
 		return apierrors.NewInternalError(err)
 	}
-	if !r.Registry.connect(v, request.RemoteAddr, interrupt) {
+	if !r.Registry.connect(v, request.RemoteAddr, s.accept, interrupt) {
 		return errExpired
 	}
 	copyHeaders(w, response)
