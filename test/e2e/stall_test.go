@@ -117,7 +117,7 @@ func TestRootWaitsForAWatchThatIsReadLaterThanSettle(t *testing.T) {
 func TestPasswordSurvivesAWatchThatIsReadTooLateToWaitFor(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
-	database, expectIntact := f.startWithPassword(t, habits{canary: slowHabits(15*time.Second, time.Second)})
+	database, expectIntact := f.startWithPassword(t, habits{canary: slowHabits(25*time.Second, time.Second)})
 
 	f.move(t, database, canary)
 	f.exercise(t, database, canary)
