@@ -111,7 +111,7 @@ func newRun(t *testing.T, size scale) *run {
 	r.routing = r.routing.allTo(r.rolloutSource())
 	r.createRules(t, settle, size.shards, r.routing.rules()...)
 	for i, shard := range size.shards {
-		r.samples = append(r.samples, r.addSample(t, shard, secretLags[i]))
+		r.samples = append(r.samples, r.addSample(t, shard, secretLags[i], r.stallOf(shard)))
 		for range proxiesPerShard {
 			r.addOperator(t, shard)
 		}

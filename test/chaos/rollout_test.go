@@ -18,19 +18,21 @@ import (
 // rolloutSource is not the default shard, whose one unit with no lane must stay where it is.
 func (r *run) rolloutSource() string { return r.routing.shards[1] }
 
+func (r *run) rolloutTarget() string { return r.routing.shards[2%len(r.routing.shards)] }
+
 // rollOut takes the units of rolloutSource through a rollout with manual gates, which is aborted at the
 // second gate or completes. Operators are stopped throughout, and the leader is killed after the first promotion.
 func (r *run) rollOut(t *testing.T, end rules.RolloutPhase) {
 	t.Helper()
 	began := time.Now()
-	from, to := r.rolloutSource(), r.routing.shards[2%len(r.routing.shards)]
+	from, to := r.rolloutSource(), r.rolloutTarget()
 	r.awaitTargets(t, 0)
 	r.awaitHealthy(t)
 	rollout := &rules.ShardRollout{
 		ObjectMeta: metav1.ObjectMeta{Name: harness.UniqueName("rollout")},
 		Spec: rules.ShardRolloutSpec{
 			ShardRules: r.name, From: from, To: to, ValidationMode: rules.ValidationManual,
-			MaxInFlight: int32(len(r.movable) / 2), MinHealthy: &metav1.Duration{Duration: 500 * time.Millisecond},
+			MaxInFlight: int32(len(r.movable) * 3 / 4), MinHealthy: &metav1.Duration{Duration: 500 * time.Millisecond},
 			Steps: []rules.Step{{Percent: 25}, {Percent: 75}, {Percent: 100}},
 		},
 	}

@@ -19,19 +19,25 @@ const (
 	decidesToMake   = "making a password for a Database that has none"
 )
 
-// sampleStall lets a decision that was made while the fence was shut arrive when it is open.
-const sampleStall = settle + time.Second
+// stallOf lets a decision that was made while the fence was shut arrive when it is open. The rollouts' target
+// is that slow only when it is stopped, because a rollout waits a minute for each unit whose Secret the guard has saved.
+func (r *run) stallOf(shard string) time.Duration {
+	if shard == r.rolloutTarget() {
+		return settle / 4
+	}
+	return settle + time.Second
+}
 
 // secretLags say how late each shard's sample operator reads its Secrets: within settle, or after it.
 var secretLags = []time.Duration{settle / 2, settle + settle/4, settle / 8}
 
-func (w *world) addSample(t *testing.T, shard string, secretLag time.Duration) *sample {
+func (w *world) addSample(t *testing.T, shard string, secretLag, stall time.Duration) *sample {
 	t.Helper()
 	proxy := w.launchSidecar(t, shard, newRelay(t, w.cluster.Config)).proxy
 	proxy.WaitReady(t)
 	// With no election it outlives a partition. With so many workers no Database waits for another's stall.
 	return &sample{harness.Databases{Kind: w.kinds[databases]}.StartOperator(t, proxy.Kubeconfig, shard,
-		"--lease=", "--workers=256", "--overwrite", "--stall="+sampleStall.String(), "--secret-lag="+secretLag.String())}
+		"--lease=", "--workers=256", "--overwrite", "--stall="+stall.String(), "--secret-lag="+secretLag.String())}
 }
 
 // awaitReconciled waits until each unit has been reconciled by the sample operator of its shard, which

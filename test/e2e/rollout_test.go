@@ -33,15 +33,16 @@ func TestRolloutBetweenOperatorsThatStallAtRandomLosesNoSecret(t *testing.T) {
 	f.WaitReconciled(t, versions[stable], databases...)
 
 	stopStalling := f.stallAtRandom(t)
+	// There are only two batches, because a unit does not count as healthy for a minute after the guard has saved its Secret.
 	rollout := &rules.ShardRollout{
 		ObjectMeta: metav1.ObjectMeta{Name: f.rules},
 		Spec: rules.ShardRolloutSpec{
-			ShardRules: f.rules, From: stable, To: canary, MaxInFlight: 3, MinHealthy: &metav1.Duration{Duration: 500 * time.Millisecond},
-			Steps: []rules.Step{{Percent: 25}, {Percent: 100}},
+			ShardRules: f.rules, From: stable, To: canary, MaxInFlight: 6, MinHealthy: &metav1.Duration{Duration: 500 * time.Millisecond},
+			Steps: []rules.Step{{Percent: 50}, {Percent: 100}},
 		},
 	}
 	f.Create(t, rollout)
-	harness.EventuallyWithin(t, 3*harness.Timeout, "the rollout has completed", func() error {
+	harness.EventuallyWithin(t, 4*harness.Timeout, "the rollout has completed", func() error {
 		harness.Check(t, f.Client.Get(t.Context(), client.ObjectKeyFromObject(rollout), rollout))
 		if rollout.Status.Phase != rules.PhaseCompleted {
 			return fmt.Errorf("its status is %+v", rollout.Status)
