@@ -30,7 +30,8 @@ func (f *fleet) watchRoots(t harness.T, r route, selector string) <-chan time.Ti
 		}
 		return bytes.HasPrefix(last, []byte(`{"type":"BOOKMARK"`)), more
 	}
-	for synced, more := false, true; !synced; {
+	for synced := false; !synced; {
+		var more bool
 		if synced, more = next(); !more {
 			t.Fatalf("the watch through %s ended: %v", r.name, events.Err())
 		}

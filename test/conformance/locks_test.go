@@ -33,7 +33,7 @@ func (f *fleet) waitElection(t *testing.T, shard string, acquired, elects, leads
 		var proxies coordinationv1.LeaseList
 		harness.Check(t, f.Client.List(t.Context(), &proxies, client.MatchingLabels{rules.RulesLabel: f.rules, member.ShardLabel: shard}))
 		report, err := member.Read(&proxies.Items[0])
-		if err == nil && !(slices.Equal(report.Acquired, acquired) && slices.Equal(report.Operator.Elects, elects) && slices.Equal(report.Operator.Leads, leads)) {
+		if err == nil && (!slices.Equal(report.Acquired, acquired) || !slices.Equal(report.Operator.Elects, elects) || !slices.Equal(report.Operator.Leads, leads)) {
 			err = fmt.Errorf("acquired %v, elects %v, leads %v", report.Acquired, report.Operator.Elects, report.Operator.Leads)
 		}
 		return err

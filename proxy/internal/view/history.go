@@ -74,7 +74,8 @@ func (h *history) locate(version uint64, end ending) (first, last int, result fi
 		return last, last, exact
 	}
 	for i := last; i > first; i-- {
-		if h.events[i].streamed() {
+		// A shard's copy of a singleton is streamed with the version before it, and again on each connection.
+		if h.events[i].streamed() && h.events[i].version != version {
 			if end == cut {
 				return 0, 0, ambiguous
 			}

@@ -136,11 +136,12 @@ func (f Feed[Object, Kept]) follow(ctx context.Context, version string) (string,
 	ctx, cancel := context.WithTimeout(ctx, watchTimeout+RequestTimeout)
 	defer cancel()
 	watcher, err := f.watch(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(watchTimeout.Seconds()))})
-	if apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+	switch {
+	case apierrors.IsResourceExpired(err) || apierrors.IsGone(err):
 		return "", nil
-	} else if resourceversion.ServerWasDown(err) {
+	case resourceversion.ServerWasDown(err):
 		return "", err
-	} else if err != nil {
+	case err != nil:
 		return version, err
 	}
 	defer watcher.Stop()
