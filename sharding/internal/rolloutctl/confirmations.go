@@ -18,6 +18,8 @@ const (
 // Only the reconciler's worker calls its methods.
 type confirmations struct {
 	confirm func(ctx context.Context, rulesName string) error
+	// ended asks for a pass. The next poll of a large fleet would find the confirmation too old to act on.
+	ended   func(rulesName string)
 	byRules map[string]*confirmation
 }
 
@@ -51,6 +53,7 @@ func (c *confirmations) want(ctx context.Context, rulesName string) {
 		return
 	}
 	go func() {
+		defer c.ended(rulesName)
 		defer next.running.Store(false)
 		began := time.Now()
 		if err := c.confirm(ctx, rulesName); ctx.Err() == nil {

@@ -54,7 +54,7 @@ func SetUp(mgr manager.Manager, fleets *fleet.Fleets, options Options) error {
 		metrics:  newMetrics(),
 		unjudged: map[string]time.Time{},
 
-		confirmations: &confirmations{confirm: fleets.Confirm, byRules: map[string]*confirmation{}},
+		confirmations: &confirmations{confirm: fleets.Confirm, ended: rollouts.wake, byRules: map[string]*confirmation{}},
 	}
 	changes := source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
 		go func() {

@@ -83,6 +83,13 @@ func (s *store) notify(changed func(rulesName string)) {
 	}
 }
 
+// wake reports a family as if it had changed.
+func (s *store) wake(rulesName string) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	s.changed(rulesName)
+}
+
 func (s *store) handler() toolscache.ResourceEventHandler {
 	observe := func(object any) {
 		s.mu.Lock()
