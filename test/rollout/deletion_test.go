@@ -14,6 +14,7 @@ import (
 
 // A mark that outlived its rollout would keep its unit from following an edit of the rules that came right after.
 func TestADeletedRolloutLeavesNoMark(t *testing.T) {
+	t.Parallel()
 	for name, giveToCanary := range map[string]func(*rules.ShardRulesSpec){
 		"by a rule":      func(spec *rules.ShardRulesSpec) { spec.Rules = []rules.Rule{{Name: "all", Shard: harness.Canary}} },
 		"by the default": func(spec *rules.ShardRulesSpec) { spec.DefaultShard = harness.Canary },

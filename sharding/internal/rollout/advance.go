@@ -100,6 +100,10 @@ func (p *pass) run() summary {
 	case p.RulesMissing:
 		return refused("RulesNotFound", "ShardRules %s does not exist, or is being deleted", p.Spec.ShardRules)
 	case p.Fleet == nil:
+		// Every fence may be shut meanwhile, as it is while the default shard changes.
+		for i := range p.Status.InFlight {
+			p.Status.InFlight[i].HealthySince = nil
+		}
 		if halt, isHalted := p.halt(); isHalted && !p.Status.Aborting {
 			return halt
 		}

@@ -95,7 +95,7 @@ func TestChain(t *testing.T) {
 			w.start(`{validationMode: manual, steps: [{match: {names: [p1]}}, {percent: 100}]}`)
 			w.run(10)
 			w.editRules(`{rules: [{name: freeze, hold: true}]}`)
-			w.after(5, "AwaitingPromotion", 0)
+			w.after(5, "Blocked", 0)
 			w.editRules(`{rules: []}`)
 			w.run(10)
 			w.expect(!slices.Contains(w.moves, "p1>stable") && w.count("canary") == 1, "it never went back")

@@ -55,6 +55,40 @@ func TestNoGatePassesOnNothing(t *testing.T) {
 			w.after(3, "Moving", 1)
 			w.after(10, "AwaitingPromotion", 1)
 		},
+		"a freeze of every unit lets no step pass": func(w *world) {
+			w.start(`{steps: [{count: 1, soak: 20s}, {percent: 100}]}`)
+			w.after(10, "Soaking", 1)
+			w.editRules(`{rules: [{name: freeze, hold: true}]}`)
+			w.after(60, "Blocked", 0)
+			w.says("is held")
+			w.editRules(`{rules: []}`)
+			w.after(15, "Soaking", 1)
+			w.after(90, "Completed", 7)
+		},
+		"nor does one from before the start": func(w *world) {
+			w.editRules(`{rules: [{name: freeze, hold: true}]}`)
+			w.start(all)
+			w.after(60, "Blocked", 0)
+			w.editRules(`{rules: []}`)
+			w.after(120, "Completed", 7)
+		},
+		"nor does a rule that takes every unit elsewhere": func(w *world) {
+			w.start(`{steps: [{count: 1, soak: 20s}, {percent: 100}]}`)
+			w.after(10, "Soaking", 1)
+			w.editRules(`{rules: [{name: away, shard: v3}]}`)
+			w.after(60, "Blocked", 0)
+			w.says("is given to v3")
+			w.editRules(`{rules: [{name: done, shard: canary}]}`)
+			w.after(60, "Completed", 7)
+		},
+		"a match whose last unit is in flight counts, though an older controller kept no record": func(w *world) {
+			w.stamp()
+			w.run(1)
+			w.start(`{maxInFlight: 7, steps: [{match: {version: "<2"}}, {percent: 100}]}`)
+			w.after(5, "Moving", 7)
+			w.latest().Status.MatchedStep = 0
+			w.after(60, "Completed", 7)
+		},
 		"a fleet of no units completes, unless there is analysis": func(w *world) {
 			w.units = nil
 			w.answer = func(string) rules.AnalysisOutcome { return rules.AnalysisPassed }

@@ -73,6 +73,14 @@ func TestNothingHappensOnUnknownHealth(t *testing.T) {
 			w.after(5, "Moving", 1)
 			w.after(60, "Completed", 7)
 		},
+		"a time in which the units cannot be judged starts minHealthy again": func(w *world) {
+			w.start(`{minHealthy: 10s, steps: [{percent: 100}]}`)
+			w.after(6, "Moving", 1)
+			w.now = w.now.Add(time.Minute)
+			w.latest().Status = Advance(w.latest(), State{Rollouts: w.rollouts}, w.now).Status
+			w.after(9, "Moving", 1)
+			w.after(6, "Moving", 2)
+		},
 		"no unit passes on a stuck watch": func(w *world) {
 			w.start(all)
 			w.run(6)
