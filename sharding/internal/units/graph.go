@@ -116,7 +116,7 @@ func (g *Graph) connected(ref rules.RootReference, assignment func(rules.RootRef
 		}
 	}
 	visit(ref)
-	for explored := 0; explored < len(members); explored++ {
+	for explored := 0; explored < len(members); explored++ { //nolint:intrange // members grows in the loop.
 		root := members[explored]
 		for _, target := range root.targets() {
 			visit(target)
