@@ -64,10 +64,11 @@ func (w *write) askGuards(ctx context.Context, stored *storedObject, in intent) 
 			return result, err
 		}
 	}
-	w.Ledger.NoteRefused(root, object, precious)
 	counted := true
 	for _, guard := range objecting {
-		counted = guard.Refuse(ctx, object) && counted
+		first, refusesFor := guard.Refuse(ctx, object, precious)
+		counted = counted && first
+		w.Ledger.NoteRefused(root, object, refusesFor)
 	}
 	result.refused = w.guarded(root, in.removes, precious, counted)
 	return result, nil

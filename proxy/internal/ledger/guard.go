@@ -76,13 +76,14 @@ func (g *Guard) NoteCreated(object Object) {
 func (g *Guard) Spares(object Object, precious bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	first, refused := g.refused[object]
-	return g.created.Has(object) || refused && (!precious || time.Since(g.delivered) >= PreciousFor && time.Since(first) >= repeatsWithin)
+	_, refused := g.refused[object]
+	return g.created.Has(object) || refused && g.refusesFor(object, precious) == 0
 }
 
 // Refuse records an attempt that is about to be refused. Only one that is answered after the delivery counts
 // as the first. Each refusal doubles the operator's back-off, so an early attempt is kept waiting a moment for that.
-func (g *Guard) Refuse(ctx context.Context, object Object) (counted bool) {
+// It says for how long, at the least, a retry would be refused too.
+func (g *Guard) Refuse(ctx context.Context, object Object, precious bool) (counted bool, refusesFor time.Duration) {
 	select {
 	case <-g.delivery:
 	case <-ctx.Done():
@@ -90,11 +91,22 @@ func (g *Guard) Refuse(ctx context.Context, object Object) (counted bool) {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.delivered.IsZero() {
-		return false
+	switch {
+	case g.delivered.IsZero() && precious:
+		return false, PreciousFor
+	case g.delivered.IsZero():
+		return false, holdFor
 	}
 	if _, known := g.refused[object]; !known {
 		g.refused[object] = time.Now()
 	}
-	return true
+	return true, g.refusesFor(object, precious)
+}
+
+// refusesFor says how much longer an object is kept whose first attempt has been refused.
+func (g *Guard) refusesFor(object Object, precious bool) time.Duration {
+	if !precious {
+		return 0
+	}
+	return max(0, PreciousFor-time.Since(g.delivered), repeatsWithin-time.Since(g.refused[object]))
 }

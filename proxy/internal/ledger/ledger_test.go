@@ -249,7 +249,7 @@ func (f *fixture) destroys(name string, precious bool) bool {
 	if guard.Spares(object, precious) {
 		return true
 	}
-	guard.Refuse(f.Context(), object)
+	guard.Refuse(f.Context(), object, precious)
 	return false
 }
 
@@ -308,8 +308,11 @@ func TestARefusedWriteIsReportedUntilItsRetryHasPassedOrStayedAway(t *testing.T)
 	inBubble(t, &audience{}, func(f *fixture) {
 		granted, secret := f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2}), Object{Name: "secret"}
 		pass(2 * settle)
+		if f.NoteRefused(ref("a"), Object{Name: "pod"}, 0); f.Report().Guarded(granted) {
+			f.Error("a refusal is reported whose retry would be accepted at once")
+		}
 		for backOff := 5 * time.Millisecond; backOff < 5*time.Minute; backOff *= 2 {
-			f.NoteRefused(ref("a"), secret, false)
+			f.NoteRefused(ref("a"), secret, time.Second)
 			if pass(backOff); !f.Report().Guarded(granted) {
 				f.Fatalf("it is not reported through a back-off of %v", backOff)
 			}
@@ -317,7 +320,7 @@ func TestARefusedWriteIsReportedUntilItsRetryHasPassedOrStayedAway(t *testing.T)
 		if f.NoteSpared(ref("a"), secret); f.Report().Guarded(granted) {
 			f.Error("it is reported after the retry has passed")
 		}
-		f.NoteRefused(ref("a"), secret, true)
+		f.NoteRefused(ref("a"), secret, PreciousFor)
 		if pass(PreciousFor); !f.Report().Guarded(granted) {
 			f.Error("it is not reported for as long as a retry would be refused")
 		}

@@ -23,22 +23,22 @@ type retry struct {
 
 type retryWindow struct{ firstRefused, ends time.Time }
 
-// NoteRefused says that a guard has refused a write to an object of root.
-func (l *Ledger) NoteRefused(root Ref, object Object, precious bool) {
+// NoteRefused says that a guard has refused a write to an object of root, and will go on doing so for a while.
+// A single refusal whose retry is accepted at once delays nothing, and is not reported.
+func (l *Ledger) NoteRefused(root Ref, object Object, refusesFor time.Duration) {
 	l.retries.mu.Lock()
 	defer l.retries.mu.Unlock()
 	now, key := time.Now(), retry{root, object}
 	window, known := l.retries.due[key]
+	if !known && refusesFor == 0 {
+		return
+	}
 	if !known {
 		window.firstRefused = now
 		l.Announce()
 	}
 	// A back-off that doubles waits about as long again as it has waited so far. This allows twice that.
-	wait := 2 * now.Sub(window.firstRefused)
-	if precious {
-		wait = max(wait, PreciousFor)
-	}
-	window.ends = now.Add(wait + retryGrace)
+	window.ends = now.Add(max(2*now.Sub(window.firstRefused), refusesFor) + retryGrace)
 	l.retries.due[key] = window
 }
 
