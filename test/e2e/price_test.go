@@ -155,6 +155,7 @@ func TestReceiptsCostNoRelist(t *testing.T) {
 		for _, a := range answers(t, operator) {
 			switch resource, query := path.Base(a.url.Path), a.url.Query(); {
 			case a.method != http.MethodGet || !slices.Contains([]string{"databases", "secrets", "statefulsets"}, resource):
+			case a.code == http.StatusUnprocessableEntity: // An older API server cannot stream a list, so the client asks for a plain one.
 			case !query.Has("watch") || query.Has("sendInitialEvents"):
 				lists[resource]++
 			default:
