@@ -118,6 +118,12 @@ func NewRequest(ctx context.Context, method, path string, query url.Values, acce
 	return r.WithContext(ctx)
 }
 
+// IsSet reads a boolean parameter as the API server does: all but 0 and false is true.
+func IsSet(parameters url.Values, name string) bool {
+	value := parameters.Get(name)
+	return parameters.Has(name) && value != "0" && !strings.EqualFold(value, "false")
+}
+
 // SetQuery sets one parameter of a request's query.
 func SetQuery(r *http.Request, name, value string) {
 	query := r.URL.Query()

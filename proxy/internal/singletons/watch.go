@@ -56,10 +56,9 @@ func (r *reading) watch(response *http.Response) error {
 		return err
 	}
 	parameters := r.request.URL.Query()
-	initial := parameters.Get("sendInitialEvents")
 	s := &stream{
 		reading: r, shown: map[Key]*Copy{}, position: resourceversion.Parse(parameters.Get("resourceVersion")),
-		initial: parameters.Has("sendInitialEvents") && initial != "0" && !strings.EqualFold(initial, "false"),
+		initial: call.IsSet(parameters, "sendInitialEvents"),
 	}
 	source := response.Body
 	upstream.Pipe(response, func(dst io.Writer, src io.Reader) error {

@@ -58,12 +58,6 @@ func (q query) parameters() url.Values {
 	return parameters
 }
 
-// isSet reads a boolean parameter as the API server does: all but 0 and false is true.
-func isSet(parameters url.Values, name string) bool {
-	value := parameters.Get(name)
-	return parameters.Has(name) && value != "0" && !strings.EqualFold(value, "false")
-}
-
 // keepRowMetadata asks upstream for the metadata of Table rows even if the client does not want it,
 // and says whether it must then be stripped.
 func keepRowMetadata(parameters url.Values) bool {

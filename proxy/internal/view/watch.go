@@ -53,8 +53,8 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 	ctx, parameters := request.Context(), request.URL.Query()
 	s := &stream{
 		reading: r, series: r.Metrics.Watch(r.call.Resource), interrupt: interrupt,
-		bookmarks: isSet(parameters, "allowWatchBookmarks"),
-		initial:   isSet(parameters, "sendInitialEvents"),
+		bookmarks: call.IsSet(parameters, "allowWatchBookmarks"),
+		initial:   call.IsSet(parameters, "sendInitialEvents"),
 		columns:   wire.Columns{StripRowObjects: keepRowMetadata(parameters)},
 	}
 	s.format = format{wire.Accept(request.Header.Get("Accept")), parameters.Get("includeObject")}
@@ -105,7 +105,7 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 func (r *reading) viewOfWatch(ctx context.Context, parameters url.Values, peer string) (v *view, resumed bool, err error) {
 	q, from := queryOf(r.call, parameters), parameters.Get("resourceVersion")
 	version := resourceversion.Parse(from)
-	if fromAny := from == "" || from == "0"; isSet(parameters, "sendInitialEvents") || fromAny && !parameters.Has("sendInitialEvents") {
+	if fromAny := from == "" || from == "0"; call.IsSet(parameters, "sendInitialEvents") || fromAny && !parameters.Has("sendInitialEvents") {
 		if fromAny || version != 0 {
 			parameters.Del("resourceVersion") // the latest, for the reason that lists are consistent
 		}
