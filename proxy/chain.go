@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/streaming/pkg/httpstream"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/credentials"
 	"shardgate.dev/shardgate/proxy/internal/leases"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
@@ -18,7 +18,7 @@ func (p *parts) handler(identity *credentials.Identity) http.Handler {
 	handler := p.routes()
 	handler = identity.WithCaller(handler)
 	handler = p.metrics.WithRequests(handler)
-	return call.WithCall(handler)
+	return apirequest.WithInfo(handler)
 }
 
 var (
@@ -30,8 +30,8 @@ var (
 // routes goes by the API server's own classification, since paths alone do not tell a watch from a get.
 func (p *parts) routes() http.Handler {
 	withCopies := *p.upstream
-	withCopies.Dedicated = p.fence.Singletons.Wrap(withCopies.Dedicated, p.ledger)
-	reads := &view.Server{Registry: p.views, Directory: p.directory, Ledger: p.ledger, Upstream: &withCopies, Metrics: p.metrics, Log: p.Log}
+	withCopies.Dedicated = p.fence.Singletons.Wrap(withCopies.Dedicated, p.assignments)
+	reads := &view.Server{Registry: p.views, Resolver: p.resolver, Assignments: p.assignments, Upstream: &withCopies, Metrics: p.metrics, Log: p.Log}
 	var (
 		untouched   = upstream.Forward(p.upstream.Dedicated, p.Log)
 		get         = upstream.Forward(upstream.RoundTripFunc(reads.Get), p.Log)
@@ -40,7 +40,7 @@ func (p *parts) routes() http.Handler {
 		subresource = p.fence.WithVisibleParent(untouched)
 	)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch c := call.From(r.Context()); {
+		switch c := apirequest.From(r.Context()); {
 		case !c.IsResourceRequest, slices.Contains(reviewGroups, c.APIGroup):
 			untouched.ServeHTTP(w, r)
 		case c.Verb == "watch":
@@ -53,7 +53,7 @@ func (p *parts) routes() http.Handler {
 			write.ServeHTTP(w, r)
 		case c.Subresource != "":
 			subresource.ServeHTTP(w, r)
-		case leases.IsLeader(p.ledger.Configuration(), c.GroupResource(), c.Name):
+		case leases.IsLeader(p.assignments.Configuration(), c.GroupResource(), c.Name):
 			untouched.ServeHTTP(w, r)
 		default:
 			get.ServeHTTP(w, r)

@@ -14,23 +14,23 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"shardgate.dev/shardgate/internal/admin"
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/proxy/internal/credentials"
 )
 
 // A write that is still unanswered after this long is left to the controller to wait out.
-const stopWithin = member.WriteTimeout + 2*time.Second
+const stopWithin = proxylease.WriteTimeout + 2*time.Second
 
 func (p *parts) run(ctx context.Context, address netip.AddrPort) error {
-	defer p.directory.Close()
-	defer p.ledger.Close()
+	defer p.resolver.Close()
+	defer p.assignments.Close()
 	defer p.views.Close()
 
 	var listening atomic.Bool
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		return admin.Serve(groupCtx, p.AdminListen, p.metrics.Registry, func() error {
-			if !listening.Load() || !p.ledger.Serving() {
+			if !listening.Load() || !p.assignments.Serving() {
 				return errors.New("the proxy has not joined its shard")
 			}
 			return nil

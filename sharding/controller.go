@@ -28,7 +28,7 @@ import (
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/fleet"
-	"shardgate.dev/shardgate/sharding/internal/tenure"
+	"shardgate.dev/shardgate/sharding/internal/leaderguard"
 )
 
 // ControllerLease is the Lease, in the system namespace, through which controllers elect their leader.
@@ -124,7 +124,7 @@ func runController(ctx context.Context, config *rest.Config, options ControllerO
 	return group.Wait()
 }
 
-func newLock(ctx context.Context, config *rest.Config, options ControllerOptions, timeout time.Duration, restored func(error)) (*tenure.Lock, error) {
+func newLock(ctx context.Context, config *rest.Config, options ControllerOptions, timeout time.Duration, restored func(error)) (*leaderguard.Lock, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = max(timeout, 2*time.Second)
 	client, err := leases.NewForConfig(config)
@@ -146,6 +146,6 @@ func newLock(ctx context.Context, config *rest.Config, options ControllerOptions
 		return nil, err
 	}
 	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}
-	lock := &resourcelock.LeaseLock{LeaseMeta: name, Client: tenure.NoticeRestore(client.Leases(name.Namespace), restored), LockConfig: identity}
-	return &tenure.Lock{Interface: lock, Duration: options.LeaseDuration}, nil
+	lock := &resourcelock.LeaseLock{LeaseMeta: name, Client: leaderguard.NoticeRestore(client.Leases(name.Namespace), restored), LockConfig: identity}
+	return &leaderguard.Lock{Interface: lock, Duration: options.LeaseDuration}, nil
 }

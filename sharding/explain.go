@@ -10,7 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 )
@@ -126,13 +126,13 @@ type explainer struct {
 // explain returns nil for an object that is shared under these rules.
 func (e explainer) explain(ctx context.Context, ref rules.RootReference, resource cluster.Resource, object *metav1.PartialObjectMetadata) (*Explanation, error) {
 	answer := &Explanation{Object: ref, Rules: e.rules}
-	table := links.NewTable(e.config.Links)
+	table := ownership.NewTable(e.config.Links)
 	if table.IsRoot(ref.GroupKind) {
 		root, err := e.look(ctx, ref)
 		answer.belongTo(RoleRoot, root)
 		return answer, err
 	}
-	chains, err := e.cluster.Tracer(table).Chains(ctx, table.Append(nil, links.ObjectOf(object)))
+	chains, err := e.cluster.Tracer(table).Chains(ctx, table.Append(nil, ownership.ObjectOf(object)))
 	if err != nil {
 		return nil, err
 	}

@@ -12,11 +12,11 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/manifest"
+	"shardgate.dev/shardgate/internal/cli/manifest"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
+	"shardgate.dev/shardgate/sharding/internal/offline"
 	"shardgate.dev/shardgate/sharding/internal/rollout"
-	"shardgate.dev/shardgate/sharding/internal/survey"
 )
 
 // Preview is what applying some manifests would do.
@@ -31,7 +31,7 @@ func Plan(ctx context.Context, config *rest.Config, systemNamespace string, obje
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{cluster: c, systemNamespace: systemNamespace, surveys: map[string]*survey.Survey{}}
+	p := &planner{cluster: c, systemNamespace: systemNamespace, surveys: map[string]*offline.Survey{}}
 	preview := &Preview{}
 	var rollouts []*unstructured.Unstructured
 	for _, object := range objects {
@@ -68,7 +68,7 @@ func Plan(ctx context.Context, config *rest.Config, systemNamespace string, obje
 type planner struct {
 	cluster         *cluster.Cluster
 	systemNamespace string
-	surveys         map[string]*survey.Survey
+	surveys         map[string]*offline.Survey
 }
 
 func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructured) (RulesPreview, error) {
@@ -98,7 +98,7 @@ func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructur
 }
 
 // survey returns the fleet of a ShardRules: by the spec that is being planned if there is one, else by the stored one.
-func (p *planner) survey(ctx context.Context, name string) (*survey.Survey, error) {
+func (p *planner) survey(ctx context.Context, name string) (*offline.Survey, error) {
 	if known := p.surveys[name]; known != nil {
 		return known, nil
 	}
@@ -109,8 +109,8 @@ func (p *planner) survey(ctx context.Context, name string) (*survey.Survey, erro
 	return p.take(ctx, &stored[0])
 }
 
-func (p *planner) take(ctx context.Context, shardRules *rules.ShardRules) (*survey.Survey, error) {
-	fleet, err := survey.Take(ctx, p.cluster, p.systemNamespace, shardRules)
+func (p *planner) take(ctx context.Context, shardRules *rules.ShardRules) (*offline.Survey, error) {
+	fleet, err := offline.Take(ctx, p.cluster, p.systemNamespace, shardRules)
 	if err != nil {
 		return nil, fmt.Errorf("ShardRules %s: %w", shardRules.Name, err)
 	}

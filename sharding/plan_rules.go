@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"shardgate.dev/shardgate/rules"
-	"shardgate.dev/shardgate/sharding/internal/survey"
+	"shardgate.dev/shardgate/sharding/internal/offline"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
@@ -47,7 +47,7 @@ type PlannedUnit struct {
 	Reason string   `json:"reason"`
 }
 
-func previewRules(fleet *survey.Survey, judged []units.Unit) RulesPreview {
+func previewRules(fleet *offline.Survey, judged []units.Unit) RulesPreview {
 	preview := RulesPreview{Name: fleet.Rules.Name, Units: len(judged), Moves: []PlannedUnit{}, Largest: []PlannedUnit{}}
 	counts := map[string]ShardCount{}
 	count := func(shard string, before, after int) {
@@ -105,7 +105,7 @@ func idleRules(policy *rules.Policy, judged []units.Unit) (unmatched, shadowed [
 	return unmatched, shadowed
 }
 
-func warnings(fleet *survey.Survey, judged []units.Unit) []string {
+func warnings(fleet *offline.Survey, judged []units.Unit) []string {
 	found := []string{}
 	if fleet.MissingKind != nil {
 		found = append(found, fleet.MissingKind.Error())

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"shardgate.dev/shardgate/internal/doctor"
+	"shardgate.dev/shardgate/internal/cli/doctor"
 )
 
 func newDoctorCommand(a *app) *cobra.Command {

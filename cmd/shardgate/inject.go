@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"shardgate.dev/shardgate/internal/inject"
-	"shardgate.dev/shardgate/internal/manifest"
+	"shardgate.dev/shardgate/internal/cli/inject"
+	"shardgate.dev/shardgate/internal/cli/manifest"
 )
 
 func newInjectCommand(a *app) *cobra.Command {

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/printers"
 
-	"shardgate.dev/shardgate/internal/install"
+	"shardgate.dev/shardgate/internal/cli/install"
 )
 
 func newInstallCommand(a *app) *cobra.Command {

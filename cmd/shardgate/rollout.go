@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"shardgate.dev/shardgate/internal/steer"
+	"shardgate.dev/shardgate/internal/cli/rollout"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -27,14 +27,14 @@ func newRolloutCommand(a *app) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	var step uint16
-	promote := newRolloutVerb(a, "promote", "Open the gate at which a manual rollout waits", func() steer.Action { return steer.Promote(int32(step)) })
+	promote := newRolloutVerb(a, "promote", "Open the gate at which a manual rollout waits", func() rollout.Action { return rollout.Promote(int32(step)) })
 	promote.Flags().Uint16Var(&step, "step", 0, "Promote only the step of this `number`, which makes the command safe to repeat")
 	cmd.AddCommand(
 		newRolloutVerb(a, "status", "Show a rollout's progress", nil),
 		promote,
-		newRolloutVerb(a, "pause", "Start no more moves", func() steer.Action { return steer.Pause }),
-		newRolloutVerb(a, "resume", "Go on after a pause or a failure", func() steer.Action { return steer.Resume }),
-		newRolloutVerb(a, "abort", "Return the moved units to the old shard", func() steer.Action { return steer.Abort }),
+		newRolloutVerb(a, "pause", "Start no more moves", func() rollout.Action { return rollout.Pause }),
+		newRolloutVerb(a, "resume", "Go on after a pause or a failure", func() rollout.Action { return rollout.Resume }),
+		newRolloutVerb(a, "abort", "Return the moved units to the old shard", func() rollout.Action { return rollout.Abort }),
 	)
 	return cmd
 }
@@ -46,7 +46,7 @@ type rolloutFlags struct {
 }
 
 // newRolloutVerb takes a function that gives the action once the flags are parsed, or nil to change nothing.
-func newRolloutVerb(a *app, verb, short string, action func() steer.Action) *cobra.Command {
+func newRolloutVerb(a *app, verb, short string, action func() rollout.Action) *cobra.Command {
 	var flags rolloutFlags
 	cmd := &cobra.Command{
 		Use:               verb + " NAME",
@@ -71,23 +71,23 @@ func newRolloutVerb(a *app, verb, short string, action func() steer.Action) *cob
 	return cmd
 }
 
-func (a *app) steerRollout(ctx context.Context, name string, action func() steer.Action, flags rolloutFlags) error {
+func (a *app) steerRollout(ctx context.Context, name string, action func() rollout.Action, flags rolloutFlags) error {
 	kube, err := a.client(ctx)
 	if err != nil {
 		return err
 	}
-	var rollout *rules.ShardRollout
+	var current *rules.ShardRollout
 	var done string
 	if action == nil {
-		rollout, err = steer.Get(ctx, kube, name)
+		current, err = rollout.Get(ctx, kube, name)
 	} else {
-		rollout, done, err = steer.Apply(ctx, kube, name, action())
+		current, done, err = rollout.Apply(ctx, kube, name, action())
 	}
 	if err != nil {
 		return err
 	}
 
-	display := &steer.Display{Out: io.Discard, Terminal: isTerminal(a.Out), Paint: a.paintPhase}
+	display := &rollout.Display{Out: io.Discard, Terminal: isTerminal(a.Out), Paint: a.paintPhase}
 	if flags.output == "" {
 		display.Out = a.Out
 	}
@@ -97,19 +97,19 @@ func (a *app) steerRollout(ctx context.Context, name string, action func() steer
 		}
 	}
 	if flags.wait {
-		rollout, err = steer.Follow(ctx, kube, rollout, display.Update)
-		if errors.Is(err, steer.ErrAbortedAndGone) {
+		current, err = rollout.Follow(ctx, kube, current, display.Update)
+		if errors.Is(err, rollout.ErrAbortedAndGone) {
 			_, _ = fmt.Fprintf(a.ErrOut, "rollout %s: %v\n", name, err)
-			return exitError{code: steer.ExitCode(rules.PhaseAborted)}
+			return exitError{code: rollout.ExitCode(rules.PhaseAborted)}
 		} else if err != nil {
 			return err
 		}
 	}
-	rollout.ManagedFields = nil
-	if err := flags.output.print(a.Out, rollout, func(io.Writer) error { return display.Finish(rollout) }); err != nil || !flags.wait {
+	current.ManagedFields = nil
+	if err := flags.output.print(a.Out, current, func(io.Writer) error { return display.Finish(current) }); err != nil || !flags.wait {
 		return err
 	}
-	return exitError{code: steer.ExitCode(rollout.Status.Phase)}
+	return exitError{code: rollout.ExitCode(current.Status.Phase)}
 }
 
 func (a *app) paintPhase(phase rules.RolloutPhase) string {

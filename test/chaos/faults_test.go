@@ -10,8 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"shardgate.dev/shardgate/internal/member"
 	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
@@ -132,7 +132,7 @@ func (r *run) midHandover(t *testing.T) (*operator, *gate) {
 	acknowledgement := o.upstream.hold(t.Context(), writesTo("leases"))
 	r.steer(t, next)
 	// The proxy must not fall silent for long: a shard with no live proxy is given nothing.
-	defer time.AfterFunc(member.FenceAfter/2, acknowledgement.release).Stop()
+	defer time.AfterFunc(proxylease.FenceAfter/2, acknowledgement.release).Stop()
 	r.awaitDrain(t, leaving, shard)
 	return o, acknowledgement
 }
@@ -159,7 +159,7 @@ func (r *run) deposeController(t *testing.T) {
 }
 
 // longestPause leaves a second of the pause that guarantee 1 allows for the machine's own.
-const longestPause = member.WaitOut - member.FenceAfter - member.WriteTimeout - time.Second
+const longestPause = proxylease.WaitOut - proxylease.FenceAfter - proxylease.WriteTimeout - time.Second
 
 // longestStop outlasts settle and a proxy's wait for a receipt, but not the guard.
 const longestStop = 12 * time.Second
@@ -238,7 +238,7 @@ func (r *run) partitionProxy(*testing.T) {
 	upstream := pick(r.random, r.sidecars).upstream
 	upstream.down.Store(true)
 	upstream.sever()
-	r.heal(member.FenceAfter+r.upTo(5*time.Second), func() { upstream.down.Store(false) })
+	r.heal(proxylease.FenceAfter+r.upTo(5*time.Second), func() { upstream.down.Store(false) })
 }
 
 func (r *run) restartAPIServer(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -31,7 +31,7 @@ func TestProxyReadsAfterJoining(t *testing.T) {
 		renewals := s.stable.upstream.hold(t.Context(), writesTo("leases"))
 		s.startMove(t)
 		harness.Check(t, s.cluster.Client.DeleteAllOf(t.Context(), &coordinationv1.Lease{},
-			client.InNamespace(harness.SystemNamespace), client.MatchingLabels{rules.RulesLabel: s.name, member.ShardLabel: harness.Stable}))
+			client.InNamespace(harness.SystemNamespace), client.MatchingLabels{rules.RulesLabel: s.name, proxylease.ShardLabel: harness.Stable}))
 		s.awaitShard(t, s.unit, harness.Canary)
 		renewals.release()
 		s.stable.proxy.WaitLog(t, "until the proxy has joined again")

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
@@ -128,7 +128,7 @@ func TestACleanStopDrainsAndReleases(t *testing.T) {
 	changes := f.stable.watch(t, watchOf(f.configMaps()))
 	released := func() error {
 		var leases coordinationv1.LeaseList
-		harness.Check(t, f.Client.List(t.Context(), &leases, client.MatchingLabels{rules.RulesLabel: f.rules, member.ShardLabel: harness.Stable}))
+		harness.Check(t, f.Client.List(t.Context(), &leases, client.MatchingLabels{rules.RulesLabel: f.rules, proxylease.ShardLabel: harness.Stable}))
 		if len(leases.Items) > 0 {
 			return errors.New("the proxy's Lease is still there")
 		}

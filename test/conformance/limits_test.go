@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -80,7 +80,7 @@ func TestOwnerDepthAndCycles(t *testing.T) {
 		f.Create(t, object)
 		return object
 	}
-	for i := range links.MaxDepth {
+	for i := range ownership.MaxDepth {
 		extend(fmt.Sprint("link-", i))
 	}
 	atLimit := child("at-limit")

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -31,8 +31,8 @@ func (f *fleet) waitElection(t *testing.T, shard string, acquired, elects, leads
 	t.Helper()
 	harness.Eventually(t, "the proxy reports its leases", func() error {
 		var proxies coordinationv1.LeaseList
-		harness.Check(t, f.Client.List(t.Context(), &proxies, client.MatchingLabels{rules.RulesLabel: f.rules, member.ShardLabel: shard}))
-		report, err := member.Read(&proxies.Items[0])
+		harness.Check(t, f.Client.List(t.Context(), &proxies, client.MatchingLabels{rules.RulesLabel: f.rules, proxylease.ShardLabel: shard}))
+		report, err := proxylease.Read(&proxies.Items[0])
 		if err == nil && (!slices.Equal(report.Acquired, acquired) || !slices.Equal(report.Operator.Elects, elects) || !slices.Equal(report.Operator.Leads, leads)) {
 			err = fmt.Errorf("acquired %v, elects %v, leads %v", report.Acquired, report.Operator.Elects, report.Operator.Leads)
 		}

@@ -8,7 +8,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
@@ -33,7 +33,7 @@ func TestAWriteThatAWebhookStoppedHoldsUpNoMove(t *testing.T) {
 	harness.Eventually(t, "the webhook fails writes", func() error { return f.stable.answers(t.Context(), write, http.StatusInternalServerError) })
 
 	f.route(t, mine, harness.Canary)
-	harness.EventuallyWithin(t, member.WriteTimeout, "the unit has moved, without being waited out", func() error { return f.canary.probe(t, mine) })
+	harness.EventuallyWithin(t, proxylease.WriteTimeout, "the unit has moved, without being waited out", func() error { return f.canary.probe(t, mine) })
 }
 
 func TestAWriteThatMayStillCommitHoldsUpItsUnitAlone(t *testing.T) {

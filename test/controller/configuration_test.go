@@ -9,7 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
@@ -29,7 +29,7 @@ func TestLinksChangeOnlyAfterEveryProxyHasDrained(t *testing.T) {
 	proxies := []*proxy{s.prompt(stable), s.prompt(canary)}
 	acknowledge := func(p *proxy) {
 		revision := s.waitNotReady("ChangingLinks").Configuration.Revision
-		p.says(func(r *member.Report) { r.Configuration = revision })
+		p.says(func(r *proxylease.Report) { r.Configuration = revision })
 	}
 
 	s.edit(func(spec *rules.ShardRulesSpec) { spec.Roots = append(spec.Roots, gadgets.Root()) })
@@ -67,7 +67,7 @@ func TestTheDefaultShardChangesOnlyAfterEveryProxyHasDrained(t *testing.T) {
 		t.Fatalf("while the old default shard may still be writing: %+v", config)
 	}
 	draining := s.waitNotReady("ChangingDefaultShard", "1 proxy of stable").Configuration
-	old.says(func(r *member.Report) { r.Configuration = draining.Revision })
+	old.says(func(r *proxylease.Report) { r.Configuration = draining.Revision })
 	if config := s.WaitReady(t, s.rules.Name).Status.Configuration; config.Draining || config.DefaultShard != canary {
 		t.Errorf("after it has drained: %+v", config)
 	}
@@ -77,7 +77,7 @@ func TestALockInAConfigMapWaitsForNewerProxies(t *testing.T) {
 	s := newScene(t)
 	s.start()
 	older := s.prompt(stable)
-	older.says(func(r *member.Report) { r.Operator = nil })
+	older.says(func(r *proxylease.Report) { r.Operator = nil })
 	s.WaitRules(t, s.rules.Name, "has seen the older proxy", func(status rules.ShardRulesStatus) bool {
 		return slices.ContainsFunc(status.Shards, func(shard rules.ShardStatus) bool { return shard.NoClientSince != nil })
 	})

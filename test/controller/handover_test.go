@@ -10,7 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -22,13 +22,13 @@ func TestASilentProxyIsWaitedOut(t *testing.T) {
 	s.waitShard(root, stable)
 	s.prompt(canary)
 	began := time.Now()
-	silent := s.proxy(stable, member.Report{})
+	silent := s.proxy(stable, proxylease.Report{})
 	silent.silence()
 
 	s.sendAll(canary)
 	s.waitDraining(root)
 	s.waitShard(root, canary)
-	if waited := time.Since(began); waited < member.WaitOut {
+	if waited := time.Since(began); waited < proxylease.WaitOut {
 		t.Errorf("granted after %v", waited)
 	}
 	if err := s.Client.Get(t.Context(), client.ObjectKeyFromObject(silent.lease), silent.lease); !apierrors.IsNotFound(err) {
@@ -43,7 +43,7 @@ func TestAGrantWaitsForEveryProxyOfTheOldShard(t *testing.T) {
 	s.waitShard(quick, stable)
 	s.waitShard(slow, stable)
 	s.prompt(stable)
-	laggard := s.proxy(stable, member.Report{})
+	laggard := s.proxy(stable, proxylease.Report{})
 
 	s.sendAll(canary)
 	s.waitNotReady("Waiting", "a live proxy of canary")
@@ -54,17 +54,19 @@ func TestAGrantWaitsForEveryProxyOfTheOldShard(t *testing.T) {
 	drain := s.waitDraining(slow)
 	version, err := strconv.ParseUint(drain.ResourceVersion, 10, 64)
 	harness.Check(t, err)
-	laggard.says(func(r *member.Report) { r.Reached = version - 1 })
+	laggard.says(func(r *proxylease.Report) { r.Reached = version - 1 })
 	s.stays(drain)
 
-	laggard.says(func(r *member.Report) { r.Reached, r.Draining = everything, member.NewPending([]string{drain.Name}) })
+	laggard.says(func(r *proxylease.Report) {
+		r.Reached, r.Draining = everything, proxylease.NewPending([]string{drain.Name})
+	})
 	s.waitShard(quick, canary)
 	s.stays(drain)
 	if status := s.waitNotReady("Moving", "1 unit"); status.Moving != 1 {
 		t.Errorf("moving = %d", status.Moving)
 	}
 
-	laggard.says(func(r *member.Report) { r.Draining = member.Pending{} })
+	laggard.says(func(r *proxylease.Report) { r.Draining = proxylease.Pending{} })
 	if got := s.waitShard(slow, canary).Spec; got.Grant != 2 || got.Rule != "all" || !slices.Equal(got.Previous, []string{stable}) {
 		t.Errorf("granted as %+v", got)
 	}
@@ -110,7 +112,7 @@ func TestAReportFromBeforeARestoreAcknowledgesNothing(t *testing.T) {
 	root := s.root("a")
 	s.waitShard(root, stable)
 	s.prompt(canary)
-	deaf := s.proxy(stable, member.Report{Reached: 1 << 40})
+	deaf := s.proxy(stable, proxylease.Report{Reached: 1 << 40})
 
 	s.sendAll(canary)
 	drain := s.waitDraining(root)
@@ -118,7 +120,7 @@ func TestAReportFromBeforeARestoreAcknowledgesNothing(t *testing.T) {
 	s.stays(drain)
 
 	// Once resourceVersions have caught up its report looks sound, but it has missed events.
-	deaf.says(func(r *member.Report) { r.Reached = everything })
+	deaf.says(func(r *proxylease.Report) { r.Reached = everything })
 	s.stays(drain)
 
 	deaf.leave()
@@ -131,7 +133,7 @@ func TestADrainIsCalledOff(t *testing.T) {
 	s.start()
 	root := s.root("a")
 	s.waitShard(root, stable)
-	s.proxy(stable, member.Report{})
+	s.proxy(stable, proxylease.Report{})
 	target := s.prompt(canary)
 
 	s.sendAll(canary)

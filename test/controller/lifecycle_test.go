@@ -8,7 +8,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -33,7 +33,7 @@ func (s *scene) waitGone(object client.Object) {
 func TestAnAssignmentOutlivesItsRootAndIsDrainedBeforeItGoes(t *testing.T) {
 	s := newScene(t)
 	s.start()
-	old := s.proxy(stable, member.Report{})
+	old := s.proxy(stable, proxylease.Report{})
 	root := s.kind.New(s.namespace, strings.Repeat("long.name-", 24)+"z")
 	root.SetFinalizers([]string{"example.com/slow"})
 	s.Create(t, root)
@@ -50,7 +50,7 @@ func TestAnAssignmentOutlivesItsRootAndIsDrainedBeforeItGoes(t *testing.T) {
 
 	s.Patch(t, tombstone, `{"spec":{"deleted":"2020-01-01T00:00:00Z"}}`)
 	s.stays(s.waitDraining(root))
-	old.says(func(r *member.Report) { r.Reached = everything })
+	old.says(func(r *proxylease.Report) { r.Reached = everything })
 	s.waitGone(tombstone)
 }
 
@@ -58,7 +58,7 @@ func TestARecreatedRootChangesShardOnlyByHandover(t *testing.T) {
 	s := newScene(t)
 	s.rules.Spec.Rules = []rules.Rule{{Name: "early", Match: rules.Match{ObjectSelector: selector("early")}, Shard: canary}}
 	s.start()
-	old := s.proxy(stable, member.Report{})
+	old := s.proxy(stable, proxylease.Report{})
 	first := s.root("a")
 	s.waitShard(first, stable)
 
@@ -78,7 +78,7 @@ func TestARecreatedRootChangesShardOnlyByHandover(t *testing.T) {
 		t.Errorf("the old shard was given the new root: %+v", drain.Spec)
 	}
 	s.stays(drain)
-	old.says(func(r *member.Report) { r.Reached = everything })
+	old.says(func(r *proxylease.Report) { r.Reached = everything })
 	if got := s.waitShard(third, canary).Spec; got.Grant != 3 || got.Deleted != nil {
 		t.Errorf("re-created elsewhere: %+v", got)
 	}
@@ -124,7 +124,7 @@ func TestRulesRecreatedUnderRunningProxiesDrainFirst(t *testing.T) {
 	again := s.rules.DeepCopy()
 	s.start()
 	assignment := s.waitShard(s.root("a"), stable)
-	old := s.proxy(stable, member.Report{Configuration: s.WaitPlaced(t, s.rules.Name).Status.Configuration.Revision})
+	old := s.proxy(stable, proxylease.Report{Configuration: s.WaitPlaced(t, s.rules.Name).Status.Configuration.Revision})
 
 	s.remove(s.rules)
 	s.Patch(t, s.rules, `{"metadata":{"finalizers":null}}`)
@@ -133,7 +133,7 @@ func TestRulesRecreatedUnderRunningProxiesDrainFirst(t *testing.T) {
 
 	s.Create(t, again)
 	draining := s.waitNotReady("ChangingLinks", "1 proxy of stable").Configuration
-	old.says(func(r *member.Report) { r.Configuration = draining.Revision })
+	old.says(func(r *proxylease.Report) { r.Configuration = draining.Revision })
 	s.WaitPlaced(t, s.rules.Name)
 	s.stays(assignment)
 }
@@ -160,14 +160,14 @@ func TestAdoptionWaitsForEveryLease(t *testing.T) {
 	root := s.root("a")
 	s.CreateRules(t, s.rules)
 	s.waitNotReady("Waiting", "first and second")
-	s.proxy(canary, member.Report{Acquired: []string{"first", "second"}})
-	one := s.proxy(stable, member.Report{Reached: everything, Acquired: []string{"first"}})
+	s.proxy(canary, proxylease.Report{Acquired: []string{"first", "second"}})
+	one := s.proxy(stable, proxylease.Report{Reached: everything, Acquired: []string{"first"}})
 	s.waitNotReady("Waiting", "acquire second")
 	s.stays(s.waitShard(root, stable))
 	s.waitShard(s.root("b"), stable)
 
 	one.leave()
-	two := s.proxy(stable, member.Report{Reached: everything, Acquired: []string{"second"}})
+	two := s.proxy(stable, proxylease.Report{Reached: everything, Acquired: []string{"second"}})
 	s.waitShard(root, canary)
 	two.leave()
 	s.stays(s.waitShard(root, canary))

@@ -19,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
@@ -149,28 +149,28 @@ type proxy struct {
 
 	mu     sync.Mutex
 	lease  *coordinationv1.Lease
-	report member.Report
+	report proxylease.Report
 }
 
 // everything, as a report's Reached, stands for the latest resourceVersion of the assignments.
 const everything = math.MaxUint64
 
 // watching describes an operator that watches the scene's roots.
-func (s *scene) watching() *member.Operator {
-	return &member.Operator{Watching: s.everywhere()}
+func (s *scene) watching() *proxylease.Operator {
+	return &proxylease.Operator{Watching: s.everywhere()}
 }
 
-func (s *scene) everywhere() []member.Watch {
-	return []member.Watch{{GroupKind: s.kind.Root().GroupKind}}
+func (s *scene) everywhere() []proxylease.Watch {
+	return []proxylease.Watch{{GroupKind: s.kind.Root().GroupKind}}
 }
 
 // proxy has an operator behind it, unless the report describes another.
-func (s *scene) proxy(shard string, report member.Report) *proxy {
+func (s *scene) proxy(shard string, report proxylease.Report) *proxy {
 	s.t.Helper()
 	report.Operator = cmp.Or(report.Operator, s.watching())
 	p := &proxy{scene: s, report: report, lease: &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
 		Namespace: harness.SystemNamespace, Name: harness.UniqueName(shard),
-		Labels: map[string]string{rules.RulesLabel: s.rules.Name, member.ShardLabel: shard},
+		Labels: map[string]string{rules.RulesLabel: s.rules.Name, proxylease.ShardLabel: shard},
 	}}}
 	ctx, cancel := context.WithCancel(s.t.Context())
 	assignments, err := s.Client.Watch(ctx, &rules.ShardAssignmentList{}, client.MatchingLabels{rules.RulesLabel: s.rules.Name})
@@ -191,9 +191,9 @@ func (s *scene) proxy(shard string, report member.Report) *proxy {
 				if !open {
 					changes = nil
 				}
-			case <-time.After(member.RenewEvery):
+			case <-time.After(proxylease.RenewEvery):
 			}
-			_ = p.write(ctx, func(*member.Report) {}) // The next renewal tries again.
+			_ = p.write(ctx, func(*proxylease.Report) {}) // The next renewal tries again.
 		}
 	})
 	return p
@@ -201,10 +201,10 @@ func (s *scene) proxy(shard string, report member.Report) *proxy {
 
 // prompt returns a proxy that has always let go of everything.
 func (s *scene) prompt(shard string) *proxy {
-	return s.proxy(shard, member.Report{Reached: everything})
+	return s.proxy(shard, proxylease.Report{Reached: everything})
 }
 
-func (p *proxy) write(ctx context.Context, edit func(*member.Report)) error {
+func (p *proxy) write(ctx context.Context, edit func(*proxylease.Report)) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before := p.lease.DeepCopy()
@@ -228,7 +228,7 @@ func (p *proxy) stamp(ctx context.Context) error {
 	return report.Write(p.lease)
 }
 
-func (p *proxy) says(edit func(*member.Report)) {
+func (p *proxy) says(edit func(*proxylease.Report)) {
 	p.scene.t.Helper()
 	harness.Check(p.scene.t, p.write(p.scene.t.Context(), edit))
 }

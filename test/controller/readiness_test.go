@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding"
@@ -21,26 +21,26 @@ func TestAMoveWaitsForAClientOfTheNewShard(t *testing.T) {
 	s.start()
 	root := s.root("a")
 	s.waitShard(root, stable)
-	s.proxy(stable, member.Report{}) // It never lets go, so a move stays a drain.
-	target := s.proxy(canary, member.Report{Operator: &member.Operator{}})
-	s.proxy(canary, member.Report{Operator: &member.Operator{}}) // A replica that stands by holds nothing up.
+	s.proxy(stable, proxylease.Report{}) // It never lets go, so a move stays a drain.
+	target := s.proxy(canary, proxylease.Report{Operator: &proxylease.Operator{}})
+	s.proxy(canary, proxylease.Report{Operator: &proxylease.Operator{}}) // A replica that stands by holds nothing up.
 
 	s.sendAll(canary)
 	for _, step := range []struct {
 		what     string
-		watches  []member.Watch
-		operator *member.Operator
+		watches  []proxylease.Watch
+		operator *proxylease.Operator
 		moves    bool
 	}{
-		{"an operator that has never started", nil, &member.Operator{}, false},
+		{"an operator that has never started", nil, &proxylease.Operator{}, false},
 		{"one that watches", s.everywhere(), s.watching(), true},
-		{"one that has died, and whose watch is expected back", s.everywhere(), &member.Operator{}, false},
-		{"one that only lists", nil, &member.Operator{Listing: s.everywhere()}, true},
+		{"one that has died, and whose watch is expected back", s.everywhere(), &proxylease.Operator{}, false},
+		{"one that only lists", nil, &proxylease.Operator{Listing: s.everywhere()}, true},
 		{"an older proxy with no watch", nil, nil, false},
 		{"an older proxy with a watch", s.everywhere(), nil, true},
 	} {
 		t.Log(step.what)
-		target.says(func(r *member.Report) { r.Watches, r.Operator = step.watches, step.operator })
+		target.says(func(r *proxylease.Report) { r.Watches, r.Operator = step.watches, step.operator })
 		if step.moves {
 			s.waitDraining(root)
 			continue
@@ -57,19 +57,19 @@ func TestReadyMeansThatOperatorsCanWrite(t *testing.T) {
 	assignment := s.waitShard(s.root("a"), stable)
 	s.waitNotReady("NoProxy", "shard stable has 1 unit")
 
-	p := s.proxy(stable, member.Report{Operator: &member.Operator{}})
+	p := s.proxy(stable, proxylease.Report{Operator: &proxylease.Operator{}})
 	s.waitNotReady("NoClient", "shard stable has 1 unit", "goes around")
 
-	for what, report := range map[string]member.Report{
+	for what, report := range map[string]proxylease.Report{
 		"has not seen the assignment": {},
-		"is showing the unit":         {Reached: everything, Opening: member.NewPending([]string{assignment.Name})},
-		"has shut every fence":        {Reached: everything, Opening: member.Pending{All: true}},
+		"is showing the unit":         {Reached: everything, Opening: proxylease.NewPending([]string{assignment.Name})},
+		"has shut every fence":        {Reached: everything, Opening: proxylease.Pending{All: true}},
 	} {
 		t.Log("a proxy that", what)
 		report.Operator = s.watching()
-		p.says(func(r *member.Report) { *r = report })
+		p.says(func(r *proxylease.Report) { *r = report })
 		s.waitNotReady("Opening", "stable")
-		p.says(func(r *member.Report) { r.Reached, r.Opening = everything, member.Pending{} })
+		p.says(func(r *proxylease.Report) { r.Reached, r.Opening = everything, proxylease.Pending{} })
 		s.WaitReady(t, s.rules.Name)
 	}
 

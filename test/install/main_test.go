@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/manifest"
+	"shardgate.dev/shardgate/internal/cli/manifest"
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/internal/test/testenv"

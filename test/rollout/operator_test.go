@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/dynamic/dynamicinformer"
 
-	"shardgate.dev/shardgate/internal/member"
 	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -94,15 +94,15 @@ func TestAProxyThatTellsNothingOfItsOperatorStopsTheRollout(t *testing.T) {
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: harness.SystemNamespace, Name: harness.UniqueName("outdated"),
-			Labels: map[string]string{rules.RulesLabel: f.rules.Name, member.ShardLabel: harness.Canary},
+			Labels: map[string]string{rules.RulesLabel: f.rules.Name, proxylease.ShardLabel: harness.Canary},
 		},
 		Spec: coordinationv1.LeaseSpec{HolderIdentity: new("operator-0")},
 	}
-	harness.Check(t, member.Report{}.Write(lease))
+	harness.Check(t, proxylease.Report{}.Write(lease))
 	f.Create(t, lease)
 	renewed := lease.DeepCopy()
 	inBackground(t, func(ctx context.Context) {
-		for pause.For(ctx, member.RenewEvery) {
+		for pause.For(ctx, proxylease.RenewEvery) {
 			renewed.Spec.RenewTime = new(metav1.NowMicro())
 			_ = f.Client.Update(ctx, renewed) // It fails once the test has deleted the Lease.
 		}

@@ -5,13 +5,13 @@ import (
 	"context"
 	"slices"
 
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/leases"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
 )
 
 // admit judges a write to stored, which is nil for a new object, that gives it the submitted links.
 // The ticket must be ended once the write has been answered.
-func (w *write) admit(ctx context.Context, stored *storedObject, submitted []ledger.Ref, closeStream func()) (*ledger.Ticket, error) {
+func (w *write) admit(ctx context.Context, stored *storedObject, submitted []assignments.Ref, closeStream func()) (*assignments.Ticket, error) {
 	in := intent{
 		removes:       w.Verb == "delete" || w.Verb == "deletecollection" || w.Subresource == "eviction",
 		vital:         w.GroupResource() == leases.Resource || isEvents(w.GroupResource()),
@@ -36,9 +36,9 @@ func (w *write) admit(ctx context.Context, stored *storedObject, submitted []led
 		}
 	}
 
-	roots, begin := rootsOf(slices.Concat(in.stored, in.submitted)), w.Ledger.Begin
+	roots, begin := rootsOf(slices.Concat(in.stored, in.submitted)), w.Assignments.Begin
 	for _, root := range roots {
-		w.Ledger.AwaitUnit(ctx, root)
+		w.Assignments.AwaitUnit(ctx, root)
 	}
 	if stored == nil {
 		w.exemptCreated(ctx, in.submitted)
@@ -53,7 +53,7 @@ func (w *write) admit(ctx context.Context, stored *storedObject, submitted []led
 		}
 	}
 	if in.vital && len(roots) == 0 { // these go on during a drain, and so must not hold it up
-		begin = w.Ledger.Observe
+		begin = w.Assignments.Observe
 	}
 	ticket := begin(w.epoch, roots, closeStream)
 	refused := cmp.Or(decide(in, ticket.Snapshot), guards.verdict(in.stored, ticket.Snapshot))
@@ -63,13 +63,13 @@ func (w *write) admit(ctx context.Context, stored *storedObject, submitted []led
 	ticket.End()
 	if refused.reason == split && stored != nil {
 		w.splits.note(w.GroupResource(), w.Namespace, w.name, roots)
-		w.Ledger.Announce()
+		w.Assignments.Announce()
 	}
 	return nil, w.refuse(refused)
 }
 
-func rootsOf(claims []claim) []ledger.Ref {
-	roots := make([]ledger.Ref, len(claims))
+func rootsOf(claims []claim) []assignments.Ref {
+	roots := make([]assignments.Ref, len(claims))
 	for i, c := range claims {
 		roots[i] = c.root
 	}
@@ -77,7 +77,7 @@ func rootsOf(claims []claim) []ledger.Ref {
 }
 
 // claims follows links to their roots, and finds out which of those exist.
-func (w *write) claims(ctx context.Context, links []ledger.Ref) ([]claim, error) {
+func (w *write) claims(ctx context.Context, links []assignments.Ref) ([]claim, error) {
 	roots, err := w.graph.Roots(ctx, links)
 	if err != nil {
 		return nil, err
@@ -94,8 +94,8 @@ func (w *write) claims(ctx context.Context, links []ledger.Ref) ([]claim, error)
 
 // rootUID does not take the assignment's word that one of this shard's roots exists. Had the root been
 // made anew while the controller is down, it would be hidden, and its operator would clean up its children.
-func (w *write) rootUID(ctx context.Context, root ledger.Ref) (string, error) {
-	if standing := w.Ledger.Standing(root); standing.Assigned {
+func (w *write) rootUID(ctx context.Context, root assignments.Ref) (string, error) {
+	if standing := w.Assignments.Standing(root); standing.Assigned {
 		if !standing.Ours {
 			return standing.UID, nil
 		}

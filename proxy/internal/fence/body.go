@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/leases"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 )
@@ -19,7 +19,7 @@ import (
 // and those of leader leases each have room of their own, so that none waits behind another sort.
 const (
 	smallBody = 64 << 10
-	largeRoom = 3 * call.MaxBody
+	largeRoom = 3 * apirequest.MaxBody
 	smallRoom = 64 * smallBody
 	leaseRoom = 16 * smallBody
 
@@ -29,7 +29,7 @@ const (
 	transferWithin = 15 * time.Second
 )
 
-var errBodyTooLarge = call.TooLarge(fmt.Sprintf("the limit is %d MiB", call.MaxBody>>20))
+var errBodyTooLarge = apirequest.TooLarge(fmt.Sprintf("the limit is %d MiB", apirequest.MaxBody>>20))
 
 type bodyKey struct{}
 
@@ -45,7 +45,7 @@ func (f *Fence) WithBodies(next http.Handler) http.Handler {
 	large, small, lease := semaphore.NewWeighted(largeRoom), semaphore.NewWeighted(smallRoom), semaphore.NewWeighted(leaseRoom)
 	return http.HandlerFunc(func(response http.ResponseWriter, r *http.Request) {
 		reader := bodyReader{request: r, connection: http.NewResponseController(response), small: small, large: large}
-		if c := call.From(r.Context()); leases.IsLeader(f.Ledger.Configuration(), c.GroupResource(), c.Name) || c.GroupResource() == leases.Resource && c.Name == "" {
+		if c := apirequest.From(r.Context()); leases.IsLeader(f.Assignments.Configuration(), c.GroupResource(), c.Name) || c.GroupResource() == leases.Resource && c.Name == "" {
 			reader.small = lease
 		}
 		defer reader.release()
@@ -55,7 +55,7 @@ func (f *Fence) WithBodies(next http.Handler) http.Handler {
 				f.Metrics.Exceeded(metrics.BodiesInFlight)
 			}
 			reader.discardRest()
-			call.WriteError(response, f.conclude(r.Context(), err))
+			apirequest.WriteError(response, f.conclude(r.Context(), err))
 			return
 		}
 		next.ServeHTTP(promptWriter{response}, r.WithContext(context.WithValue(r.Context(), bodyKey{}, body)))
@@ -74,7 +74,7 @@ func (b *bodyReader) read() ([]byte, error) {
 	switch size := b.request.ContentLength; {
 	case size == 0:
 		return nil, nil
-	case size > call.MaxBody:
+	case size > apirequest.MaxBody:
 		return nil, errBodyTooLarge
 	case size > smallBody:
 		return b.readUpTo(size, b.large, nil)
@@ -84,9 +84,9 @@ func (b *bodyReader) read() ([]byte, error) {
 	// A chunked body counts as small until it turns out not to be.
 	body, err := b.readUpTo(smallBody, b.small, nil)
 	if len(body) > smallBody {
-		body, err = b.readUpTo(call.MaxBody, b.large, body)
+		body, err = b.readUpTo(apirequest.MaxBody, b.large, body)
 	}
-	if len(body) > call.MaxBody {
+	if len(body) > apirequest.MaxBody {
 		return nil, errBodyTooLarge
 	}
 	return body, err

@@ -9,8 +9,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -42,7 +42,7 @@ func (w *write) judgeChange(sub submission) (_ *http.Response, err error) {
 		}
 	}
 	if w.isDryRun() {
-		call.SetQuery(w.request, "dryRun", metav1.DryRunAll)
+		apirequest.SetQuery(w.request, "dryRun", metav1.DryRunAll)
 	}
 
 	submitted := w.submittedLinks(sub.meta)
@@ -74,8 +74,8 @@ func (w *write) target(ctx context.Context, sub submission) (*storedObject, erro
 	return stored, err
 }
 
-func (w *write) submittedLinks(meta *wire.Meta) []ledger.Ref {
-	return slices.DeleteFunc(w.graph.Links(&meta.Object), func(link ledger.Ref) bool {
+func (w *write) submittedLinks(meta *wire.Meta) []assignments.Ref {
+	return slices.DeleteFunc(w.graph.Links(&meta.Object), func(link assignments.Ref) bool {
 		target := link.Value() // a root may carry the label of its own children
 		return target.GroupKind == w.rootKind && target.Name == w.name && target.Namespace == w.Namespace
 	})
@@ -83,7 +83,7 @@ func (w *write) submittedLinks(meta *wire.Meta) []ledger.Ref {
 
 // rehearse has the API server apply a patch in a dry run, and returns the links of the result.
 // If the dry run fails, its answer is the client's.
-func (w *write) rehearse(ctx context.Context, stored *storedObject) ([]ledger.Ref, *http.Response, error) {
+func (w *write) rehearse(ctx context.Context, stored *storedObject) ([]assignments.Ref, *http.Response, error) {
 	ticket, err := w.admit(ctx, stored, nil, nil)
 	if err != nil {
 		return nil, nil, err
@@ -103,8 +103,8 @@ func (w *write) rehearse(ctx context.Context, stored *storedObject) ([]ledger.Re
 // rehearsal is the write as a dry run that answers with metadata.
 func (w *write) rehearsal(ctx context.Context) *http.Request {
 	request := w.request.Clone(ctx)
-	call.SetBody(request, w.body)
-	call.SetQuery(request, "dryRun", metav1.DryRunAll)
+	apirequest.SetBody(request, w.body)
+	apirequest.SetQuery(request, "dryRun", metav1.DryRunAll)
 	request.Header.Set("Accept", upstream.AcceptMetadata)
 	return request
 }

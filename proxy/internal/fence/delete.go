@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	apijson "k8s.io/apimachinery/pkg/util/json"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
@@ -109,26 +109,26 @@ func withOptions(request *http.Request, options metav1.DeleteOptions) (*http.Req
 	body, err := json.Marshal(options)
 	request = request.Clone(request.Context())
 	request.Header.Set("Content-Type", runtime.ContentTypeJSON)
-	call.SetBody(request, body)
+	apirequest.SetBody(request, body)
 	return request, err
 }
 
 // deleteOptions reads the body, or the query if there is none, as the API server does.
 func (w *write) deleteOptions() (options metav1.DeleteOptions, err error) {
 	if len(w.body) == 0 {
-		return options, call.UnreadableBody(metascheme.ParameterCodec.DecodeParameters(w.request.URL.Query(), metav1.SchemeGroupVersion, &options))
+		return options, apirequest.UnreadableBody(metascheme.ParameterCodec.DecodeParameters(w.request.URL.Query(), metav1.SchemeGroupVersion, &options))
 	}
-	body, codec, _, err := call.DecodeBody(w.body, w.request.Header.Get("Content-Type"))
+	body, codec, _, err := apirequest.DecodeBody(w.body, w.request.Header.Get("Content-Type"))
 	if err != nil {
 		return options, err
 	}
 	if codec == wire.JSON {
-		return options, call.UnreadableBody(apijson.Unmarshal(body, &options))
+		return options, apirequest.UnreadableBody(apijson.Unmarshal(body, &options))
 	}
 	// The envelope names the API group of whatever is deleted, so no scheme could know it.
 	var envelope runtime.Unknown
 	if _, _, err := protobuf.NewSerializer(metascheme.Scheme, metascheme.Scheme).Decode(body, nil, &envelope); err != nil {
-		return options, call.UnreadableBody(err)
+		return options, apirequest.UnreadableBody(err)
 	}
-	return options, call.UnreadableBody(options.Unmarshal(envelope.Raw))
+	return options, apirequest.UnreadableBody(options.Unmarshal(envelope.Raw))
 }

@@ -11,25 +11,25 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/leases"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/view"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/rules"
 )
 
 // Fence guards one shard's writes.
 type Fence struct {
-	Ledger    *ledger.Ledger
-	Directory *directory.Directory
-	Views     *view.Registry
-	Upstream  *upstream.Client
-	Metrics   *metrics.Metrics
-	Log       *slog.Logger
+	Assignments *assignments.Tracker
+	Resolver    *visibility.Resolver
+	Views       *view.Registry
+	Upstream    *upstream.Client
+	Metrics     *metrics.Metrics
+	Log         *slog.Logger
 	// Singletons holds what the shard has written to the singletons that it does not store.
 	Singletons singletons.Copies
 
@@ -41,22 +41,22 @@ type Fence struct {
 // write is one request on its way through the fence.
 type write struct {
 	*Fence
-	*call.Call
+	*apirequest.Info
 	request  *http.Request
 	body     []byte
 	epoch    int
 	config   *rules.Configuration
-	graph    *directory.Graph
+	graph    *visibility.Graph
 	rootKind rules.GroupKind
 	// name is the object's, which a create has in its body.
 	name string
 }
 
 func (f *Fence) newWrite(r *http.Request) (*write, error) {
-	c := call.From(r.Context())
+	c := apirequest.From(r.Context())
 	// The epoch comes first: if the links or the default shard change in between, the write is refused.
-	w := &write{Fence: f, Call: c, request: r, name: c.Name, epoch: f.Ledger.Epoch()}
-	w.config, w.graph = f.Ledger.Configuration(), f.Directory.Graph()
+	w := &write{Fence: f, Info: c, request: r, name: c.Name, epoch: f.Assignments.Epoch()}
+	w.config, w.graph = f.Assignments.Configuration(), f.Resolver.Graph()
 	var err error
 	w.rootKind, err = w.graph.RootKind(r.Context(), c)
 	return w, err
@@ -77,7 +77,7 @@ func (f *Fence) roundTrip(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	w.body = bodyOf(r)
-	call.SetBody(r, w.body)
+	apirequest.SetBody(r, w.body)
 	switch w.Verb {
 	case "deletecollection":
 		return w.deleteCollection()
@@ -112,12 +112,12 @@ func (f *Fence) conclude(ctx context.Context, err error) error {
 	if denied := f.Upstream.Authorize(ctx); denied != nil {
 		return denied
 	}
-	c := call.From(ctx)
+	c := apirequest.From(ctx)
 	if refused, isRefusal := errors.AsType[refusedError](err); isRefusal {
 		f.Metrics.Fenced(c.Verb, c.Resource, string(refused.reason))
 		f.Log.Debug("refused a write", "verb", c.Verb, "namespace", c.Namespace, "why", err.Error())
 	}
-	if errors.Is(err, directory.ErrTooDeep) {
+	if errors.Is(err, visibility.ErrTooDeep) {
 		f.Metrics.Exceeded(metrics.OwnerDepth)
 	}
 	return err

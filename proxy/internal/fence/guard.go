@@ -8,7 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
 // What these hold cannot be made again.
@@ -20,7 +20,7 @@ var (
 // guarding is what the guards of an object's roots make of a write.
 type guarding struct {
 	// asked is nil for a write that destroys nothing.
-	asked   map[ledger.Ref]*ledger.Guard
+	asked   map[assignments.Ref]*assignments.Guard
 	refused *refusal
 }
 
@@ -30,17 +30,17 @@ func (w *write) askGuards(ctx context.Context, stored *storedObject, in intent) 
 	if stored == nil || !in.removes && w.GroupResource() != secrets || w.changesNothing() {
 		return guarding{}, nil
 	}
-	result := guarding{asked: map[ledger.Ref]*ledger.Guard{}}
+	result := guarding{asked: map[assignments.Ref]*assignments.Guard{}}
 	object, precious := w.object(), w.GroupResource() == secrets || w.GroupResource() == volumeClaims
-	var objecting []*ledger.Guard
-	var root ledger.Ref
+	var objecting []*assignments.Guard
+	var root assignments.Ref
 	for _, c := range in.stored {
-		standing := w.Ledger.Standing(c.root)
+		standing := w.Assignments.Standing(c.root)
 		if !standing.Open || standing.Guard == nil {
 			continue
 		}
 		if result.asked[c.root] = standing.Guard; standing.Guard.Spares(object, precious) {
-			w.Ledger.NoteSpared(c.root, object)
+			w.Assignments.NoteSpared(c.root, object)
 		} else {
 			objecting, root = append(objecting, standing.Guard), c.root
 		}
@@ -56,7 +56,7 @@ func (w *write) askGuards(ctx context.Context, stored *storedObject, in intent) 
 	if err != nil {
 		return result, err
 	}
-	if objecting = slices.DeleteFunc(objecting, func(guard *ledger.Guard) bool { return !target.mayPredate(guard) }); len(objecting) == 0 {
+	if objecting = slices.DeleteFunc(objecting, func(guard *assignments.Guard) bool { return !target.mayPredate(guard) }); len(objecting) == 0 {
 		return result, nil
 	}
 	if !in.removes {
@@ -68,13 +68,13 @@ func (w *write) askGuards(ctx context.Context, stored *storedObject, in intent) 
 	for _, guard := range objecting {
 		first, refusesFor := guard.Refuse(ctx, object, precious)
 		counted = counted && first
-		w.Ledger.NoteRefused(root, object, refusesFor)
+		w.Assignments.NoteRefused(root, object, refusesFor)
 	}
 	result.refused = w.guarded(root, in.removes, precious, counted)
 	return result, nil
 }
 
-func (w *write) guarded(root ledger.Ref, removes, precious, counted bool) *refusal {
+func (w *write) guarded(root assignments.Ref, removes, precious, counted bool) *refusal {
 	what, remedy := "replace or drop the data of this Secret", "try again"
 	if removes {
 		what = "delete this object"
@@ -83,15 +83,15 @@ func (w *write) guarded(root ledger.Ref, removes, precious, counted bool) *refus
 	case !counted:
 		remedy = "try again when every watch has caught up"
 	case precious:
-		remedy = fmt.Sprintf("try again, which works once it has had the whole unit for %.0f seconds", ledger.PreciousFor.Seconds())
+		remedy = fmt.Sprintf("try again, which works once it has had the whole unit for %.0f seconds", assignments.PreciousFor.Seconds())
 	}
 	return &refusal{reason: guarded, message: fmt.Sprintf(
 		"shard %q may not %s yet, because its operator may have decided that while it saw only a part of %s: %s",
-		w.Ledger.Shard(), what, unitName(root, w.Ledger.Standing(root)), remedy)}
+		w.Assignments.Shard(), what, unitName(root, w.Assignments.Standing(root)), remedy)}
 }
 
 // verdict gives the guards' answer as of a ticket. A root may have opened, or left and returned, since they were asked.
-func (g guarding) verdict(stored []claim, at ledger.Snapshot) *refusal {
+func (g guarding) verdict(stored []claim, at assignments.Snapshot) *refusal {
 	if g.asked == nil || g.refused != nil {
 		return g.refused
 	}
@@ -106,9 +106,9 @@ func (g guarding) verdict(stored []claim, at ledger.Snapshot) *refusal {
 // exemptCreated tells the guards of an object that is created just after the fence has opened.
 // Its creationTimestamp is too coarse to say so.
 func (w *write) exemptCreated(ctx context.Context, submitted []claim) {
-	var young []*ledger.Guard
+	var young []*assignments.Guard
 	for _, c := range submitted {
-		if standing := w.Ledger.Standing(c.root); standing.Open && standing.Guard != nil && standing.Guard.Age() < timestampBlur+time.Second {
+		if standing := w.Assignments.Standing(c.root); standing.Open && standing.Guard != nil && standing.Guard.Age() < timestampBlur+time.Second {
 			young = append(young, standing.Guard)
 		}
 	}
@@ -122,8 +122,8 @@ func (w *write) exemptCreated(ctx context.Context, submitted []claim) {
 	}
 }
 
-func (w *write) object() ledger.Object {
-	return ledger.Object{Resource: w.GroupResource(), Namespace: w.Namespace, Name: w.name}
+func (w *write) object() assignments.Object {
+	return assignments.Object{Resource: w.GroupResource(), Namespace: w.Namespace, Name: w.name}
 }
 
 // changesNothing says whether the write is a dry run, as a singleton's is or by the client's wish.

@@ -14,8 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	apijson "k8s.io/apimachinery/pkg/util/json"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 )
 
@@ -32,7 +32,7 @@ type inspected struct {
 }
 
 // mayPredate says whether the object can have existed when a guard's fence opened.
-func (o inspected) mayPredate(guard *ledger.Guard) bool {
+func (o inspected) mayPredate(guard *assignments.Guard) bool {
 	return !o.read || o.age+time.Since(o.asked) >= guard.Age()
 }
 
@@ -53,7 +53,7 @@ func (w *write) inspect(ctx context.Context) (inspected, error) {
 	}
 	read := func(path string, query url.Values, accept string) (*http.Response, error) {
 		return readAsAnyone(ctx, func(ctx context.Context) (*http.Response, error) {
-			return upstream.Send(w.Upstream.Multiplexed, call.NewRequest(ctx, http.MethodGet, path, query, accept))
+			return upstream.Send(w.Upstream.Multiplexed, apirequest.NewRequest(ctx, http.MethodGet, path, query, accept))
 		})
 	}
 	asked, collection := time.Now(), w.CollectionPath(w.Namespace)
@@ -63,7 +63,7 @@ func (w *write) inspect(ctx context.Context) (inspected, error) {
 		response, err = read(collection, url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", w.name).String()}}, acceptList)
 	}
 	switch {
-	case call.IsAbsent(err, w.name):
+	case apirequest.IsAbsent(err, w.name):
 		return inspected{absent: true}, nil
 	case apierrors.IsForbidden(err), apierrors.IsMethodNotSupported(err):
 		return inspected{}, nil

@@ -11,27 +11,27 @@ import (
 	"sync/atomic"
 	"time"
 
-	"shardgate.dev/shardgate/internal/member"
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
 // sendWithin keeps a slow dial from using up the pause that one writer allows between judging and sending.
-const sendWithin = member.WaitOut - member.FenceAfter - member.WriteTimeout - time.Second
+const sendWithin = proxylease.WaitOut - proxylease.FenceAfter - proxylease.WriteTimeout - time.Second
 
 // unansweredError is for a write that went upstream and got no answer.
 type unansweredError struct{ error }
 
 // send forwards an admitted write, and ends its ticket when the write can no longer commit.
 // A client that hangs up does not cancel it, because the API server might commit it all the same.
-func (w *write) send(request *http.Request, ticket *ledger.Ticket) (*http.Response, error) {
-	timeout := member.WriteTimeout
+func (w *write) send(request *http.Request, ticket *assignments.Ticket) (*http.Response, error) {
+	timeout := proxylease.WriteTimeout
 	if asked, err := time.ParseDuration(request.URL.Query().Get("timeout")); err == nil && asked > 0 {
 		timeout = min(timeout, asked)
 	}
-	call.SetQuery(request, "timeout", timeout.String())
+	apirequest.SetQuery(request, "timeout", timeout.String())
 
-	lastChance, waitedOut := time.Now().Add(sendWithin), time.Now().Add(member.WaitOut)
+	lastChance, waitedOut := time.Now().Add(sendWithin), time.Now().Add(proxylease.WaitOut)
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(request.Context()), waitedOut)
 	var connected atomic.Bool
 	tooLate := time.AfterFunc(sendWithin, cancel)

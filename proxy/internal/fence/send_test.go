@@ -10,8 +10,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"shardgate.dev/shardgate/internal/member"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/view"
 	"shardgate.dev/shardgate/rules"
@@ -53,7 +53,7 @@ func TestAWriteIsResentOnlyWhileItsJudgementIsFresh(t *testing.T) {
 				if resent != c.resent || book.Idle() != c.resent {
 					t.Errorf("resent: %v, ticket ended: %v, want both %v (%v)", resent, book.Idle(), c.resent, err)
 				}
-				if time.Sleep(member.WaitOut); !book.Idle() {
+				if time.Sleep(proxylease.WaitOut); !book.Idle() {
 					t.Error("the ticket outlasts the wait")
 				}
 			})
@@ -61,13 +61,13 @@ func TestAWriteIsResentOnlyWhileItsJudgementIsFresh(t *testing.T) {
 	}
 }
 
-func emptyLedger(t *testing.T) *ledger.Ledger {
+func emptyLedger(t *testing.T) *assignments.Tracker {
 	log := slog.New(slog.DiscardHandler)
 	views, err := view.NewRegistry(t.TempDir()+"/watches", func() {}, log)
 	if err != nil {
 		t.Fatal(err)
 	}
-	book := ledger.New("a", views, func(rules.Links) {}, log)
+	book := assignments.New("a", views, func(rules.Links) {}, log)
 	t.Cleanup(book.Close)
 	book.Configure(&rules.Configuration{DefaultShard: "a"})
 	return book

@@ -12,10 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
@@ -27,7 +27,7 @@ func (w *write) singletonKey() singletons.Key {
 
 // isDryRun says whether the object is a singleton that only another shard really writes.
 func (w *write) isDryRun() bool {
-	return singletons.IsDryRun(w.config, w.Ledger.Shard(), w.singletonKey())
+	return singletons.IsDryRun(w.config, w.Assignments.Shard(), w.singletonKey())
 }
 
 // writeSingleton keeps the result of a write that is only a dry run, so that the shard can read it back.
@@ -77,9 +77,9 @@ func (w *write) deletes() bool { return w.Verb == "delete" || w.Verb == "deletec
 
 // getSingleton returns the stored object. If there is none, its Object is nil.
 func (w *write) getSingleton(ctx context.Context) (*singletons.Copy, error) {
-	request := call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace)+"/"+w.name, nil, runtime.ContentTypeJSON)
+	request := apirequest.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace)+"/"+w.name, nil, runtime.ContentTypeJSON)
 	response, err := upstream.Send(w.Upstream.Dedicated, request)
-	if call.IsAbsent(err, w.name) {
+	if apirequest.IsAbsent(err, w.name) {
 		return &singletons.Copy{}, nil
 	}
 	if err != nil {
@@ -101,11 +101,11 @@ func readWhole(response *http.Response) (*unstructured.Unstructured, error) {
 	return singletons.Decode(body, codec)
 }
 
-func (w *write) linksOf(c *singletons.Copy) []ledger.Ref {
+func (w *write) linksOf(c *singletons.Copy) []assignments.Ref {
 	if c.Object == nil {
 		return nil
 	}
-	return w.graph.Links(links.ObjectOf(c.Object))
+	return w.graph.Links(ownership.ObjectOf(c.Object))
 }
 
 func (w *write) isShared(ctx context.Context, c *singletons.Copy) bool {

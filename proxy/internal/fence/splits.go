@@ -7,9 +7,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"shardgate.dev/shardgate/internal/member"
-	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 )
 
 // An operator that is still refused tries again well within this time.
@@ -27,11 +27,11 @@ type objectName struct {
 }
 
 type notedSplit struct {
-	roots []ledger.Ref
+	roots []assignments.Ref
 	at    time.Time
 }
 
-func (l *splitLog) note(resource schema.GroupResource, namespace, name string, roots []ledger.Ref) {
+func (l *splitLog) note(resource schema.GroupResource, namespace, name string, roots []assignments.Ref) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.noted == nil {
@@ -41,16 +41,16 @@ func (l *splitLog) note(resource schema.GroupResource, namespace, name string, r
 }
 
 // Splits lists the objects that were lately refused as split, and whose roots are still apart.
-func (f *Fence) Splits() []member.Split {
+func (f *Fence) Splits() []proxylease.Split {
 	f.splits.mu.Lock()
 	defer f.splits.mu.Unlock()
 	maps.DeleteFunc(f.splits.noted, func(_ objectName, noted notedSplit) bool {
-		_, _, apart := firstApart(noted.roots, f.Ledger.Standing)
+		_, _, apart := firstApart(noted.roots, f.Assignments.Standing)
 		return !apart || time.Since(noted.at) > splitRemembered
 	})
-	var splits []member.Split
+	var splits []proxylease.Split
 	for object, noted := range f.splits.noted {
-		splits = append(splits, directory.NewSplit(object.resource, object.namespace, object.name, noted.roots))
+		splits = append(splits, visibility.NewSplit(object.resource, object.namespace, object.name, noted.roots))
 	}
 	return splits
 }

@@ -11,15 +11,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
 // storedObject is the object that a write is aimed at.
 type storedObject struct {
-	directory.Subject
+	visibility.Subject
 	resourceVersion string
 	live            bool // read just now, as opposed to known from a watch
 }
@@ -37,7 +37,7 @@ func (w *write) readStored(ctx context.Context) (*storedObject, error) {
 	switch {
 	case err == nil && meta != nil:
 		return w.storedFrom(meta), nil
-	case err == nil, call.IsAbsent(err, w.name):
+	case err == nil, apirequest.IsAbsent(err, w.name):
 		return nil, nil
 	case errors.Is(err, errUnreadable) && w.rootKind.Kind != "":
 		return w.rootByName(), nil
@@ -50,7 +50,7 @@ func (w *write) readMetadata(ctx context.Context) (*wire.Meta, error) {
 	meta, err := readAsAnyone(ctx, w.get)
 	switch {
 	case apierrors.IsMethodNotSupported(err),
-		apierrors.IsNotFound(err) && !call.IsAbsent(err, w.name) && w.Subresource != "" && w.rootKind.Kind == "",
+		apierrors.IsNotFound(err) && !apirequest.IsAbsent(err, w.name) && w.Subresource != "" && w.rootKind.Kind == "",
 		apierrors.IsForbidden(err) && isEvents(w.GroupResource()) && w.Verb != "deletecollection":
 		return nil, errUnreadable
 	case !apierrors.IsForbidden(err):
@@ -72,15 +72,15 @@ func (w *write) storedFrom(meta *wire.Meta) *storedObject {
 
 // readAsAnyone reads with the proxy's credentials, and with the caller's if those may not.
 func readAsAnyone[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
-	result, err := read(call.AsProxy(ctx))
-	if apierrors.IsForbidden(err) && !call.From(ctx).IsProxy() {
+	result, err := read(apirequest.AsProxy(ctx))
+	if apierrors.IsForbidden(err) && !apirequest.From(ctx).IsProxy() {
 		return read(ctx)
 	}
 	return result, err
 }
 
 func (w *write) get(ctx context.Context) (*wire.Meta, error) {
-	request := call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace)+"/"+w.name, nil, upstream.AcceptMetadata)
+	request := apirequest.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace)+"/"+w.name, nil, upstream.AcceptMetadata)
 	response, err := upstream.Send(w.Upstream.Dedicated, request)
 	if err != nil {
 		return nil, err
@@ -99,7 +99,7 @@ func readMeta(response *http.Response) (*wire.Meta, error) {
 
 func (w *write) list(ctx context.Context, selectors url.Values) ([]*wire.Meta, error) {
 	listed, err := readAsAnyone(ctx, func(ctx context.Context) ([]*wire.Meta, error) {
-		return w.listFrom(call.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectors, upstream.AcceptMetadataList))
+		return w.listFrom(apirequest.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectors, upstream.AcceptMetadataList))
 	})
 	if apierrors.IsForbidden(err) && w.Verb == "deletecollection" {
 		return w.dryRunDeleteCollection(ctx, selectors)

@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	kjson "sigs.k8s.io/json"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
@@ -34,7 +34,7 @@ func (w *write) readSubmission() (submission, error) {
 		w.parsing.Lock()
 		defer w.parsing.Unlock()
 	}
-	body, codec, mediaType, err := call.DecodeBody(w.body, w.request.Header.Get("Content-Type"))
+	body, codec, mediaType, err := apirequest.DecodeBody(w.body, w.request.Header.Get("Content-Type"))
 	if err != nil {
 		return submission{}, err
 	}
@@ -44,7 +44,7 @@ func (w *write) readSubmission() (submission, error) {
 	}
 	meta, err := codec.Object(body)
 	if err != nil {
-		return submission{}, call.UnreadableBody(err)
+		return submission{}, apirequest.UnreadableBody(err)
 	}
 	if len(body) != len(w.body) { // the metadata would keep the converted YAML in memory
 		meta = meta.Clone()
@@ -65,17 +65,17 @@ var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
 // maxOperations is the API server's own limit on a JSON patch.
 const maxOperations = 10_000
 
-func jsonPatchRelinks(body []byte, graph *directory.Graph) (relinks bool, err error) {
+func jsonPatchRelinks(body []byte, graph *visibility.Graph) (relinks bool, err error) {
 	// One operation at a time, since a body can hold a million of them.
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	if first, err := decoder.Token(); err != nil || first == nil {
-		return false, call.UnreadableBody(err)
+		return false, apirequest.UnreadableBody(err)
 	} else if first != json.Delim('[') {
-		return false, call.UnreadableBody(errors.New("a JSON patch must be a list"))
+		return false, apirequest.UnreadableBody(errors.New("a JSON patch must be a list"))
 	}
 	for count := 1; decoder.More(); count++ {
 		if count > maxOperations {
-			return false, call.TooLarge(fmt.Sprintf("the limit for a JSON patch is %d operations", maxOperations))
+			return false, apirequest.TooLarge(fmt.Sprintf("the limit for a JSON patch is %d operations", maxOperations))
 		}
 		var text json.RawMessage
 		var operation struct {
@@ -83,10 +83,10 @@ func jsonPatchRelinks(body []byte, graph *directory.Graph) (relinks bool, err er
 			From json.RawMessage `json:"from"`
 		}
 		if err := decoder.Decode(&text); err != nil {
-			return false, call.UnreadableBody(err)
+			return false, apirequest.UnreadableBody(err)
 		}
 		if err := kjson.UnmarshalCaseSensitivePreserveInts(text, &operation); err != nil {
-			return false, call.UnreadableBody(err)
+			return false, apirequest.UnreadableBody(err)
 		}
 		relinks = relinks || pointsAtLinks(operation.Path, graph) || pointsAtLinks(operation.From, graph)
 	}
@@ -94,7 +94,7 @@ func jsonPatchRelinks(body []byte, graph *directory.Graph) (relinks bool, err er
 }
 
 // pointsAtLinks says whether a JSON pointer leads to something that links are read from.
-func pointsAtLinks(encoded json.RawMessage, graph *directory.Graph) bool {
+func pointsAtLinks(encoded json.RawMessage, graph *visibility.Graph) bool {
 	var pointer string
 	if json.Unmarshal(encoded, &pointer) != nil {
 		return false

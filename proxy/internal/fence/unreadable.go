@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -51,16 +51,16 @@ func (w *write) infer(ctx context.Context) (*wire.Meta, error) {
 
 func (w *write) getOf(subresource string) func(context.Context) (*wire.Meta, error) {
 	return w.ifAllowed(func(ctx context.Context) *http.Request {
-		return call.NewRequest(ctx, http.MethodGet, subresource, nil, upstream.AcceptMetadata)
+		return apirequest.NewRequest(ctx, http.MethodGet, subresource, nil, upstream.AcceptMetadata)
 	})
 }
 
 // emptyPatchOf shows the object as it is stored. Even a server that ignores dry runs has nothing to change.
 func (w *write) emptyPatchOf(target string) func(context.Context) (*wire.Meta, error) {
 	return w.ifAllowed(func(ctx context.Context) *http.Request {
-		request := call.NewRequest(ctx, http.MethodPatch, target, url.Values{"dryRun": {metav1.DryRunAll}}, upstream.AcceptMetadata)
+		request := apirequest.NewRequest(ctx, http.MethodPatch, target, url.Values{"dryRun": {metav1.DryRunAll}}, upstream.AcceptMetadata)
 		request.Header.Set("Content-Type", string(types.MergePatchType))
-		call.SetBody(request, []byte("{}"))
+		apirequest.SetBody(request, []byte("{}"))
 		return request
 	})
 }
@@ -70,7 +70,7 @@ func (w *write) emptyPatchOf(target string) func(context.Context) (*wire.Meta, e
 func (w *write) ifAllowed(request func(context.Context) *http.Request) func(context.Context) (*wire.Meta, error) {
 	return func(ctx context.Context) (*wire.Meta, error) {
 		meta, err := readAsAnyone(ctx, func(ctx context.Context) (*wire.Meta, error) { return w.objectFrom(request(ctx)) })
-		if err != nil && !call.IsAbsent(err, w.name) && call.StatusOf(err).Code < http.StatusTooManyRequests {
+		if err != nil && !apirequest.IsAbsent(err, w.name) && apirequest.StatusOf(err).Code < http.StatusTooManyRequests {
 			return nil, errUnreadable
 		}
 		return meta, err
@@ -95,7 +95,7 @@ func (w *write) dryRunDelete(ctx context.Context) (*wire.Meta, error) {
 		return nil, err
 	}
 	options := url.Values{"dryRun": {metav1.DryRunAll}, "propagationPolicy": {string(metav1.DeletePropagationOrphan)}}
-	return w.objectFrom(call.NewRequest(ctx, http.MethodDelete, path.Join(w.CollectionPath(w.Namespace), w.name), options, upstream.AcceptMetadata))
+	return w.objectFrom(apirequest.NewRequest(ctx, http.MethodDelete, path.Join(w.CollectionPath(w.Namespace), w.name), options, upstream.AcceptMetadata))
 }
 
 // dryRunDeleteCollection stands in for a list, since it answers with the objects that it would delete.
@@ -106,8 +106,8 @@ func (w *write) dryRunDeleteCollection(ctx context.Context, selectors url.Values
 	} else if err != nil {
 		return nil, err
 	}
-	request := call.NewRequest(ctx, http.MethodDelete, w.CollectionPath(w.Namespace), selectors, runtime.ContentTypeJSON)
-	call.SetQuery(request, "dryRun", metav1.DryRunAll)
+	request := apirequest.NewRequest(ctx, http.MethodDelete, w.CollectionPath(w.Namespace), selectors, runtime.ContentTypeJSON)
+	apirequest.SetQuery(request, "dryRun", metav1.DryRunAll)
 	return w.listFrom(request)
 }
 
@@ -132,7 +132,7 @@ func (w *write) objectFrom(request *http.Request) (*wire.Meta, error) {
 // An extension server may ignore the dry run and carry the write out. A storage version in discovery
 // is the mark of Kubernetes' own storage code, which does not.
 func (w *write) checkHonoursDryRuns(ctx context.Context) error {
-	request := call.NewRequest(call.AsProxy(ctx), http.MethodGet, path.Join("/", w.APIPrefix, w.APIGroup, w.APIVersion), nil, runtime.ContentTypeJSON)
+	request := apirequest.NewRequest(apirequest.AsProxy(ctx), http.MethodGet, path.Join("/", w.APIPrefix, w.APIGroup, w.APIVersion), nil, runtime.ContentTypeJSON)
 	response, err := upstream.Send(w.Upstream.Multiplexed, request)
 	if err != nil {
 		return err
@@ -153,7 +153,7 @@ func (w *write) rootByName() *storedObject {
 	meta := &wire.Meta{}
 	meta.Namespace, meta.Name = w.Namespace, w.name
 	root := w.storedFrom(meta)
-	if root.UID = w.Ledger.Standing(root.Links[0]).UID; root.UID == "" {
+	if root.UID = w.Assignments.Standing(root.Links[0]).UID; root.UID == "" {
 		root.UID = "unknown" // it may exist, so it is refused as unassigned and not taken for an orphan
 	}
 	return root

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"slices"
 
-	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 )
 
 // reason is why a write is refused, as the metric labels it.
@@ -32,7 +32,7 @@ type refusal struct {
 
 // claim is a root that an object links to, with the UID that it was found to have. It is absent if that is empty.
 type claim struct {
-	root ledger.Ref
+	root assignments.Ref
 	uid  string
 	// unseen is set if the operator's watch on such roots lags, and has not brought this one yet.
 	unseen bool
@@ -52,7 +52,7 @@ type intent struct {
 }
 
 // decide is the write table. It returns nil for a write that may go upstream.
-func decide(in intent, at ledger.Snapshot) *refusal {
+func decide(in intent, at assignments.Snapshot) *refusal {
 	no := func(why reason, format string, args ...any) *refusal {
 		return &refusal{reason: why, message: fmt.Sprintf("shard %q ", at.Shard) + fmt.Sprintf(format, args...)}
 	}
@@ -78,7 +78,7 @@ func decide(in intent, at ledger.Snapshot) *refusal {
 
 type refuser func(why reason, format string, args ...any) *refusal
 
-func (in intent) judge(claims []claim, stored bool, at ledger.Snapshot, no refuser) *refusal {
+func (in intent) judge(claims []claim, stored bool, at assignments.Snapshot, no refuser) *refusal {
 	existing := slices.DeleteFunc(slices.Clone(claims), func(c claim) bool { return c.uid == "" })
 	if len(existing) == 0 {
 		return in.judgeOrphan(claims, at, no)
@@ -121,10 +121,10 @@ func (in intent) judge(claims []claim, stored bool, at ledger.Snapshot, no refus
 	return refused
 }
 
-func firstApart(roots []ledger.Ref, standing func(ledger.Ref) ledger.Standing) (a, b ledger.Ref, apart bool) {
+func firstApart(roots []assignments.Ref, standing func(assignments.Ref) assignments.Standing) (a, b assignments.Ref, apart bool) {
 	for i, one := range roots {
 		for _, other := range roots[:i] {
-			if directory.Apart(standing(other), standing(one)) {
+			if visibility.Apart(standing(other), standing(one)) {
 				return other, one, true
 			}
 		}
@@ -133,7 +133,7 @@ func firstApart(roots []ledger.Ref, standing func(ledger.Ref) ledger.Standing) (
 }
 
 // judgeOrphan lets only the last shard of the absent roots write, or else the default one.
-func (in intent) judgeOrphan(claims []claim, at ledger.Snapshot, no refuser) *refusal {
+func (in intent) judgeOrphan(claims []claim, at assignments.Snapshot, no refuser) *refusal {
 	var refused *refusal
 	hasLastShard := false
 	for _, c := range claims {
@@ -152,7 +152,7 @@ func (in intent) judgeOrphan(claims []claim, at ledger.Snapshot, no refuser) *re
 	return refused
 }
 
-func unitName(root ledger.Ref, standing ledger.Standing) string {
+func unitName(root assignments.Ref, standing assignments.Standing) string {
 	if standing.Unit != nil && standing.Unit.Lead != root.Value() {
 		return fmt.Sprintf("the unit of %s (with %s)", standing.Unit.Lead, root.Value())
 	}

@@ -5,35 +5,35 @@ import (
 	"testing"
 	"unique"
 
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/rules"
 )
 
 func TestWriteTable(t *testing.T) {
-	standings := map[ledger.Ref]ledger.Standing{}
-	root := func(name, foundUID string, standing ledger.Standing) claim {
+	standings := map[assignments.Ref]assignments.Standing{}
+	root := func(name, foundUID string, standing assignments.Standing) claim {
 		ref := unique.Make(rules.RootReference{GroupKind: rules.GroupKind{Kind: "Database"}, Namespace: "ns", Name: name})
 		standings[ref] = standing
 		return claim{root: ref, uid: foundUID}
 	}
 	var (
-		ours      = root("ours", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
-		settling  = root("settling", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, RootWaits: true})
-		follower  = root("follower", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true, RootWaits: true})
-		leaving   = root("leaving", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Draining: true})
-		remade    = root("remade", "2", ledger.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
-		theirs    = root("theirs", "1", ledger.Standing{Assigned: true, UID: "1", Shard: "stable"})
-		held      = root("held", "1", ledger.Standing{Assigned: true, UID: "1"})
-		fresh     = root("fresh", "1", ledger.Standing{})
-		wasOurs   = root("was-ours", "", ledger.Standing{Shard: "canary", Ours: true})
-		wasTheirs = root("was-theirs", "", ledger.Standing{Shard: "stable"})
-		unknown   = root("unknown", "", ledger.Standing{})
+		ours      = root("ours", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
+		settling  = root("settling", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, RootWaits: true})
+		follower  = root("follower", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true, RootWaits: true})
+		leaving   = root("leaving", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Draining: true})
+		remade    = root("remade", "2", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
+		theirs    = root("theirs", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "stable"})
+		held      = root("held", "1", assignments.Standing{Assigned: true, UID: "1"})
+		fresh     = root("fresh", "1", assignments.Standing{})
+		wasOurs   = root("was-ours", "", assignments.Standing{Shard: "canary", Ours: true})
+		wasTheirs = root("was-theirs", "", assignments.Standing{Shard: "stable"})
+		unknown   = root("unknown", "", assignments.Standing{})
 	)
 	const forwarded, notFound, conflict = "forwarded", "404", "409"
 	for _, test := range []struct {
 		name           string
 		in             intent
-		at             ledger.Snapshot
+		at             assignments.Snapshot
 		update, remove string
 		why            reason
 	}{
@@ -55,13 +55,13 @@ func TestWriteTable(t *testing.T) {
 		{name: "linked to another shard", in: intent{stored: []claim{ours}, submitted: []claim{theirs}}, update: conflict, remove: conflict, why: foreign},
 		{name: "linked to a new root", in: intent{submitted: []claim{fresh}}, update: conflict, remove: conflict, why: unassigned},
 		{name: "own orphan", in: intent{stored: []claim{wasOurs, unknown}}, update: forwarded, remove: forwarded},
-		{name: "another shard's orphan", in: intent{stored: []claim{wasTheirs}}, at: ledger.Snapshot{DefaultShard: "canary"}, update: conflict, remove: notFound, why: orphan},
+		{name: "another shard's orphan", in: intent{stored: []claim{wasTheirs}}, at: assignments.Snapshot{DefaultShard: "canary"}, update: conflict, remove: notFound, why: orphan},
 		{name: "old orphan", in: intent{stored: []claim{unknown}}, update: conflict, remove: notFound, why: orphan},
-		{name: "old orphan in the default shard", in: intent{stored: []claim{unknown}}, at: ledger.Snapshot{DefaultShard: "canary"}, update: forwarded, remove: forwarded},
-		{name: "lapsed", in: intent{stored: []claim{ours}}, at: ledger.Snapshot{Lapsed: true}, update: conflict, remove: conflict, why: lapsed},
-		{name: "shared while relinking", at: ledger.Snapshot{Relinking: true}, update: conflict, remove: conflict, why: relinking},
-		{name: "shared while clients relist", at: ledger.Snapshot{Blind: true}, update: forwarded, remove: conflict, why: relinking},
-		{name: "Event while lapsed", in: intent{vital: true}, at: ledger.Snapshot{Lapsed: true}, update: forwarded, remove: forwarded},
+		{name: "old orphan in the default shard", in: intent{stored: []claim{unknown}}, at: assignments.Snapshot{DefaultShard: "canary"}, update: forwarded, remove: forwarded},
+		{name: "lapsed", in: intent{stored: []claim{ours}}, at: assignments.Snapshot{Lapsed: true}, update: conflict, remove: conflict, why: lapsed},
+		{name: "shared while relinking", at: assignments.Snapshot{Relinking: true}, update: conflict, remove: conflict, why: relinking},
+		{name: "shared while clients relist", at: assignments.Snapshot{Blind: true}, update: forwarded, remove: conflict, why: relinking},
+		{name: "Event while lapsed", in: intent{vital: true}, at: assignments.Snapshot{Lapsed: true}, update: forwarded, remove: forwarded},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			test.at.Shard, test.at.Standings = "canary", standings

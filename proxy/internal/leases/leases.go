@@ -12,8 +12,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/rules"
 )
@@ -38,7 +38,7 @@ func entryOf(config *rules.Configuration, resource schema.GroupResource, name st
 
 // Renamer renames one shard's leader leases, and notes which it has acquired.
 type Renamer struct {
-	Ledger *ledger.Ledger
+	Assignments *assignments.Tracker
 
 	mu     sync.Mutex // guards terms and breaks
 	terms  map[string]term
@@ -92,12 +92,12 @@ func (r *Renamer) Wrap(next http.RoundTripper) http.RoundTripper {
 		if !slices.ContainsFunc([]string{"/leases", "/configmaps", "/endpoints"}, func(part string) bool { return strings.Contains(request.URL.Path, part) }) {
 			return next.RoundTrip(request)
 		}
-		info, err := call.Classify(request)
+		info, err := apirequest.Classify(request)
 		if err != nil {
 			return nil, err
 		}
-		config, resource := r.Ledger.Configuration(), schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
-		n := namesOf(config, resource, r.Ledger.Shard())
+		config, resource := r.Assignments.Configuration(), schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}
+		n := namesOf(config, resource, r.Assignments.Shard())
 		collection := info.Verb == "list" || info.Verb == "watch" || info.Verb == "deletecollection"
 		if len(n.leases) == 0 || !collection && info.Name != "" && !slices.Contains(n.leases, info.Name) {
 			return next.RoundTrip(request)

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/fields"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
@@ -27,7 +27,7 @@ func (n names) renameRequest(request *http.Request, name string) (*http.Request,
 		}
 		return field, value, nil
 	}); err == nil && !selector.Empty() {
-		call.SetQuery(request, "fieldSelector", selector.String())
+		apirequest.SetQuery(request, "fieldSelector", selector.String())
 	}
 	if request.Body == nil || request.Method == http.MethodDelete || request.Method == http.MethodGet {
 		return request, name, nil
@@ -37,9 +37,9 @@ func (n names) renameRequest(request *http.Request, name string) (*http.Request,
 	if err != nil {
 		return nil, "", err
 	}
-	call.SetBody(request, body)
+	apirequest.SetBody(request, body)
 	// JSON is YAML too, so the Content-Type stays true. A JSON patch is no object, and has no name to change.
-	body, codec, _, err := call.DecodeBody(body, request.Header.Get("Content-Type"))
+	body, codec, _, err := apirequest.DecodeBody(body, request.Header.Get("Content-Type"))
 	if err != nil {
 		return nil, "", err
 	}
@@ -54,8 +54,8 @@ func (n names) renameRequest(request *http.Request, name string) (*http.Request,
 		return request, name, nil
 	}
 	if body, err = codec.Rename(body, n.stored(meta.Name)); err != nil {
-		return nil, "", call.UnreadableBody(err)
+		return nil, "", apirequest.UnreadableBody(err)
 	}
-	call.SetBody(request, body)
+	apirequest.SetBody(request, body)
 	return request, name, nil
 }

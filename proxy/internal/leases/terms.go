@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 )
 
 // A lock that states no duration is taken to last as long as client-go's do by default.
@@ -29,7 +29,7 @@ func (r *Renamer) Acquired() []string {
 }
 
 // Describe adds what the leader leases tell of the operator.
-func (r *Renamer) Describe(operator *member.Operator) {
+func (r *Renamer) Describe(operator *proxylease.Operator) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	operator.Elects, operator.Leads = slices.Sorted(maps.Keys(r.terms)), r.leasesWhere(term.running)
@@ -51,7 +51,7 @@ func (r *Renamer) noteCandidate(name string) {
 		r.terms = map[string]term{}
 	}
 	r.terms[name] = term{}
-	r.Ledger.Announce()
+	r.Assignments.Announce()
 }
 
 // noteHolder records a stored write to a lease whose candidate has been noted. The holder is empty for a release.
@@ -66,5 +66,5 @@ func (r *Renamer) noteHolder(name, holder string, duration time.Duration) {
 	if before.acquired && holder != "" {
 		r.breaks++
 	}
-	r.Ledger.Announce()
+	r.Assignments.Announce()
 }

@@ -6,13 +6,13 @@ import (
 	"net/http"
 	"time"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
 // WithRequests counts and times each request.
 func (m *Metrics) WithRequests(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		recorder := &recorder{ResponseWriter: w, metrics: m, call: call.From(r.Context()), began: time.Now()}
+		recorder := &recorder{ResponseWriter: w, metrics: m, call: apirequest.From(r.Context()), began: time.Now()}
 		defer recorder.count()
 		next.ServeHTTP(recorder, r)
 	})
@@ -21,7 +21,7 @@ func (m *Metrics) WithRequests(next http.Handler) http.Handler {
 type recorder struct {
 	http.ResponseWriter
 	metrics *Metrics
-	call    *call.Call
+	call    *apirequest.Info
 	began   time.Time
 	code    int
 	counted bool

@@ -10,25 +10,25 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
 // Edit returns what a create, an update or a patch makes of a copy. The API server cannot tell, because it
 // does not have the copy. So the result is neither validated nor defaulted, and an apply removes no field.
 func (c *Copy) Edit(body []byte, contentType string) (*Copy, error) {
-	body, codec, mediaType, err := call.DecodeBody(body, contentType)
+	body, codec, mediaType, err := apirequest.DecodeBody(body, contentType)
 	if err != nil {
 		return nil, err
 	}
 	if body, err = c.patched(body, types.PatchType(mediaType)); err != nil {
-		return nil, call.UnreadableBody(err)
+		return nil, apirequest.UnreadableBody(err)
 	}
-	if len(body) > call.MaxBody {
-		return nil, call.TooLarge(fmt.Sprintf("the limit for a singleton is %d MiB", call.MaxBody>>20))
+	if len(body) > apirequest.MaxBody {
+		return nil, apirequest.TooLarge(fmt.Sprintf("the limit for a singleton is %d MiB", apirequest.MaxBody>>20))
 	}
 	object, err := Decode(body, codec)
 	if err != nil {
-		return nil, call.UnreadableBody(err)
+		return nil, apirequest.UnreadableBody(err)
 	}
 	// These are the API server's to set.
 	object.SetGroupVersionKind(c.Object.GroupVersionKind())
@@ -42,7 +42,7 @@ func (c *Copy) Edit(body []byte, contentType string) (*Copy, error) {
 	if object.GetAPIVersion() == "v1" && object.GetKind() == "Secret" {
 		err = foldStringData(object)
 	}
-	return &Copy{Object: object, Base: c.Base}, call.UnreadableBody(err)
+	return &Copy{Object: object, Base: c.Base}, apirequest.UnreadableBody(err)
 }
 
 // patched applies a patch. Any other body is the whole object already.
@@ -58,7 +58,7 @@ func (c *Copy) patched(body []byte, patchType types.PatchType) ([]byte, error) {
 			return nil, err
 		}
 		options := jsonpatch.NewApplyOptions()
-		options.AccumulatedCopySizeLimit = call.MaxBody
+		options.AccumulatedCopySizeLimit = apirequest.MaxBody
 		return patch.ApplyWithOptions(original, options)
 	case types.StrategicMergePatchType, types.ApplyYAMLPatchType:
 		if c.Deleted {

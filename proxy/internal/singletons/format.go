@@ -18,7 +18,7 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	kjson "sigs.k8s.io/json"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -41,7 +41,7 @@ type format struct {
 func formatOf(request *http.Request) format {
 	first, _, _ := strings.Cut(wire.Accept(request.Header.Get("Accept")), ",")
 	mediaType, parameters, _ := mime.ParseMediaType(first)
-	c := call.From(request.Context())
+	c := apirequest.From(request.Context())
 	f := format{codec: wire.JSON, apiVersion: metav1.GroupVersion{Group: c.APIGroup, Version: c.APIVersion}.String(), as: parameters["as"]}
 	if mediaType == runtime.ContentTypeProtobuf {
 		f.codec = wire.Protobuf

@@ -19,8 +19,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 	"shardgate.dev/shardgate/rules"
@@ -55,25 +55,25 @@ type reading struct {
 	*Copies
 	query
 	format
-	request *http.Request
-	ledger  *ledger.Ledger
+	request     *http.Request
+	assignments *assignments.Tracker
 }
 
 func (r *reading) isDryRun(key Key) bool {
-	return IsDryRun(r.ledger.Configuration(), r.ledger.Shard(), key)
+	return IsDryRun(r.assignments.Configuration(), r.assignments.Shard(), key)
 }
 
 func (r *reading) keyOf(meta *wire.Meta) Key { return Key{r.resource, meta.Namespace, meta.Name} }
 
 // Wrap returns a transport for reads that shows the copies in place of the stored objects.
-func (c *Copies) Wrap(next http.RoundTripper, assignments *ledger.Ledger) http.RoundTripper {
+func (c *Copies) Wrap(next http.RoundTripper, assignments *assignments.Tracker) http.RoundTripper {
 	return upstream.RoundTripFunc(func(request *http.Request) (*http.Response, error) {
 		response, err := next.RoundTrip(request)
 		if err != nil {
 			return nil, err
 		}
-		asked, parameters := call.From(request.Context()), request.URL.Query()
-		r := &reading{Copies: c, request: request, ledger: assignments, query: query{
+		asked, parameters := apirequest.From(request.Context()), request.URL.Query()
+		r := &reading{Copies: c, request: request, assignments: assignments, query: query{
 			asked.GroupResource(), asked.Namespace, asked.Name, parameters.Get("labelSelector"), parameters.Get("fieldSelector"),
 		}}
 		watches := upstream.Succeeded(response) && isWatch(request)
@@ -98,7 +98,7 @@ func (c *Copies) Wrap(next http.RoundTripper, assignments *ledger.Ledger) http.R
 
 // isWatch tells a client's watch from the lists that the proxy makes on its behalf.
 func isWatch(request *http.Request) bool {
-	info, err := call.Classify(request)
+	info, err := apirequest.Classify(request)
 	return err == nil && info.Verb == "watch"
 }
 
@@ -132,7 +132,7 @@ func (r *reading) get(response *http.Response) error {
 	case found == nil:
 		return nil
 	case found.Deleted:
-		return call.From(r.request.Context()).NotFound(r.name, "this shard has deleted its copy of the singleton")
+		return apirequest.From(r.request.Context()).NotFound(r.name, "this shard has deleted its copy of the singleton")
 	case f.as == "Table" || f.as == "" && f.apiVersion != found.Object.GetAPIVersion():
 		return nil
 	}

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -26,7 +26,7 @@ const recheckEvery = time.Second
 // goneEvent makes a client list again, and so replace the copies in its cache with what is stored.
 func goneEvent(codec wire.Codec) []byte {
 	gone := apierrors.NewResourceExpired("too old resource version: this shard now stores its writes to a singleton, so it must list again")
-	return codec.AppendEvent(nil, watch.Error, codec.Status(call.StatusOf(gone)))
+	return codec.AppendEvent(nil, watch.Error, codec.Status(apirequest.StatusOf(gone)))
 }
 
 func expire(response *http.Response) error {
@@ -58,7 +58,7 @@ func (r *reading) watch(response *http.Response) error {
 	parameters := r.request.URL.Query()
 	s := &stream{
 		reading: r, shown: map[Key]*Copy{}, position: resourceversion.Parse(parameters.Get("resourceVersion")),
-		initial: call.IsSet(parameters, "sendInitialEvents"),
+		initial: apirequest.IsSet(parameters, "sendInitialEvents"),
 	}
 	source := response.Body
 	upstream.Pipe(response, func(dst io.Writer, src io.Reader) error {

@@ -10,13 +10,13 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
 // Authorize returns the 401 or 403 that the API server would give the call in ctx, if any.
 // It comes before each answer that the proxy makes up itself, since that may tell of objects and shards.
 func (c *Client) Authorize(ctx context.Context) error {
-	asked := call.From(ctx)
+	asked := apirequest.From(ctx)
 	if asked.IsProxy() {
 		return nil
 	}
@@ -30,9 +30,9 @@ func (c *Client) Authorize(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("encoding an access review: %w", err)
 	}
-	request := call.NewRequest(ctx, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", nil, "application/json")
+	request := apirequest.NewRequest(ctx, http.MethodPost, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", nil, "application/json")
 	request.Header.Set("Content-Type", "application/json")
-	call.SetBody(request, body)
+	apirequest.SetBody(request, body)
 	response, err := Send(c.Multiplexed, request)
 	if err != nil {
 		return err

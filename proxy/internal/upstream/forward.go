@@ -6,7 +6,7 @@ import (
 	"net/http/httputil"
 	"sync"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
 // Forward returns a handler that answers with what a transport returns, or with its error as a Status.
@@ -16,7 +16,7 @@ func Forward(transport http.RoundTripper, log *slog.Logger) http.Handler {
 		Transport:    transport,
 		BufferPool:   copyBuffers{},
 		ErrorLog:     slog.NewLogLogger(log.Handler(), slog.LevelDebug),
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { call.WriteError(w, err) },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { apirequest.WriteError(w, err) },
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
 // Client reaches the API server. Its transports take a path and a query, and find the caller in the context.
@@ -41,7 +41,7 @@ func New(config *rest.Config) (*Client, error) {
 		return nil, err
 	}
 	return &Client{Multiplexed: multiplexed, Dedicated: RoundTripFunc(func(r *http.Request) (*http.Response, error) {
-		if call.From(r.Context()).Verb == "watch" {
+		if apirequest.From(r.Context()).Verb == "watch" {
 			return watches.RoundTrip(r)
 		}
 		return dedicated.RoundTrip(r)
@@ -69,7 +69,7 @@ func newRoute(config *rest.Config, protocols ...string) (*route, error) {
 }
 
 func (t *route) RoundTrip(r *http.Request) (*http.Response, error) {
-	caller := call.From(r.Context()).Caller
+	caller := apirequest.From(r.Context()).Caller
 	out := r.Clone(r.Context())
 	out.RequestURI, out.Host = "", ""
 	out.URL.Scheme, out.URL.Host = t.server.Scheme, t.server.Host

@@ -15,7 +15,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
 // balancer is a network in memory. Once dead it takes every byte and passes none on, as a load balancer
@@ -78,12 +78,12 @@ func TestAWatchNoticesThatItsConnectionDiedSilently(t *testing.T) {
 					t.Fatal(err)
 				}
 
-				ctx, cancel := context.WithTimeout(call.AsProxy(t.Context()), time.Hour)
+				ctx, cancel := context.WithTimeout(apirequest.AsProxy(t.Context()), time.Hour)
 				defer cancel()
-				watch := call.From(ctx)
+				watch := apirequest.From(ctx)
 				watch.Verb, watch.Own, watch.Token = "watch", token == "", token
 				go func() { events <- "1" }()
-				response, err := client.Dedicated.RoundTrip(call.NewRequest(ctx, http.MethodGet, "/api/v1/watch/pods", nil, "application/json"))
+				response, err := client.Dedicated.RoundTrip(apirequest.NewRequest(ctx, http.MethodGet, "/api/v1/watch/pods", nil, "application/json"))
 				if err != nil {
 					t.Fatal(err)
 				}

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
 // Changed has every view look again at the objects that link to ref.
-func (r *Registry) Changed(ref ledger.Ref) {
+func (r *Registry) Changed(ref assignments.Ref) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, v := range r.views {
@@ -38,7 +38,7 @@ func (r *Registry) Moved(version uint64) {
 }
 
 // HasChildren says whether any view knows of a child of ref, be it hidden or not.
-func (r *Registry) HasChildren(ref ledger.Ref) bool {
+func (r *Registry) HasChildren(ref assignments.Ref) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.ContainsFunc(r.views, func(v *view) bool { return !v.isOfRoots() && v.has(ref) })
@@ -46,21 +46,21 @@ func (r *Registry) HasChildren(ref ledger.Ref) bool {
 
 // Told waits until the open watches have been sent all changes to ref so far.
 // A watch that has just been ended cleanly, as for a receipt, counts as open.
-func (r *Registry) Told(ctx context.Context, ref ledger.Ref) {
+func (r *Registry) Told(ctx context.Context, ref assignments.Ref) {
 	r.ask(ctx, request{ref: ref}, func(v *view) bool {
 		return v.phase == connected || v.end != cut && v.isWatching() && v.has(ref)
 	}).AwaitAll()
 }
 
 // Deliver asks the watches for a receipt of one part of what belongs to ref.
-func (r *Registry) Deliver(ctx context.Context, ref ledger.Ref, part ledger.Part) ledger.Delivery {
-	return r.ask(ctx, request{ref: ref, receipt: true, catchUp: part == ledger.AllChildren}, func(v *view) bool {
-		return (part != ledger.Roots || v.isOfRoots()) && v.concerns(ref)
+func (r *Registry) Deliver(ctx context.Context, ref assignments.Ref, part assignments.Part) assignments.Delivery {
+	return r.ask(ctx, request{ref: ref, receipt: true, catchUp: part == assignments.AllChildren}, func(v *view) bool {
+		return (part != assignments.Roots || v.isOfRoots()) && v.concerns(ref)
 	})
 }
 
 // Rebuild asks for every watch that cannot be resumed to be replaced, and for a receipt of the replacement.
-func (r *Registry) Rebuild(ctx context.Context) ledger.Delivery {
+func (r *Registry) Rebuild(ctx context.Context) assignments.Delivery {
 	return r.ask(ctx, request{ref: everything, receipt: true}, func(v *view) bool { return v.phase == void })
 }
 

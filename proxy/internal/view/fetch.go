@@ -15,7 +15,7 @@ import (
 
 	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -183,7 +183,7 @@ func (s *stream) sideWatch(ctx context.Context, q query, version string, timeout
 	if s.includeObject != "" {
 		parameters.Set("includeObject", s.includeObject)
 	}
-	request := call.NewRequest(ctx, http.MethodGet, s.call.CollectionPath(q.Namespace), parameters, s.accept)
+	request := apirequest.NewRequest(ctx, http.MethodGet, s.call.CollectionPath(q.Namespace), parameters, s.accept)
 	response, err := upstream.Send(s.Upstream.Multiplexed, request)
 	if err != nil {
 		return err

@@ -36,7 +36,7 @@ func (s *Server) Get(r *http.Request) (*http.Response, error) {
 		return nil, reading.failure(err)
 	}
 	if !sight.Visible {
-		return nil, reading.call.NotFound(reading.call.Name, fmt.Sprintf("it is not in shard %q", s.Ledger.Shard()))
+		return nil, reading.call.NotFound(reading.call.Name, fmt.Sprintf("it is not in shard %q", s.Assignments.Shard()))
 	}
 	s.Registry.issue(queryOf(reading.call, nil), got.version, issue{revision: revision})
 	if strip {

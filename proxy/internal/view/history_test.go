@@ -5,11 +5,11 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 )
 
 func TestACutAfterAnEventThatRepeatsAVersionCostsNoRelist(t *testing.T) {
-	s, visible := newState(), directory.Sight{Visible: true}
+	s, visible := newState(), visibility.Sight{Visible: true}
 	s.observe(watch.Added, object{name: "stored", version: 7}, visible)
 	s.observe(watch.Added, object{name: "copy", version: 7}, visible)
 	if _, _, match := s.history.locate(7, cut); match != exact {

@@ -6,14 +6,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"shardgate.dev/shardgate/internal/member"
-	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 )
 
 // Known is an object as the open watches last saw it.
 type Known struct {
-	directory.Subject
+	visibility.Subject
 	Version uint64
 }
 
@@ -23,13 +23,13 @@ func (r *Registry) Object(resource schema.GroupResource, namespace, name string)
 }
 
 // Root does the same for a root.
-func (r *Registry) Root(ref ledger.Ref) (Known, bool) {
+func (r *Registry) Root(ref assignments.Ref) (Known, bool) {
 	root := ref.Value()
 	return r.known(root.Namespace, root.Name, func(v *view) bool { return v.rootKind == root.GroupKind })
 }
 
 // Lacks says whether a watch that should have shown its client this root has not, or not yet.
-func (r *Registry) Lacks(ref ledger.Ref, uid string) bool {
+func (r *Registry) Lacks(ref assignments.Ref, uid string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	root := ref.Value()
@@ -73,12 +73,12 @@ func (v *view) lookUp(namespace, name string) (Known, bool) {
 }
 
 // Watches says where the operator watches root kinds.
-func (r *Registry) Watches() []member.Watch {
+func (r *Registry) Watches() []proxylease.Watch {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var watches []member.Watch
+	var watches []proxylease.Watch
 	for _, v := range r.views {
-		watch := member.Watch{GroupKind: v.rootKind, Namespace: v.query.Namespace}
+		watch := proxylease.Watch{GroupKind: v.rootKind, Namespace: v.query.Namespace}
 		if v.watched && v.counts && v.isOfRoots() && !v.single && !slices.Contains(watches, watch) {
 			watches = append(watches, watch)
 		}
@@ -87,10 +87,10 @@ func (r *Registry) Watches() []member.Watch {
 }
 
 // Splits lists the watched objects whose roots are in several shards, this one among them.
-func (r *Registry) Splits() []member.Split {
+func (r *Registry) Splits() []proxylease.Split {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var splits []member.Split
+	var splits []proxylease.Split
 	for _, v := range r.views {
 		if v.phase != connected {
 			continue
@@ -98,7 +98,7 @@ func (r *Registry) Splits() []member.Split {
 		v.mu.Lock()
 		for e := range v.state.splits {
 			namespace, name, _ := strings.Cut(e.key(), "/")
-			splits = append(splits, directory.NewSplit(v.query.resource(), namespace, name, v.graph.RootsOf(e.chain)))
+			splits = append(splits, visibility.NewSplit(v.query.resource(), namespace, name, v.graph.RootsOf(e.chain)))
 		}
 		v.mu.Unlock()
 	}

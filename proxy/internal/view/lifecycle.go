@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
 // accepted says that the API server has answered a view's first request, so its client is entitled to be waited for.
@@ -180,14 +180,14 @@ func (r *Registry) abandon(v *view, resumable, passing bool) {
 }
 
 // takeInbox hands a watch the changes and the waiters that have come since it last asked.
-func (r *Registry) takeInbox(v *view) (dirty map[ledger.Ref]struct{}, waiters []*waiter, wantsSteady bool) {
+func (r *Registry) takeInbox(v *view) (dirty map[assignments.Ref]struct{}, waiters []*waiter, wantsSteady bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if v.phase == void { // Its waiters are for the watch that replaces it.
 		return nil, nil, false
 	}
 	if len(v.dirty) > 0 {
-		dirty, v.dirty = v.dirty, map[ledger.Ref]struct{}{}
+		dirty, v.dirty = v.dirty, map[assignments.Ref]struct{}{}
 	}
 	waiters, wantsSteady = v.waiters, v.wantsSteady
 	v.waiters, v.wantsSteady = nil, false

@@ -7,7 +7,7 @@ import (
 	"net/url"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -16,7 +16,7 @@ import (
 func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 	reading, err := s.newReading(r.Context())
 	if err != nil {
-		call.WriteError(w, err)
+		apirequest.WriteError(w, err)
 		return
 	}
 	out, parameters := filterable(r), r.URL.Query()
@@ -33,7 +33,7 @@ func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 	}()
 	response, err := s.Upstream.Dedicated.RoundTrip(out)
 	if err != nil {
-		call.WriteError(w, err)
+		apirequest.WriteError(w, err)
 		return
 	}
 	defer func() { _ = response.Body.Close() }()
@@ -51,7 +51,7 @@ func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 		if client.started {
 			panic(http.ErrAbortHandler) // half a list must not pass for a whole one
 		}
-		call.WriteError(w, err)
+		apirequest.WriteError(w, err)
 		return
 	}
 	// The client cannot have the end of the response, and send its next request, before the handler returns.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
 // A watch that starts with the present objects, and marks no end to them, is taken to have brought them all after this pause.
@@ -84,7 +84,7 @@ func (s *stream) step(ctx context.Context) error {
 	return s.pursueReceipt()
 }
 
-func (s *stream) reconsider(ctx context.Context, dirty map[ledger.Ref]struct{}) error {
+func (s *stream) reconsider(ctx context.Context, dirty map[assignments.Ref]struct{}) error {
 	v := s.view
 	v.mu.Lock()
 	for ref := range dirty {

@@ -5,14 +5,14 @@ import (
 	"slices"
 	"time"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 )
 
 // A client that lists the roots and never watches them counts as present for this long after each list.
 const listedLately = time.Minute
 
 // Describe adds what the lists and watches of roots tell of the operator.
-func (r *Registry) Describe(operator *member.Operator) {
+func (r *Registry) Describe(operator *proxylease.Operator) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, v := range r.views {
@@ -20,18 +20,18 @@ func (r *Registry) Describe(operator *member.Operator) {
 			operator.Watching = append(operator.Watching, place)
 		}
 	}
-	maps.DeleteFunc(r.polled, func(_ member.Watch, at time.Time) bool { return time.Since(at) > listedLately })
+	maps.DeleteFunc(r.polled, func(_ proxylease.Watch, at time.Time) bool { return time.Since(at) > listedLately })
 	operator.Listing = slices.Collect(maps.Keys(r.polled))
 	operator.Breaks += r.breaks
 }
 
 // place says which roots a view covers. It says false for a view of children, or of one root by name.
-func (v *view) place() (member.Watch, bool) {
-	return member.Watch{GroupKind: v.rootKind, Namespace: v.query.Namespace}, v.isOfRoots() && !v.single
+func (v *view) place() (proxylease.Watch, bool) {
+	return proxylease.Watch{GroupKind: v.rootKind, Namespace: v.query.Namespace}, v.isOfRoots() && !v.single
 }
 
 func (v *view) isWatching() bool {
-	return v.phase == connected || v.phase != void && time.Since(v.closed) < member.ReconnectsWithin
+	return v.phase == connected || v.phase != void && time.Since(v.closed) < proxylease.ReconnectsWithin
 }
 
 // noteListed records a complete list.

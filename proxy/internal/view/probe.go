@@ -17,7 +17,7 @@ import (
 
 	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
@@ -133,9 +133,9 @@ func (s *stream) listMark(ctx context.Context, limit int) (found mark, whole boo
 	parameters := s.view.query.parameters()
 	parameters.Set("limit", strconv.Itoa(limit))
 	list := func(ctx context.Context) (*http.Response, error) {
-		return upstream.Send(s.Upstream.Multiplexed, call.NewRequest(ctx, http.MethodGet, s.call.CollectionPath(s.view.query.Namespace), parameters, upstream.AcceptMetadataList))
+		return upstream.Send(s.Upstream.Multiplexed, apirequest.NewRequest(ctx, http.MethodGet, s.call.CollectionPath(s.view.query.Namespace), parameters, upstream.AcceptMetadataList))
 	}
-	response, err := list(call.AsProxy(ctx))
+	response, err := list(apirequest.AsProxy(ctx))
 	if apierrors.IsForbidden(err) && !s.call.IsProxy() {
 		response, err = list(ctx)
 	}
@@ -148,9 +148,9 @@ func (s *stream) listMark(ctx context.Context, limit int) (found mark, whole boo
 		return found, false, err
 	}
 	// The view may have this shard's own copy of a singleton, which says nothing of how far the stream has come.
-	config, keys := s.Ledger.Configuration(), sets.New[string]()
+	config, keys := s.Assignments.Configuration(), sets.New[string]()
 	isCopy := func(namespace, name string) bool {
-		return singletons.IsDryRun(config, s.Ledger.Shard(), singletons.Key{Resource: s.view.query.resource(), Namespace: namespace, Name: name})
+		return singletons.IsDryRun(config, s.Assignments.Shard(), singletons.Key{Resource: s.view.query.resource(), Namespace: namespace, Name: name})
 	}
 	page, err := codec.FilterList(io.Discard, response.Body, func(meta *wire.Meta) (bool, error) {
 		if keys.Insert(meta.Namespace + "/" + meta.Name); !isCopy(meta.Namespace, meta.Name) {

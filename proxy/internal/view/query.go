@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
 // query identifies a list or a watch, whatever its version, format and path. The fields are stored in a file.
@@ -20,7 +20,7 @@ type query struct {
 	Shards    string `json:"shards,omitempty"` // the API server's own shardSelector
 }
 
-func queryOf(c *call.Call, parameters url.Values) query {
+func queryOf(c *apirequest.Info, parameters url.Values) query {
 	q := query{
 		Group: c.APIGroup, Resource: c.Resource, Namespace: c.Namespace,
 		Labels: parameters.Get("labelSelector"), Fields: parameters.Get("fieldSelector"), Shards: parameters.Get("shardSelector"),

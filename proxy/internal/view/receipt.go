@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
 // That an event was sent does not say that the client has read it. So the proxy ends the response cleanly, as the
@@ -21,14 +21,14 @@ const gatherFor = time.Second
 type receipts struct {
 	// unread has the roots and owners of the objects that have been sent on this connection. An earlier connection
 	// leaves nothing unread: a resume says what the client has, and whatever is in doubt is sent again.
-	unread sets.Set[ledger.Ref]
+	unread sets.Set[assignments.Ref]
 	// firstReady is when a waiter first lacked nothing but the receipt.
 	firstReady time.Time
 }
 
-func (s *stream) noteUnread(chain []ledger.Ref) {
+func (s *stream) noteUnread(chain []assignments.Ref) {
 	if s.receipts.unread == nil {
-		s.receipts.unread = sets.New[ledger.Ref]()
+		s.receipts.unread = sets.New[assignments.Ref]()
 	}
 	s.receipts.unread.Insert(chain...)
 }

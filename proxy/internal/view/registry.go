@@ -9,10 +9,10 @@ import (
 
 	"k8s.io/utils/lru"
 
-	"shardgate.dev/shardgate/internal/member"
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -46,8 +46,8 @@ type Registry struct {
 	issued   *lru.Cache // issuedVersion to issue
 	lost     *lru.Cache // query to the position of the last view that was given up
 	closed   bool
-	polled   map[member.Watch]time.Time // when roots were last listed with no watch to follow
-	breaks   int                        // see member.Operator
+	polled   map[proxylease.Watch]time.Time // when roots were last listed with no watch to follow
+	breaks   int                            // see member.Operator
 }
 
 // NewRegistry returns a registry that remembers its watches in the file at path,
@@ -57,7 +57,7 @@ func NewRegistry(path string, announce func(), log *slog.Logger) (*Registry, err
 	if err != nil {
 		return nil, err
 	}
-	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096), polled: map[member.Watch]time.Time{}}
+	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096), polled: map[proxylease.Watch]time.Time{}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, stored := range inherited {
@@ -94,13 +94,13 @@ func (r *Registry) Reset() {
 }
 
 // begin registers a new view before its first object is read, so that it misses no change.
-func (r *Registry) begin(c *call.Call, q query, rootKind rules.GroupKind, graph *directory.Graph) *view {
+func (r *Registry) begin(c *apirequest.Info, q query, rootKind rules.GroupKind, graph *visibility.Graph) *view {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	v := &view{
 		query: q, rootKind: rootKind, single: c.Name != "", ofRoot: graph.SelectedRoot(q.Labels), graph: graph,
 		wake: make(chan struct{}, 1), state: newState(), samples: map[format][]byte{},
-		phase: listing, vacant: true, since: time.Now(), revision: r.revision, dirty: map[ledger.Ref]struct{}{},
+		phase: listing, vacant: true, since: time.Now(), revision: r.revision, dirty: map[assignments.Ref]struct{}{},
 	}
 	if graph != graph.Graph() { // the links changed a moment ago
 		v.phase, v.revision = void, -1

@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
 var secrets = query{Resource: "secrets"}
@@ -28,7 +28,7 @@ func openRegistry(t *testing.T, path string) *Registry {
 }
 
 func listSecrets(r *Registry) {
-	v := &view{query: secrets, wake: make(chan struct{}, 1), state: newState(), vacant: true, dirty: map[ledger.Ref]struct{}{}}
+	v := &view{query: secrets, wake: make(chan struct{}, 1), state: newState(), vacant: true, dirty: map[assignments.Ref]struct{}{}}
 	r.mu.Lock()
 	r.views = append(r.views, v)
 	r.mu.Unlock()
@@ -60,7 +60,7 @@ func resumedSecrets(r *Registry) *view {
 type held struct{ fence, guard time.Duration }
 
 func holds(r *Registry) (got held) {
-	began, receipts := time.Now(), r.Deliver(context.Background(), rootRef("x"), ledger.KnownChildren)
+	began, receipts := time.Now(), r.Deliver(context.Background(), rootRef("x"), assignments.KnownChildren)
 	receipts.AwaitPrompt()
 	got.fence = time.Since(began)
 	receipts.AwaitAll()

@@ -12,36 +12,36 @@ import (
 
 	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 	"shardgate.dev/shardgate/rules"
 )
 
 // Server answers reads.
 type Server struct {
-	Registry  *Registry
-	Directory *directory.Directory
-	Ledger    *ledger.Ledger
-	Upstream  *upstream.Client
-	Metrics   *metrics.Metrics
-	Log       *slog.Logger
+	Registry    *Registry
+	Resolver    *visibility.Resolver
+	Assignments *assignments.Tracker
+	Upstream    *upstream.Client
+	Metrics     *metrics.Metrics
+	Log         *slog.Logger
 }
 
 // reading is one read, with what it takes to judge its objects.
 type reading struct {
 	*Server
-	call     *call.Call
-	graph    *directory.Graph
+	call     *apirequest.Info
+	graph    *visibility.Graph
 	rootKind rules.GroupKind
 	began    time.Time
 }
 
 func (s *Server) newReading(ctx context.Context) (*reading, error) {
-	r := &reading{Server: s, call: call.From(ctx), graph: s.Directory.Graph(), began: time.Now()}
+	r := &reading{Server: s, call: apirequest.From(ctx), graph: s.Resolver.Graph(), began: time.Now()}
 	var err error
 	if r.rootKind, err = r.graph.RootKind(ctx, r.call); err != nil {
 		return nil, s.Upstream.Screen(ctx, err)
@@ -59,12 +59,12 @@ func (r *reading) object(meta *wire.Meta) object {
 }
 
 // look judges one object of many. One whose owners are too deep is hidden, lest it stop every operator's informer.
-func (r *reading) look(ctx context.Context, subject directory.Subject, since time.Time) (directory.Sight, error) {
+func (r *reading) look(ctx context.Context, subject visibility.Subject, since time.Time) (visibility.Sight, error) {
 	sight, err := r.graph.Look(ctx, subject, since)
 	for delay := retryAfter; apierrors.IsServiceUnavailable(err) && delay <= time.Second && pause.For(ctx, delay); delay *= 2 {
 		sight, err = r.graph.Look(ctx, subject, since)
 	}
-	if errors.Is(err, directory.ErrTooDeep) {
+	if errors.Is(err, visibility.ErrTooDeep) {
 		r.Metrics.Exceeded(metrics.OwnerDepth)
 		r.Log.Warn("hiding an object", "resource", r.call.Resource, "uid", subject.UID, "cause", err)
 		return sight, nil
@@ -78,7 +78,7 @@ func (r *reading) failure(err error) error {
 	case errors.Is(err, wire.ErrTooLarge):
 		r.Metrics.Exceeded(metrics.ObjectSize)
 		return apierrors.NewInternalError(fmt.Errorf("shardgate: %w", err))
-	case errors.Is(err, directory.ErrTooDeep):
+	case errors.Is(err, visibility.ErrTooDeep):
 		r.Metrics.Exceeded(metrics.OwnerDepth)
 	}
 	return err
@@ -86,7 +86,7 @@ func (r *reading) failure(err error) error {
 
 // filterable returns the client's request as it goes upstream, asking only for formats that can be filtered.
 func filterable(r *http.Request) *http.Request {
-	out := call.NewRequest(r.Context(), http.MethodGet, r.URL.Path, nil, wire.Accept(r.Header.Get("Accept")))
+	out := apirequest.NewRequest(r.Context(), http.MethodGet, r.URL.Path, nil, wire.Accept(r.Header.Get("Accept")))
 	out.URL.RawQuery = r.URL.RawQuery
 	for _, name := range []string{"Accept-Encoding", "Audit-Id", "Traceparent", "Kubectl-Command", "Kubectl-Session"} {
 		if values, found := r.Header[name]; found {

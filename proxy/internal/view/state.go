@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/watch"
 
-	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 )
 
 // belief is what the client has been told about one object.
@@ -22,14 +22,14 @@ const (
 type object struct {
 	namespace, name string
 	version         uint64
-	directory.Subject
+	visibility.Subject
 }
 
 // entry is all that is kept of an object, hidden or not.
 type entry struct {
 	id           string // namespace/name, then the UID, in one allocation
 	version      uint64
-	links, chain []ledger.Ref
+	links, chain []assignments.Ref
 	keyLength    uint16
 	told         belief
 	wanted       bool // what the client should believe; meaningful while the entry is owed
@@ -43,10 +43,10 @@ func (e *entry) uid() string { return e.id[e.keyLength:] }
 // It does no I/O and is not safe for concurrent use.
 type state struct {
 	entries map[string]*entry
-	byRef   map[ledger.Ref][]*entry
+	byRef   map[assignments.Ref][]*entry
 	owed    map[*entry]struct{}
-	owing   map[ledger.Ref]int  // the owed entries of each ref
-	suspect map[*entry]struct{} // to be reconsidered
+	owing   map[assignments.Ref]int // the owed entries of each ref
+	suspect map[*entry]struct{}     // to be reconsidered
 	splits  map[*entry]struct{}
 	// position is the resourceVersion up to which the upstream watch has been applied.
 	position uint64
@@ -57,15 +57,15 @@ type state struct {
 
 func newState() *state {
 	return &state{
-		entries: map[string]*entry{}, byRef: map[ledger.Ref][]*entry{},
-		owed: map[*entry]struct{}{}, owing: map[ledger.Ref]int{}, suspect: map[*entry]struct{}{}, splits: map[*entry]struct{}{},
+		entries: map[string]*entry{}, byRef: map[assignments.Ref][]*entry{},
+		owed: map[*entry]struct{}{}, owing: map[assignments.Ref]int{}, suspect: map[*entry]struct{}{}, splits: map[*entry]struct{}{},
 	}
 }
 
 func (s *state) find(namespace, name string) *entry { return s.entries[namespace+"/"+name] }
 
 // list records an object that a list, or the start of a WatchList, has given or withheld.
-func (s *state) list(o object, sight directory.Sight) {
+func (s *state) list(o object, sight visibility.Sight) {
 	e := s.put(o, sight)
 	if e.told = absent; sight.Visible {
 		e.told = present
@@ -73,7 +73,7 @@ func (s *state) list(o object, sight directory.Sight) {
 }
 
 // observe applies an upstream event, and returns the event that the client gets for it, if any.
-func (s *state) observe(eventType watch.EventType, o object, sight directory.Sight) watch.EventType {
+func (s *state) observe(eventType watch.EventType, o object, sight visibility.Sight) watch.EventType {
 	s.position = max(s.position, o.version)
 	if e := s.find(o.namespace, o.name); e != nil && e.told == unsure && o.version < e.version {
 		return "" // repeated after a rewind, and the client may have the newer one
@@ -102,14 +102,14 @@ func (s *state) observe(eventType watch.EventType, o object, sight directory.Sig
 }
 
 // question marks the entries that depend on ref as suspect.
-func (s *state) question(ref ledger.Ref) {
+func (s *state) question(ref assignments.Ref) {
 	for _, e := range s.byRef[ref] {
 		s.suspect[e] = struct{}{}
 	}
 }
 
 // reconsider applies a new sight of an unchanged object.
-func (s *state) reconsider(e *entry, sight directory.Sight) {
+func (s *state) reconsider(e *entry, sight visibility.Sight) {
 	delete(s.suspect, e)
 	s.forgive(e)
 	s.link(e, sight)
@@ -155,7 +155,7 @@ func (s *state) mark() { s.markAs(s.position) }
 // markAs records that a client which resumes from version has everything up to the position.
 func (s *state) markAs(version uint64) { s.history.add(sent{version: version, position: s.position}) }
 
-func (s *state) put(o object, sight directory.Sight) *entry {
+func (s *state) put(o object, sight visibility.Sight) *entry {
 	e := s.find(o.namespace, o.name)
 	if e == nil || e.uid() != o.UID {
 		told := absent
@@ -174,7 +174,7 @@ func (s *state) put(o object, sight directory.Sight) *entry {
 
 func (s *state) drop(e *entry) {
 	s.forgive(e)
-	s.link(e, directory.Sight{})
+	s.link(e, visibility.Sight{})
 	delete(s.suspect, e)
 	delete(s.entries, e.key())
 }
@@ -191,7 +191,7 @@ func (s *state) forgive(e *entry) {
 	}
 }
 
-func (s *state) link(e *entry, sight directory.Sight) {
+func (s *state) link(e *entry, sight visibility.Sight) {
 	if sight.Split && sight.Visible {
 		s.splits[e] = struct{}{}
 	} else {

@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"pgregory.net/rapid"
 
-	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -27,7 +27,7 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-func rootRef(name string) ledger.Ref { return unique.Make(rules.RootReference{Name: name}) }
+func rootRef(name string) assignments.Ref { return unique.Make(rules.RootReference{Name: name}) }
 
 type change struct {
 	eventType watch.EventType
@@ -44,8 +44,8 @@ type message struct {
 type world struct {
 	log     []change // log[i] has version i+1
 	stored  map[string]object
-	ours    map[ledger.Ref]bool
-	waits   map[ledger.Ref]bool
+	ours    map[assignments.Ref]bool
+	waits   map[assignments.Ref]bool
 	state   *state
 	applied int // of the log, by the upstream watch
 
@@ -57,8 +57,8 @@ type world struct {
 	wasCut    bool
 }
 
-func (w *world) sight(links []ledger.Ref) directory.Sight {
-	sight := directory.Sight{Chain: links, Visible: len(links) == 0}
+func (w *world) sight(links []assignments.Ref) visibility.Sight {
+	sight := visibility.Sight{Chain: links, Visible: len(links) == 0}
 	for _, ref := range links {
 		sight.Visible, sight.Waits = sight.Visible || w.ours[ref], sight.Waits || w.waits[ref]
 	}
@@ -192,12 +192,12 @@ func (w *world) settle(t *rapid.T, names []string) {
 }
 
 func TestClientConvergesAcrossMovesAndDisconnects(t *testing.T) {
-	names, roots := []string{"a", "b", "c"}, []ledger.Ref{rootRef("x"), rootRef("y")}
+	names, roots := []string{"a", "b", "c"}, []assignments.Ref{rootRef("x"), rootRef("y")}
 	anyName, anyRoot := rapid.SampledFrom(names), rapid.SampledFrom(roots)
-	anyLinks := rapid.SampledFrom([][]ledger.Ref{nil, roots[:1], roots[1:], roots})
+	anyLinks := rapid.SampledFrom([][]assignments.Ref{nil, roots[:1], roots[1:], roots})
 	rapid.Check(t, func(t *rapid.T) {
 		w := &world{
-			stored: map[string]object{}, ours: map[ledger.Ref]bool{}, waits: map[ledger.Ref]bool{}, newest: map[string]uint64{},
+			stored: map[string]object{}, ours: map[assignments.Ref]bool{}, waits: map[assignments.Ref]bool{}, newest: map[string]uint64{},
 			bookmarks: rapid.Bool().Draw(t, "bookmarks"),
 		}
 		w.relist()
@@ -206,7 +206,7 @@ func TestClientConvergesAcrossMovesAndDisconnects(t *testing.T) {
 				name, eventType := anyName.Draw(t, "name"), watch.Modified
 				o, exists := w.stored[name]
 				if !exists {
-					o, eventType = object{name: name, Subject: directory.Subject{UID: strconv.Itoa(len(w.log))}}, watch.Added
+					o, eventType = object{name: name, Subject: visibility.Subject{UID: strconv.Itoa(len(w.log))}}, watch.Added
 				}
 				o.Links = anyLinks.Draw(t, "links")
 				w.write(eventType, o)
@@ -245,7 +245,7 @@ func TestResumeFromBeforeTheHistoryIsRefused(t *testing.T) {
 	s.position = 1
 	s.mark()
 	for version := range uint64(3 * historyLength) {
-		s.observe(watch.Modified, object{name: "a", version: version + 2}, directory.Sight{Visible: true})
+		s.observe(watch.Modified, object{name: "a", version: version + 2}, visibility.Sight{Visible: true})
 	}
 	for version, want := range map[uint64]fit{1: ambiguous, 3 * historyLength: exact, 9 * historyLength: unrelated} {
 		if _, _, got := s.history.locate(version, cut); got != want {

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
-	"shardgate.dev/shardgate/proxy/internal/directory"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
@@ -109,7 +109,7 @@ func (s *stream) relayEvent(ctx context.Context, event *wire.Event) error {
 	if !s.initial {
 		since = time.Now()
 	}
-	var sight directory.Sight
+	var sight visibility.Sight
 	if event.Type != watch.Deleted {
 		var err error
 		if sight, err = s.look(ctx, changed.Subject, since); err != nil {
@@ -126,7 +126,7 @@ func (s *stream) relayEvent(ctx context.Context, event *wire.Event) error {
 	return s.send(out, event.Object)
 }
 
-func (s *stream) apply(eventType watch.EventType, changed object, sight directory.Sight) watch.EventType {
+func (s *stream) apply(eventType watch.EventType, changed object, sight visibility.Sight) watch.EventType {
 	s.view.mu.Lock()
 	defer s.view.mu.Unlock()
 	state := s.view.state
@@ -223,10 +223,10 @@ func (s *stream) finish(cause error) error {
 	switch cause = s.failure(cause); {
 	case errors.Is(cause, errExpired):
 		s.series.Relists.Inc()
-		err = s.send(watch.Error, s.codec.Status(call.StatusOf(errGone)))
+		err = s.send(watch.Error, s.codec.Status(apirequest.StatusOf(errGone)))
 	case apierrors.IsInternalError(cause): // resuming would only meet the same again
 		s.Log.Warn("a watch failed", "resource", s.call.Resource, "cause", cause)
-		err = s.send(watch.Error, s.codec.Status(call.StatusOf(cause)))
+		err = s.send(watch.Error, s.codec.Status(apirequest.StatusOf(cause)))
 	case errors.Is(cause, errWantsReceipt):
 		err = s.sendBookmark(s.Registry.receiptVersion(s.view))
 	case errors.Is(cause, context.Canceled):

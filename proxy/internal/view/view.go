@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"shardgate.dev/shardgate/proxy/internal/directory"
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -33,7 +33,7 @@ type view struct {
 	rootKind rules.GroupKind // zero unless the objects are roots
 	single   bool            // the query selects one name
 	ofRoot   string          // the name of the only root whose children the label selector lets through, if any
-	graph    *directory.Graph
+	graph    *visibility.Graph
 	wake     chan struct{}
 
 	mu    sync.Mutex // guards state and samples, and is never held during I/O
@@ -64,9 +64,9 @@ type view struct {
 	revision    int       // of the registry, when the view began
 	nextPage    string
 	end         ending
-	peer        string                  // the client's address on the last connection
-	accept      string                  // the format that it asked for there
-	dirty       map[ledger.Ref]struct{} // changed since the view last looked
+	peer        string                       // the client's address on the last connection
+	accept      string                       // the format that it asked for there
+	dirty       map[assignments.Ref]struct{} // changed since the view last looked
 	waiters     []*waiter
 	timers      []*time.Timer
 	left        chan struct{}           // closed when the watch's connection ends
@@ -82,12 +82,12 @@ func (v *view) poke() {
 
 func (v *view) isOfRoots() bool { return v.rootKind != (rules.GroupKind{}) }
 
-func (v *view) subject(e *entry) directory.Subject {
-	return directory.Subject{Root: v.isOfRoots(), UID: e.uid(), Links: e.links}
+func (v *view) subject(e *entry) visibility.Subject {
+	return visibility.Subject{Root: v.isOfRoots(), UID: e.uid(), Links: e.links}
 }
 
 // concerns says whether objects of a root are in the view, or are likely to turn up in it.
-func (v *view) concerns(ref ledger.Ref) bool {
+func (v *view) concerns(ref assignments.Ref) bool {
 	root := ref.Value()
 	// Of a watch that only an earlier process has served, it is not known whose object it names.
 	if (!v.single || v.state == nil) && (root.Namespace == "" || v.query.covers(root.Namespace)) && (v.ofRoot == "" || v.ofRoot == root.Name) {
@@ -96,7 +96,7 @@ func (v *view) concerns(ref ledger.Ref) bool {
 	return v.has(ref)
 }
 
-func (v *view) has(ref ledger.Ref) bool {
+func (v *view) has(ref assignments.Ref) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return v.state != nil && len(v.state.byRef[ref]) > 0

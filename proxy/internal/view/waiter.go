@@ -5,15 +5,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"shardgate.dev/shardgate/proxy/internal/ledger"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
 // everything stands for all roots in a request.
-var everything ledger.Ref
+var everything assignments.Ref
 
 // request is what a handover wants of a view. At the least, the client must have been sent all changes to ref.
 type request struct {
-	ref ledger.Ref
+	ref assignments.Ref
 	// catchUp adds the changes that the API server has and the watch has yet to bring.
 	catchUp bool
 	// receipt adds that the client must have read them.

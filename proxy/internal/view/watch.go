@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/call"
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -37,14 +37,14 @@ func (s *Server) Watch(w http.ResponseWriter, r *http.Request) {
 		s.Metrics.Watch(reading.call.Resource).Relists.Inc()
 		w.Header().Set("Content-Type", "application/json")
 		if client, err := s.openSink(w, r, wire.JSON, interrupt); err == nil {
-			_ = errors.Join(client.send(watch.Error, wire.JSON.Status(call.StatusOf(errGone))), client.flush())
+			_ = errors.Join(client.send(watch.Error, wire.JSON.Status(apirequest.StatusOf(errGone))), client.flush())
 			client.close()
 		}
-	case call.StatusOf(err).Code == http.StatusServiceUnavailable:
+	case apirequest.StatusOf(err).Code == http.StatusServiceUnavailable:
 		// A reflector waits and resumes after a 429, as after a refused connection. A 503 would cost it a relist.
-		call.WriteError(w, apierrors.NewTooManyRequests(call.StatusOf(err).Message, 1))
+		apirequest.WriteError(w, apierrors.NewTooManyRequests(apirequest.StatusOf(err).Message, 1))
 	default:
-		call.WriteError(w, err)
+		apirequest.WriteError(w, err)
 	}
 }
 
@@ -53,8 +53,8 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 	ctx, parameters := request.Context(), request.URL.Query()
 	s := &stream{
 		reading: r, series: r.Metrics.Watch(r.call.Resource), interrupt: interrupt,
-		bookmarks: call.IsSet(parameters, "allowWatchBookmarks"),
-		initial:   call.IsSet(parameters, "sendInitialEvents"),
+		bookmarks: apirequest.IsSet(parameters, "allowWatchBookmarks"),
+		initial:   apirequest.IsSet(parameters, "sendInitialEvents"),
 		columns:   wire.Columns{StripRowObjects: keepRowMetadata(parameters)},
 	}
 	s.format = format{wire.Accept(request.Header.Get("Accept")), parameters.Get("includeObject")}
@@ -105,7 +105,7 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 func (r *reading) viewOfWatch(ctx context.Context, parameters url.Values, peer string) (v *view, resumed bool, err error) {
 	q, from := queryOf(r.call, parameters), parameters.Get("resourceVersion")
 	version := resourceversion.Parse(from)
-	if fromAny := from == "" || from == "0"; call.IsSet(parameters, "sendInitialEvents") || fromAny && !parameters.Has("sendInitialEvents") {
+	if fromAny := from == "" || from == "0"; apirequest.IsSet(parameters, "sendInitialEvents") || fromAny && !parameters.Has("sendInitialEvents") {
 		if fromAny || version != 0 {
 			parameters.Del("resourceVersion") // the latest, for the reason that lists are consistent
 		}
@@ -144,7 +144,7 @@ func (r *reading) viewOfWatch(ctx context.Context, parameters url.Values, peer s
 // seed fills a new view with the keys that its client has at version, or now if that is 0.
 func (r *reading) seed(ctx context.Context, v *view, version uint64) error {
 	list := func(parameters url.Values) (wire.ListMeta, error) {
-		request := call.NewRequest(ctx, http.MethodGet, r.call.CollectionPath(v.query.Namespace), parameters, upstream.AcceptMetadataList)
+		request := apirequest.NewRequest(ctx, http.MethodGet, r.call.CollectionPath(v.query.Namespace), parameters, upstream.AcceptMetadataList)
 		response, err := upstream.Send(r.Upstream.Dedicated, request)
 		if err != nil {
 			return wire.ListMeta{}, err

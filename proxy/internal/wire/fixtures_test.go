@@ -21,7 +21,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 )
 
 var scheme = func() *runtime.Scheme {
@@ -138,7 +138,7 @@ func withoutObjects(table *metav1.Table) *metav1.Table {
 
 func metaOf(object metav1.Object) *Meta {
 	return &Meta{
-		Object: *links.ObjectOf(object), UID: string(object.GetUID()), ResourceVersion: object.GetResourceVersion(),
+		Object: *ownership.ObjectOf(object), UID: string(object.GetUID()), ResourceVersion: object.GetResourceVersion(),
 		InitialEventsEnd: object.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true",
 	}
 }
@@ -158,7 +158,7 @@ func checkMeta(t testing.TB, got, want *Meta) {
 	t.Helper()
 	sorted := func(meta *Meta) *Meta {
 		meta = meta.Clone()
-		slices.SortFunc(meta.Labels, func(a, b links.Label) int { return strings.Compare(a.Key, b.Key) })
+		slices.SortFunc(meta.Labels, func(a, b ownership.Label) int { return strings.Compare(a.Key, b.Key) })
 		return meta
 	}
 	checkEqual(t, "metadata", sorted(got), sorted(want))

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 )
 
 type jsonCodec struct{}
@@ -86,7 +86,7 @@ func (c *cursor) metadata(meta *Meta) (name span) {
 		case "labels":
 			c.once(&seen, 4, key)
 			for more := c.open('{'); more; more = c.next('}') {
-				c.check(meta.addLabel(links.Label{Key: c.key(), Value: c.text()}))
+				c.check(meta.addLabel(ownership.Label{Key: c.key(), Value: c.text()}))
 			}
 			meta.settleLabels()
 		case "annotations":
@@ -115,7 +115,7 @@ func (c *cursor) initialEventsEnd() (marked bool) {
 	return marked
 }
 
-func (c *cursor) owner() (owner links.Owner) {
+func (c *cursor) owner() (owner ownership.Owner) {
 	var seen keySet
 	for more := c.open('{'); more; more = c.next('}') {
 		switch key := c.key(); key {

@@ -5,13 +5,13 @@ import (
 	"strings"
 	"unsafe"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 )
 
 // Meta is the metadata that filtering needs. Its strings point into the buffer it was read from, and
 // lists and watches reuse both: clone whatever has to outlive the next item or event.
 type Meta struct {
-	links.Object
+	ownership.Object
 	UID, ResourceVersion string
 	// InitialEventsEnd marks the bookmark that ends a WatchList's initial events.
 	InitialEventsEnd bool
@@ -20,16 +20,16 @@ type Meta struct {
 // Clone returns a copy that shares no memory with m.
 func (m *Meta) Clone() *Meta {
 	clone := &Meta{
-		Object:           links.Object{Namespace: strings.Clone(m.Namespace), Name: strings.Clone(m.Name)},
+		Object:           ownership.Object{Namespace: strings.Clone(m.Namespace), Name: strings.Clone(m.Name)},
 		UID:              strings.Clone(m.UID),
 		ResourceVersion:  strings.Clone(m.ResourceVersion),
 		InitialEventsEnd: m.InitialEventsEnd,
 	}
 	for _, label := range m.Labels {
-		clone.Labels = append(clone.Labels, links.Label{Key: strings.Clone(label.Key), Value: strings.Clone(label.Value)})
+		clone.Labels = append(clone.Labels, ownership.Label{Key: strings.Clone(label.Key), Value: strings.Clone(label.Value)})
 	}
 	for _, owner := range m.Owners {
-		clone.Owners = append(clone.Owners, links.Owner{
+		clone.Owners = append(clone.Owners, ownership.Owner{
 			APIVersion: strings.Clone(owner.APIVersion), Kind: strings.Clone(owner.Kind), Name: strings.Clone(owner.Name),
 		})
 	}
@@ -40,10 +40,10 @@ func (m *Meta) Clone() *Meta {
 func (m *Meta) reset() {
 	clear(m.Labels)
 	clear(m.Owners)
-	*m = Meta{Object: links.Object{Labels: m.Labels[:0], Owners: m.Owners[:0]}}
+	*m = Meta{Object: ownership.Object{Labels: m.Labels[:0], Owners: m.Owners[:0]}}
 }
 
-func (m *Meta) addLabel(label links.Label) error {
+func (m *Meta) addLabel(label ownership.Label) error {
 	if len(m.Labels) >= maxLabels {
 		return errTooManyLabels
 	}
@@ -51,7 +51,7 @@ func (m *Meta) addLabel(label links.Label) error {
 	return nil
 }
 
-func (m *Meta) addOwner(owner links.Owner) error {
+func (m *Meta) addOwner(owner ownership.Owner) error {
 	if len(m.Owners) >= maxOwners {
 		return errTooManyOwners
 	}
@@ -65,8 +65,8 @@ func (m *Meta) settleLabels() {
 	for i := 1; i < len(m.Labels); i++ {
 		if m.Labels[i-1].Key >= m.Labels[i].Key {
 			slices.Reverse(m.Labels)
-			slices.SortStableFunc(m.Labels, func(a, b links.Label) int { return strings.Compare(a.Key, b.Key) })
-			m.Labels = slices.CompactFunc(m.Labels, func(a, b links.Label) bool { return a.Key == b.Key })
+			slices.SortStableFunc(m.Labels, func(a, b ownership.Label) int { return strings.Compare(a.Key, b.Key) })
+			m.Labels = slices.CompactFunc(m.Labels, func(a, b ownership.Label) bool { return a.Key == b.Key })
 			return
 		}
 	}

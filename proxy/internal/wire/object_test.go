@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 )
 
 func TestObject(t *testing.T) {
@@ -35,7 +35,7 @@ func TestObject(t *testing.T) {
 }
 
 // jsonBodies has what each request body means, or nil if it must be refused.
-var jsonBodies = map[string]*links.Object{
+var jsonBodies = map[string]*ownership.Object{
 	`{}`:                                   {},
 	`{ "metadata" : null }`:                {},
 	`{"Metadata":{"name":"a"}}`:            {},
@@ -44,8 +44,8 @@ var jsonBodies = map[string]*links.Object{
 	"{\"metadata\":{\"name\":\"\xff\"}}":                                   {Name: "\ufffd"},
 	`{"data":{"metadata":"\\"},"metadata":{"name":"a"}}`:                   {Name: "a"},
 	`{"spec":{"metadata":{"name":"b"}},"metadata":{"name":"a"}}`:           {Name: "a"},
-	`{"metadata":{"labels":{"b":"1","a":null,"\u0062":"2"}}}`:              {Labels: []links.Label{{Key: "a"}, {Key: "b", Value: "2"}}},
-	`{"metadata":{"name":null,"labels":null,"ownerReferences":[null]}}`:    {Owners: []links.Owner{{}}},
+	`{"metadata":{"labels":{"b":"1","a":null,"\u0062":"2"}}}`:              {Labels: []ownership.Label{{Key: "a"}, {Key: "b", Value: "2"}}},
+	`{"metadata":{"name":null,"labels":null,"ownerReferences":[null]}}`:    {Owners: []ownership.Owner{{}}},
 	`{"apiVersion":"db/v1","kind":"Table","metadata":{"name":"a"}}`:        {Name: "a"},
 	`{"metadata":{"name":"a"},"rows":[{"object":{"metadata":{}}}]}`:        {Name: "a"},
 	`{"metadata":{"name":"a"},"metadata":{"namespace":"b"}}`:               nil,

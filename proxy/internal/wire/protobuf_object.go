@@ -6,7 +6,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 )
 
 // protobufCodec reads repeated fields as the generated decoders do: the last string wins, and messages merge.
@@ -100,7 +100,7 @@ func readObjectMeta(message []byte, meta *Meta) error {
 }
 
 // entry reads the current field as an entry of a map of strings.
-func (f *fields) entry() (entry links.Label) {
+func (f *fields) entry() (entry ownership.Label) {
 	inner := fields{rest: f.bytes()}
 	for inner.next() {
 		switch inner.number {
@@ -114,7 +114,7 @@ func (f *fields) entry() (entry links.Label) {
 	return entry
 }
 
-func (f *fields) owner() (owner links.Owner) {
+func (f *fields) owner() (owner ownership.Owner) {
 	inner := fields{rest: f.bytes()}
 	for inner.next() {
 		switch inner.number {

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -23,7 +23,7 @@ type scope struct{ namespace, selector string }
 // A child that is being deleted does not count, since it is most likely an earlier root's.
 func (t *Tracer) search(ctx context.Context, policy *rules.Policy, roots []rules.RootReference) (map[rules.RootReference]rules.Finding, error) {
 	unfound := sets.New(roots...)
-	note := func(link links.Link) bool {
+	note := func(link ownership.Link) bool {
 		before := unfound.Len()
 		unfound.Delete(link.Target, rules.RootReference{GroupKind: link.Target.GroupKind, Name: link.Target.Name})
 		return unfound.Len() < before
@@ -34,17 +34,17 @@ func (t *Tracer) search(ctx context.Context, policy *rules.Policy, roots []rules
 			return nil, fmt.Errorf("spec.versioning.unmarked.withChildren: %w", err)
 		}
 		for _, scope := range scopes(policy, unfound, resource.Namespaced) {
-			children, _, err := List(ctx, t.cluster.metadataIn(resource.GroupVersionResource, scope), func(child *metav1.PartialObjectMetadata) ([]links.Link, error) {
+			children, _, err := List(ctx, t.cluster.metadataIn(resource.GroupVersionResource, scope), func(child *metav1.PartialObjectMetadata) ([]ownership.Link, error) {
 				if child.DeletionTimestamp != nil {
 					return nil, nil
 				}
-				return t.table.Append(nil, links.ObjectOf(child)), nil
+				return t.table.Append(nil, ownership.ObjectOf(child)), nil
 			})
 			if err != nil {
 				return nil, Remedy(err)
 			}
 			// Direct links first: they cost no request, and often leave nothing to look for.
-			var owners []links.Link
+			var owners []ownership.Link
 			for _, link := range slices.Concat(children...) {
 				if !note(link) && !t.table.IsRoot(link.Target.GroupKind) {
 					owners = append(owners, link)

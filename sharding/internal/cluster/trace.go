@@ -8,13 +8,13 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
 // Chain leads from an object, through its owners, to a root that may not exist.
-type Chain []links.Link
+type Chain []ownership.Link
 
 // Root returns the end of the chain, with the namespace that it implies.
 func (c Chain) Root() rules.RootReference { return c[len(c)-1].Target }
@@ -22,21 +22,21 @@ func (c Chain) Root() rules.RootReference { return c[len(c)-1].Target }
 // Tracer follows links through owners. It reads each once, so it serves one batch of questions.
 type Tracer struct {
 	cluster   *Cluster
-	table     *links.Table
+	table     *ownership.Table
 	resources map[rules.GroupKind]Resource
-	owners    map[rules.RootReference][]links.Link
+	owners    map[rules.RootReference][]ownership.Link
 }
 
 // Tracer returns a tracer that has read nothing yet.
-func (c *Cluster) Tracer(table *links.Table) *Tracer {
-	return &Tracer{cluster: c, table: table, resources: map[rules.GroupKind]Resource{}, owners: map[rules.RootReference][]links.Link{}}
+func (c *Cluster) Tracer(table *ownership.Table) *Tracer {
+	return &Tracer{cluster: c, table: table, resources: map[rules.GroupKind]Resource{}, owners: map[rules.RootReference][]ownership.Link{}}
 }
 
 // Chains returns the shortest chain to each root that these links lead to.
-func (t *Tracer) Chains(ctx context.Context, first []links.Link) ([]Chain, error) {
+func (t *Tracer) Chains(ctx context.Context, first []ownership.Link) ([]Chain, error) {
 	var open, found []Chain
 	seen := sets.New[rules.RootReference]()
-	extend := func(chain Chain, next []links.Link) {
+	extend := func(chain Chain, next []ownership.Link) {
 		for _, link := range next {
 			if !seen.Has(link.Target) {
 				seen.Insert(link.Target)
@@ -50,8 +50,8 @@ func (t *Tracer) Chains(ctx context.Context, first []links.Link) ([]Chain, error
 			found = append(found, chain)
 			continue
 		}
-		if len(chain) > links.MaxDepth {
-			return nil, fmt.Errorf("the chain of owners is longer than %d", links.MaxDepth)
+		if len(chain) > ownership.MaxDepth {
+			return nil, fmt.Errorf("the chain of owners is longer than %d", ownership.MaxDepth)
 		}
 		next, err := t.linksOf(ctx, chain.Root())
 		if err != nil {
@@ -92,7 +92,7 @@ func (t *Tracer) Answer(ctx context.Context, policy *rules.Policy, members []uni
 	}
 }
 
-func (t *Tracer) linksOf(ctx context.Context, owner rules.RootReference) ([]links.Link, error) {
+func (t *Tracer) linksOf(ctx context.Context, owner rules.RootReference) ([]ownership.Link, error) {
 	if known, ok := t.owners[owner]; ok {
 		return known, nil
 	}
@@ -112,7 +112,7 @@ func (t *Tracer) linksOf(ctx context.Context, owner rules.RootReference) ([]link
 	}
 	t.owners[owner] = nil
 	if object != nil {
-		t.owners[owner] = t.table.Append(nil, links.ObjectOf(object))
+		t.owners[owner] = t.table.Append(nil, ownership.ObjectOf(object))
 	}
 	return t.owners[owner], nil
 }

@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/roster"
@@ -40,7 +40,7 @@ func (f *fleet) keepFinalizer(ctx context.Context) (removed bool) {
 func (f *fleet) close(ctx context.Context) bool {
 	f.mu.Lock()
 	// A proxy that restarts has no Lease for a moment.
-	closing, used := f.closing, time.Since(f.lastProxy) < member.FenceAfter
+	closing, used := f.closing, time.Since(f.lastProxy) < proxylease.FenceAfter
 	f.mu.Unlock()
 	if !closing {
 		if used {

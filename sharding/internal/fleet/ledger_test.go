@@ -10,7 +10,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/roster"
 )
@@ -29,7 +29,7 @@ func assignmentAt(version int, draining bool) *rules.ShardAssignment {
 }
 
 func proxyAt(reached uint64) *roster.Proxy {
-	return &roster.Proxy{Lease: &coordinationv1.Lease{}, Shard: "a", Report: member.Report{Reached: reached}}
+	return &roster.Proxy{Lease: &coordinationv1.Lease{}, Shard: "a", Report: proxylease.Report{Reached: reached}}
 }
 
 // idleFleet has no goroutines and no cluster.

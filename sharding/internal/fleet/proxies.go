@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/member"
 	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/roster"
 )
@@ -80,7 +80,7 @@ func (f *fleet) countProxies() {
 
 // reap notices proxies that have fallen silent, and deletes their Leases once they have been waited out.
 func (f *fleet) reap(ctx context.Context) {
-	for ; ctx.Err() == nil; pause.For(ctx, member.RenewEvery/4) {
+	for ; ctx.Err() == nil; pause.For(ctx, proxylease.RenewEvery/4) {
 		f.mu.Lock()
 		f.countProxies()
 		silent := f.roster.Silent(time.Now())
@@ -89,7 +89,7 @@ func (f *fleet) reap(ctx context.Context) {
 		var failure error
 		for _, lease := range silent {
 			if err := f.deleteExactly(ctx, lease); err == nil {
-				f.log.Warn("waited out a silent proxy", "lease", lease.Name, "shard", lease.Labels[member.ShardLabel])
+				f.log.Warn("waited out a silent proxy", "lease", lease.Name, "shard", lease.Labels[proxylease.ShardLabel])
 			} else if !overtaken(err) {
 				failure = cluster.Remedy(err)
 			}

@@ -7,7 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/test/testenv"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/roster"
@@ -25,7 +25,7 @@ func newCrank(t *testing.T, roots int) *crank {
 	c := &crank{fleet: idleFleet(t), t: t, sizes: make([]int, roots)}
 	c.kinds[widget] = &kind{GroupKind: widget, roots: map[rules.RootReference]stored{}, loaded: true}
 	c.namespaces["ns"] = map[string]string{}
-	alive := roster.Shard{Proxies: []*roster.Proxy{{Report: member.Report{Operator: &member.Operator{Watching: []member.Watch{{GroupKind: widget}}}}}}}
+	alive := roster.Shard{Proxies: []*roster.Proxy{{Report: proxylease.Report{Operator: &proxylease.Operator{Watching: []proxylease.Watch{{GroupKind: widget}}}}}}}
 	c.live = map[string]roster.Shard{"a": alive, "b": alive}
 	c.enforce(c.routing("a"), nil)
 	for i := range roots {

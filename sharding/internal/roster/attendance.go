@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
@@ -52,7 +52,7 @@ func (s Shard) Attendance(name string) Attendance {
 		a.working = append(a.working, proxy)
 		a.Runs = append(a.Runs, fmt.Sprintf("%s/%d", proxy.Lease.UID, operator.Breaks))
 		// A proxy goes on reporting a watch for a while after it has closed.
-		if heard := proxy.renewed.Add(-member.ReconnectsWithin); a.Heard.IsZero() || heard.Before(a.Heard) {
+		if heard := proxy.renewed.Add(-proxylease.ReconnectsWithin); a.Heard.IsZero() || heard.Before(a.Heard) {
 			a.Heard = heard
 		}
 	}
@@ -69,7 +69,7 @@ func (a Attendance) Lacks(name string, roots []rules.RootReference, assignmentOf
 	for _, root := range roots {
 		watched, read, assignment := false, false, assignmentOf(root)
 		for _, proxy := range a.working {
-			if (member.Report{Watches: proxy.Report.Operator.Watching}).Covers(root) {
+			if (proxylease.Report{Watches: proxy.Report.Operator.Watching}).Covers(root) {
 				watched, read = true, read || assignment != nil && proxy.Report.Read(assignment)
 			}
 		}

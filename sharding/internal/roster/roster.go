@@ -8,7 +8,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -21,7 +21,7 @@ type Proxy struct {
 	Lease *coordinationv1.Lease
 	Shard string
 	// Report acknowledges nothing if it cannot be read, or the proxy is Outdated.
-	Report member.Report
+	Report proxylease.Report
 	// Outdated says that the proxy still goes by what it read before etcd was restored.
 	Outdated bool
 
@@ -34,9 +34,9 @@ type Proxy struct {
 // Read reads a Lease that has just been received.
 func Read(lease *coordinationv1.Lease) (*Proxy, error) {
 	now := time.Now()
-	proxy := &Proxy{Lease: lease, Shard: lease.Labels[member.ShardLabel], seen: now, renewed: now}
+	proxy := &Proxy{Lease: lease, Shard: lease.Labels[proxylease.ShardLabel], seen: now, renewed: now}
 	if _, proxy.Outdated = lease.Annotations[OutdatedAnnotation]; !proxy.Outdated {
-		proxy.Report, _ = member.Read(lease)
+		proxy.Report, _ = proxylease.Read(lease)
 	}
 	return proxy, nil
 }
@@ -58,7 +58,7 @@ func (p *Proxy) HasClient() bool {
 type Shard struct {
 	Proxies []*Proxy
 	// Report has the Watches, Acquired and Splits of them all.
-	member.Report
+	proxylease.Report
 }
 
 // Lacks names what the shard needs before units can move to it. It is empty if the shard is ready.
@@ -129,7 +129,7 @@ func (r Roster) Replace(listed []*Proxy) {
 func (r Roster) Live(now time.Time) map[string]Shard {
 	shards := map[string]Shard{}
 	for _, proxy := range r {
-		if now.Sub(proxy.renewed) > member.FenceAfter {
+		if now.Sub(proxy.renewed) > proxylease.FenceAfter {
 			continue
 		}
 		shard := shards[proxy.Shard]
@@ -140,7 +140,7 @@ func (r Roster) Live(now time.Time) map[string]Shard {
 		shards[proxy.Shard] = shard
 	}
 	for name, shard := range shards {
-		slices.SortFunc(shard.Watches, func(a, b member.Watch) int {
+		slices.SortFunc(shard.Watches, func(a, b proxylease.Watch) int {
 			return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace))
 		})
 		shard.Watches = slices.Compact(shard.Watches)
@@ -154,7 +154,7 @@ func (r Roster) Live(now time.Time) map[string]Shard {
 func (r Roster) Silent(now time.Time) []*coordinationv1.Lease {
 	var silent []*coordinationv1.Lease
 	for _, proxy := range r {
-		if now.Sub(proxy.seen) >= member.WaitOut {
+		if now.Sub(proxy.seen) >= proxylease.WaitOut {
 			silent = append(silent, proxy.Lease)
 		}
 	}

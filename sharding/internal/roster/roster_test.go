@@ -7,12 +7,12 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"shardgate.dev/shardgate/internal/member"
+	"shardgate.dev/shardgate/internal/proxylease"
 )
 
 func listed(version string, renewed time.Time) []*Proxy {
 	proxy, _ := Read(&coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: "p", ResourceVersion: version, Labels: map[string]string{member.ShardLabel: "a"}},
+		ObjectMeta: metav1.ObjectMeta{Name: "p", ResourceVersion: version, Labels: map[string]string{proxylease.ShardLabel: "a"}},
 		Spec:       coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: renewed}},
 	})
 	return []*Proxy{proxy}
@@ -21,11 +21,11 @@ func listed(version string, renewed time.Time) []*Proxy {
 func TestWaitingOutGoesByTheControllersOwnClock(t *testing.T) {
 	r, began := Roster{}, time.Now()
 	r.Replace(listed("1", began.Add(-time.Hour)))
-	if len(r.Live(began)) > 0 || len(r.Silent(began.Add(member.WaitOut-time.Millisecond))) > 0 {
+	if len(r.Live(began)) > 0 || len(r.Silent(began.Add(proxylease.WaitOut-time.Millisecond))) > 0 {
 		t.Error("a Lease that claims to be old is live, or is waited out early")
 	}
 
-	due := time.Now().Add(member.WaitOut)
+	due := time.Now().Add(proxylease.WaitOut)
 	time.Sleep(time.Millisecond)
 	if r.Replace(listed("1", began)); len(r.Silent(due)) != 1 {
 		t.Error("listing it again restarted the wait")

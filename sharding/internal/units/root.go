@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"shardgate.dev/shardgate/internal/links"
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -23,7 +23,7 @@ type Root struct {
 	// Parents are the roots that its metadata links to directly.
 	Parents []rules.RootReference
 	// Owners are the objects through which it may link to more.
-	Owners []links.Link
+	Owners []ownership.Link
 
 	// What follows takes requests to find out, and is carried from one version to the next.
 
@@ -54,12 +54,12 @@ func Pack(object *unstructured.Unstructured) (*rules.Content, error) {
 // Reader reads roots as one policy describes them.
 type Reader struct {
 	policy *rules.Policy
-	Links  *links.Table
+	Links  *ownership.Table
 }
 
 // NewReader returns the reader for a policy.
 func NewReader(policy *rules.Policy) *Reader {
-	return &Reader{policy: policy, Links: links.NewTable(policy.Configuration().Links)}
+	return &Reader{policy: policy, Links: ownership.NewTable(policy.Configuration().Links)}
 }
 
 // Read reads what Pack kept of an object of a root kind.
@@ -77,7 +77,7 @@ func (r *Reader) Read(kind rules.GroupKind, content *rules.Content) (*Root, erro
 		Content: content,
 		Traits:  r.policy.Traits(kind, object),
 	}
-	for _, link := range r.Links.Append(nil, links.ObjectOf(object)) {
+	for _, link := range r.Links.Append(nil, ownership.ObjectOf(object)) {
 		if r.Links.IsRoot(link.Target.GroupKind) {
 			root.Parents = append(root.Parents, link.Target)
 		} else {

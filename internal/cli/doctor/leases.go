@@ -1,0 +1,88 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/rules"
+)
+
+func (e *examination) listOtherLeases(ctx context.Context) error {
+	var list coordinationv1.LeaseList
+	if err := e.client.List(ctx, &list); err != nil {
+		return err
+	}
+	e.otherLeases = slices.DeleteFunc(list.Items, func(l coordinationv1.Lease) bool {
+		isShardgates := l.Namespace == e.systemNamespace && (l.Name == controllerName || l.Labels[proxylease.ShardLabel] != "")
+		isKubernetes := l.Namespace == corev1.NamespaceNodeLease || l.Namespace == metav1.NamespaceSystem && strings.HasPrefix(l.Name, "kube-")
+		return isShardgates || isKubernetes
+	})
+	return nil
+}
+
+func (e *examination) checkLeases(r *rules.ShardRules) {
+	config := r.Status.Configuration
+	for _, shard := range config.Shards {
+		proxies := e.proxies(r.Name, shard)
+		for _, name := range config.Leases {
+			if strings.Contains(name, "/") && slices.ContainsFunc(proxies, isOlder) {
+				e.add("leases", Problem, "run `shardgate inject` on its operator with this release's image",
+					"a proxy of shard %s of %s is too old to rename the leader lock %s, so two replicas of that shard can lead", shard, r.Name, name)
+			}
+			if acquired(proxies, name) {
+				e.add("leases", OK, "", "shard %s of %s has acquired lease %s through its proxy", shard, r.Name, name)
+			} else if len(proxies) > 0 {
+				e.add("leases", Warning, "wait if it has just started. Otherwise read the operator's log, check the name in spec.leases, and try `shardgate inject --in-cluster`",
+					"shard %s of %s has not acquired lease %s through its proxy", shard, r.Name, name)
+			}
+		}
+		for _, lease := range e.otherLeases {
+			if heldBeside(&lease, proxies) && !slices.ContainsFunc(e.allRules, func(r rules.ShardRules) bool { return covers(r.Status.Configuration, lease.Name) }) {
+				e.add("leases", Problem, fmt.Sprintf("add %s to spec.leases of ShardRules %s, then restart its operators", lease.Name, r.Name),
+					"an operator of %s holds Lease %s/%s, which no ShardRules lists, so only one shard can lead", r.Name, lease.Namespace, lease.Name)
+			}
+		}
+	}
+
+	for _, lease := range e.otherLeases {
+		if slices.Contains(config.Leases, lease.Name) && holder(&lease) != "" && !acquired(e.proxies(r.Name, config.KeepLeases), lease.Name) {
+			e.add("leases", Problem, "put that operator behind the proxy with `shardgate inject`, adding --in-cluster if it ignores KUBECONFIG, or stop it",
+				"%s holds Lease %s/%s without a proxy, so it writes to every unit of %s", holder(&lease), lease.Namespace, lease.Name, r.Name)
+		}
+	}
+}
+
+func acquired(proxies []coordinationv1.Lease, lease string) bool {
+	return slices.ContainsFunc(proxies, func(proxy coordinationv1.Lease) bool {
+		report, err := proxylease.Read(&proxy)
+		return err == nil && slices.Contains(report.Acquired, lease)
+	})
+}
+
+// isOlder says whether a proxy has read the assignments and yet does not describe its operator, as newer ones do.
+func isOlder(proxy coordinationv1.Lease) bool {
+	report, err := proxylease.Read(&proxy)
+	return err == nil && report.Operator == nil && report.Reached > 0
+}
+
+// heldBeside says whether a Lease is held from the host, and so the Pod, of one of the proxies.
+// Election libraries identify a candidate by its host name, often with a suffix.
+func heldBeside(lease *coordinationv1.Lease, proxies []coordinationv1.Lease) bool {
+	return slices.ContainsFunc(proxies, func(proxy coordinationv1.Lease) bool {
+		suffix, found := strings.CutPrefix(holder(lease), holder(&proxy))
+		return found && (suffix == "" || suffix[0] == '_' || suffix[0] == '-')
+	})
+}
+
+func covers(config *rules.Configuration, stored string) bool {
+	return config != nil && slices.ContainsFunc(config.Leases, func(lease string) bool {
+		return stored == lease || slices.ContainsFunc(config.Shards, func(shard string) bool { return stored == rules.ShardLease(lease, shard) })
+	})
+}

@@ -1,0 +1,171 @@
+package rollout
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"text/tabwriter"
+
+	"golang.org/x/term"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+const (
+	barWidth = 30
+	// maxRows keeps the live display within a terminal's height, above which it could not be redrawn.
+	maxRows = 4
+)
+
+// Display writes a rollout's progress: redrawn in place on a terminal, else as one line for each change.
+type Display struct {
+	Out      io.Writer
+	Terminal bool
+	// Paint may colour the name of a phase.
+	Paint func(rules.RolloutPhase) string
+
+	last string
+}
+
+// Update shows a rollout that is still going on.
+func (d *Display) Update(r *rules.ShardRollout) {
+	text := fmt.Sprintf("%d/%d moved. %s\n", r.Status.Units.Moved, r.Status.Units.Total, Message(r))
+	if d.Terminal {
+		text = clip(d.describe(r, maxRows), d.width())
+	}
+	if text == d.last {
+		return
+	}
+	if d.Terminal { // A line that wrapped would not be erased.
+		_, _ = fmt.Fprint(d.Out, d.erase(), "\x1b[?7l", text, "\x1b[?7h")
+	} else {
+		_, _ = fmt.Fprint(d.Out, text)
+	}
+	d.last = text
+}
+
+// Finish shows all of a rollout, in place of the live display.
+func (d *Display) Finish(r *rules.ShardRollout) error {
+	_, err := fmt.Fprint(d.Out, d.erase(), d.describe(r, len(r.Spec.Steps)+len(r.Status.InFlight)+len(r.Status.PassedOver)+len(r.Status.KeptApart)+len(r.Status.Analysis)))
+	return err
+}
+
+// width is the terminal's, or 0 if that is not known.
+func (d *Display) width() int {
+	file, ok := d.Out.(*os.File)
+	if !ok {
+		return 0
+	}
+	width, _, err := term.GetSize(int(file.Fd()))
+	if err != nil {
+		return 0
+	}
+	return width
+}
+
+var colourCode = regexp.MustCompile(`\x1b\[[0-9;]*m`)
+
+// clip shortens the lines that are too wide. The terminal would print their last character over the last that fits.
+func clip(text string, width int) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if plain := []rune(colourCode.ReplaceAllString(line, "")); width > len("...") && len(plain) > width {
+			lines[i] = string(plain[:width-len("...")]) + "..."
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+func (d *Display) erase() string {
+	if !d.Terminal || d.last == "" {
+		return ""
+	}
+	return fmt.Sprintf("\x1b[%dA\x1b[J", strings.Count(d.last, "\n"))
+}
+
+func (d *Display) describe(r *rules.ShardRollout, rows int) string {
+	var text strings.Builder
+	status, units := &r.Status, r.Status.Units
+	fmt.Fprintf(&text, "Rollout %s of %s, from %s to %s: %s\n", r.Name, r.Spec.ShardRules, r.Spec.From, r.Spec.To, d.Paint(cmp.Or(status.Phase, rules.PhaseProgressing)))
+	fmt.Fprintln(&text, Message(r))
+	if force := meta.FindStatusCondition(status.Conditions, rules.ConditionInForce); force != nil && (status.Phase.Final() || r.DeletionTimestamp != nil) && force.Message != "" {
+		fmt.Fprintln(&text, force.Message)
+	}
+	if status.Sequence == 0 {
+		return text.String()
+	}
+	fmt.Fprintf(&text, "%s %d/%d moved, %d in flight, %d passed over\n", bar(units), units.Moved, units.Total, units.InFlight, units.PassedOver)
+
+	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	section := func(lines []string) {
+		for i, line := range lines {
+			if i == rows {
+				_, _ = fmt.Fprintf(table, "\t\tand %d more\n", len(lines)-rows)
+				break
+			}
+			_, _ = fmt.Fprintf(table, "\t%s\n", strings.ReplaceAll(line, "\n", " "))
+		}
+	}
+	var steps, flights, passedOver, apart, results []string
+	for i, step := range r.Spec.Steps {
+		if rows >= len(r.Spec.Steps) || i+1 >= int(status.Step) {
+			steps = append(steps, fmt.Sprintf("step %d\t%s\t%s", i+1, stepState(status, i+1), DescribeStep(step)))
+		}
+	}
+	for _, flight := range status.InFlight {
+		flights = append(flights, fmt.Sprintf("in flight\t%s\t%s", flight.State, flight.Lead))
+	}
+	for _, unit := range status.PassedOver {
+		passedOver = append(passedOver, fmt.Sprintf("passed over\t%s\t%s: %s", unit.Reason, unit.Lead, unit.Message))
+	}
+	for _, unit := range status.KeptApart {
+		apart = append(apart, fmt.Sprintf("kept apart\tLinked\t%s, from %s", unit.Lead, unit.From))
+	}
+	for _, result := range status.Analysis {
+		results = append(results, fmt.Sprintf("analysis\t%s\t%s, step %d: %s", result.Outcome, result.Name, result.Step, result.Message))
+	}
+	for _, lines := range [][]string{steps, flights, passedOver, apart, results} {
+		section(lines)
+	}
+	_ = table.Flush()
+	return text.String()
+}
+
+func bar(units rules.RolloutUnits) string {
+	cells := func(n int32) int { return int(n) * barWidth / max(int(units.Total), 1) }
+	moved, begun := cells(units.Moved), cells(units.Moved+units.InFlight)
+	return "[" + strings.Repeat("#", moved) + strings.Repeat(">", begun-moved) + strings.Repeat(".", max(barWidth-begun, 0)) + "]"
+}
+
+func stepState(status *rules.ShardRolloutStatus, number int) string {
+	switch {
+	case number < int(status.Step) || status.Phase == rules.PhaseCompleted:
+		return "passed"
+	case status.Aborting:
+		return "aborted"
+	case number == int(status.Step):
+		return "current"
+	default:
+		return "to come"
+	}
+}
+
+// DescribeStep gives a step in a few words.
+func DescribeStep(step rules.Step) string {
+	text := fmt.Sprintf("percent %d", step.Percent)
+	if step.Count > 0 {
+		text = fmt.Sprintf("count %d", step.Count)
+	} else if step.Match != nil {
+		match, _ := json.Marshal(step.Match) // It holds only text and numbers.
+		text = "match " + string(match)
+	}
+	if step.Soak != nil {
+		text += ", soak " + step.Soak.Duration.String()
+	}
+	return text
+}

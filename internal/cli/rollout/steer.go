@@ -1,0 +1,164 @@
+// Package rollout drives and follows a ShardRollout from outside the controller, through its fields alone.
+package rollout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/rules"
+)
+
+// An Action edits a rollout's spec in the light of its status, and says what it did.
+type Action func(*rules.ShardRollout) (string, error)
+
+var errStaleStatus = errors.New("the controller has not seen the latest spec: check that it is running")
+
+// staleLimit is how long an action waits for a status that it can act on.
+const staleLimit = 30 * time.Second
+
+// Apply carries out an action. It acts again if the rollout changes between its read and its write.
+func Apply(ctx context.Context, c client.Client, name string, action Action) (*rules.ShardRollout, string, error) {
+	for began := time.Now(); ; {
+		before, err := Get(ctx, c, name)
+		if err != nil {
+			return nil, "", err
+		}
+		after := before.DeepCopy()
+		done, err := action(after)
+		if err == nil {
+			err = c.Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+		}
+		switch {
+		case err == nil:
+			after.TypeMeta = before.TypeMeta
+			return after, done, nil
+		case time.Since(began) < staleLimit && apierrors.IsConflict(err):
+		case time.Since(began) < staleLimit && errors.Is(err, errStaleStatus) && pause.For(ctx, pollEvery):
+		default:
+			return nil, "", fmt.Errorf("rollout %s: %w", name, err)
+		}
+	}
+}
+
+// Get reads a rollout.
+func Get(ctx context.Context, c client.Reader, name string) (*rules.ShardRollout, error) {
+	rollout := &rules.ShardRollout{}
+	if err := c.Get(ctx, client.ObjectKey{Name: name}, rollout); apierrors.IsNotFound(err) {
+		return nil, fmt.Errorf("%w: `kubectl get shardrollouts` lists them", err)
+	} else if err != nil {
+		return nil, err
+	}
+	rollout.SetGroupVersionKind(rules.GroupVersion.WithKind("ShardRollout"))
+	return rollout, nil
+}
+
+// Promote opens the gate after a step: the given one, or if that is 0, the one first found waiting.
+func Promote(step int32) Action {
+	named := step > 0
+	return func(r *rules.ShardRollout) (string, error) {
+		waiting := r.Status.Phase == rules.PhaseAwaitingPromotion
+		if step == 0 && waiting {
+			step = r.Status.Step
+		}
+		switch {
+		case r.Spec.Abort || r.Status.Aborting || r.DeletionTimestamp != nil:
+			return "", steerable(r)
+		case step > 0 && step < r.Status.Step, step > 0 && step == r.Spec.Promote:
+			return fmt.Sprintf("step %d was promoted already", step), nil
+		case !current(r):
+			return "", errStaleStatus
+		case waiting && step == r.Status.Step:
+			r.Spec.Promote = step
+			return fmt.Sprintf("step %d promoted", step), nil
+		case named:
+			return "", fmt.Errorf("step %d is not awaiting promotion (%s)", step, Message(r))
+		default:
+			return "", fmt.Errorf("no step is awaiting promotion (%s)", Message(r))
+		}
+	}
+}
+
+// Pause stops new moves.
+func Pause(r *rules.ShardRollout) (string, error) {
+	r.Spec.Paused = true
+	return "paused", steerable(r)
+}
+
+// Resume ends a pause, whether it was asked for or came from a failure.
+func Resume(r *rules.ShardRollout) (string, error) {
+	r.Spec.Paused = false
+	if r.Status.Failure != nil {
+		r.Spec.Retry = r.Status.Failures
+	}
+	return "resumed", steerable(r)
+}
+
+// Abort returns the moved units.
+func Abort(r *rules.ShardRollout) (string, error) {
+	switch {
+	case r.Status.Phase == rules.PhaseCompleted:
+		return "", fmt.Errorf("it has completed: to go back, create a rollout from %s to %s%s", r.Spec.To, r.Spec.From, deletion(r))
+	case r.Status.Phase == rules.PhaseAborted:
+		return "it was aborted already" + deletion(r), nil
+	case r.Status.Retired:
+		return "", errors.New("the rules alone place its units by now, so there is nothing to return" + deletion(r))
+	case r.DeletionTimestamp != nil && r.Status.Sequence == 0:
+		return "", errors.New("it never started, so there is nothing to return" + deletion(r))
+	}
+	r.Spec.Abort = true
+	return "aborting" + deletion(r), nil
+}
+
+// deletion says what holds a rollout that is being deleted. It is empty, or starts with a separator.
+func deletion(r *rules.ShardRollout) string {
+	if r.DeletionTimestamp == nil {
+		return ""
+	}
+	var holds []string
+	for _, finalizer := range r.Finalizers {
+		switch {
+		case finalizer != rules.RolloutFinalizer:
+			holds = append(holds, "the finalizer "+finalizer+" is removed")
+		case r.Status.Retired:
+			holds = append(holds, "no ShardAssignment names it")
+		case r.Status.Phase.Final():
+			holds = append(holds, fmt.Sprintf("ShardRules %s gives its units to %s", r.Spec.ShardRules, r.Spec.To))
+		case r.Spec.Abort || r.Status.Aborting:
+			holds = append(holds, "its units are back in "+r.Spec.From)
+		default:
+			holds = append(holds, fmt.Sprintf("it is aborted, or ShardRules %s gives its moved units to %s", r.Spec.ShardRules, r.Spec.To))
+		}
+	}
+	return "; it is being deleted, which waits until " + strings.Join(holds, ", and until ")
+}
+
+func steerable(r *rules.ShardRollout) error {
+	switch {
+	case r.Status.Phase == rules.PhaseCompleted:
+		return errors.New("it has completed" + deletion(r))
+	case r.Spec.Abort || r.Status.Aborting:
+		return errors.New("an abort is final: create another rollout to try again" + deletion(r))
+	case r.DeletionTimestamp != nil:
+		return errors.New("it has stopped for good" + deletion(r))
+	}
+	return nil
+}
+
+func current(r *rules.ShardRollout) bool { return r.Status.ObservedGeneration >= r.Generation }
+
+// Message says in one line where a rollout stands.
+func Message(r *rules.ShardRollout) string {
+	ready := meta.FindStatusCondition(r.Status.Conditions, rules.ConditionReady)
+	if ready == nil || !current(r) {
+		return "Waiting for the controller to see the latest spec"
+	}
+	return ready.Message
+}

@@ -1,0 +1,169 @@
+// Package proxylease defines the Lease through which a proxy tells the controller that it is alive,
+// and how far it has followed the assignments.
+package proxylease
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+const (
+	// ShardLabel names the shard that a proxy serves. Its Lease also has rules.RulesLabel.
+	ShardLabel       = "shardgate.dev/shard"
+	reportAnnotation = "shardgate.dev/report"
+)
+
+// One writer rests on WaitOut exceeding FenceAfter plus WriteTimeout. The difference is the longest
+// pause that a proxy may suffer between judging a write and sending it.
+const (
+	RenewEvery   = 2 * time.Second
+	FenceAfter   = 10 * time.Second
+	WriteTimeout = 30 * time.Second
+	WaitOut      = 45 * time.Second
+)
+
+// ReconnectsWithin is how long a watch still counts as open after it has ended. A healthy client opens its next
+// one at once, so one that takes longer has had a break.
+const ReconnectsWithin = 3 * time.Second
+
+// Report is what a proxy writes in its Lease.
+type Report struct {
+	// Configuration is the revision that the proxy follows. It names a draining one only
+	// once no write is in flight.
+	Configuration string `json:"configuration,omitempty"`
+	// Reached is the resourceVersion of the assignments that the two lists below describe.
+	Reached uint64 `json:"reached,omitempty"`
+	// Draining holds the assignments that the proxy has lost and not yet let go of.
+	Draining Pending `json:"draining,omitzero"`
+	// Opening holds the shard's assignments whose fence is still shut.
+	Opening Pending `json:"opening,omitzero"`
+	// Watches says where the operator watches root kinds.
+	Watches []Watch `json:"watches,omitempty"`
+	// Acquired names the leader leases that have been acquired or renewed through the proxy.
+	Acquired []string `json:"acquired,omitempty"`
+	// Splits samples the objects that link to roots of several shards.
+	Splits []Split `json:"splits,omitempty"`
+	// Operator says whether an operator is alive behind the proxy. It is nil in the report of an older proxy.
+	Operator *Operator `json:"operator,omitempty"`
+}
+
+// Operator is what a proxy knows of its clients at the moment of a report.
+type Operator struct {
+	// Watching says where root kinds are watched right now. Report.Watches also has
+	// the watches that have ended and that the proxy still expects back.
+	Watching []Watch `json:"watching,omitempty"`
+	// Listing says where root kinds were listed in the last minute by a client that did not go on to watch them.
+	Listing []Watch `json:"listing,omitempty"`
+	// Elects names the leader leases that a client has read or written through this proxy.
+	Elects []string `json:"elects,omitempty"`
+	// Leads names the leader leases that were taken or renewed through this proxy, and have not run out since.
+	Leads []string `json:"leads,omitempty"`
+	// Breaks rises whenever the operator comes back from an interruption: a watch of roots starts afresh
+	// or resumes late, or a leader lease is taken anew. It shows a restart that falls between two reports.
+	Breaks int `json:"breaks,omitempty"`
+	// Unread holds the assignments whose fence is open, but whose root the operator has not yet been seen to read.
+	Unread Pending `json:"unread,omitzero"`
+	// Guarded holds the assignments whose guard has refused a write that the operator has yet to try again.
+	Guarded Pending `json:"guarded,omitzero"`
+}
+
+// Watch is a root kind that the operator watches, in one namespace or, if that is empty, in all.
+type Watch struct {
+	rules.GroupKind
+	Namespace string `json:"namespace,omitempty"`
+}
+
+// Split is an object that no shard may write, because its roots are in several.
+type Split struct {
+	Resource  string                `json:"resource"`
+	Namespace string                `json:"namespace,omitempty"`
+	Name      string                `json:"name"`
+	Roots     []rules.RootReference `json:"roots"`
+}
+
+// Pending is a set of assignment names. One too large for an annotation stands for all of them.
+type Pending struct {
+	Names []string `json:"names,omitempty"`
+	All   bool     `json:"all,omitempty"`
+}
+
+// Four lists of this many bytes stay under the 256 KiB allowed for annotations.
+const maxPending, maxPendingBytes = 400, 52 << 10
+
+// NewPending returns the set of the given names, which it sorts in place.
+func NewPending(names []string) Pending {
+	slices.Sort(names)
+	names = slices.Compact(names)
+	if len(names) > maxPending || len(strings.Join(names, `","`)) > maxPendingBytes {
+		return Pending{All: true}
+	}
+	return Pending{Names: names}
+}
+
+func (p Pending) has(name string) bool {
+	_, found := slices.BinarySearch(p.Names, name)
+	return found || p.All
+}
+
+// Drained says whether the proxy has acknowledged this version of a draining assignment.
+func (r Report) Drained(assignment *rules.ShardAssignment) bool {
+	return r.reached(assignment) && !r.Draining.has(assignment.Name)
+}
+
+// Opened says whether the proxy lets its operator write under this version of an assignment.
+func (r Report) Opened(assignment *rules.ShardAssignment) bool {
+	return r.reached(assignment) && !r.Opening.has(assignment.Name)
+}
+
+// Read says whether the operator is known to have read the root of this version of an assignment.
+// An older proxy cannot know that.
+func (r Report) Read(assignment *rules.ShardAssignment) bool {
+	return r.Opened(assignment) && r.Operator != nil && !r.Operator.Unread.has(assignment.Name)
+}
+
+// Guarded says whether the guard keeps back a change that the operator wants to make to an assignment's objects.
+func (r Report) Guarded(assignment *rules.ShardAssignment) bool {
+	return r.Operator != nil && r.Operator.Guarded.has(assignment.Name)
+}
+
+func (r Report) reached(assignment *rules.ShardAssignment) bool {
+	version, err := strconv.ParseUint(assignment.ResourceVersion, 10, 64)
+	return err == nil && r.Reached >= version
+}
+
+// Covers says whether the operator watches the place where a root lives.
+func (r Report) Covers(root rules.RootReference) bool {
+	return slices.ContainsFunc(r.Watches, func(w Watch) bool {
+		return w.GroupKind == root.GroupKind && (w.Namespace == "" || w.Namespace == root.Namespace)
+	})
+}
+
+// Read returns the report in a Lease. With an error comes the zero Report, which acknowledges nothing.
+func Read(lease *coordinationv1.Lease) (Report, error) {
+	var report Report
+	if err := json.Unmarshal([]byte(lease.Annotations[reportAnnotation]), &report); err != nil {
+		return Report{}, fmt.Errorf("reading the report in Lease %s: %w", lease.Name, err)
+	}
+	return report, nil
+}
+
+// Write puts the report in a Lease.
+func (r Report) Write(lease *coordinationv1.Lease) error {
+	encoded, err := json.Marshal(r)
+	if err != nil {
+		return fmt.Errorf("encoding a report: %w", err)
+	}
+	if lease.Annotations == nil {
+		lease.Annotations = map[string]string{}
+	}
+	lease.Annotations[reportAnnotation] = string(encoded)
+	return nil
+}
