@@ -66,6 +66,9 @@ generate:
 	go generate ./...
 	cp deploy/crds/*.yaml deploy/chart/files/crds/
 
+# golangci-lint caches findings by a file's content, with the path at which it first saw that file. A cache shared
+# between checkouts therefore reports files of other checkouts, and ignores their nolint comments once they are gone.
+export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/lint-cache
 lint:
 	golangci-lint run --allow-serial-runners ./...
 	go vet ./...
