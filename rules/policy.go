@@ -33,7 +33,7 @@ func (s *ShardRulesSpec) Compile() (*Policy, error) {
 		return nil, err
 	}
 	policy := &Policy{Spec: s.DeepCopy(), Operator: operator}
-	for _, compile := range []func() error{policy.compileShards, policy.compileOperator, policy.compileVersioning, policy.compileRules} {
+	for _, compile := range []func() error{policy.compileShards, s.validatePods, policy.compileOperator, policy.compileVersioning, policy.compileRules} {
 		if err := compile(); err != nil {
 			return nil, err
 		}

@@ -61,6 +61,11 @@ type ShardRulesSpec struct {
 	// Preset names built-in operator descriptions. What is written here adds to them.
 	// +kubebuilder:validation:MaxItems=32
 	Preset []string `json:"preset,omitempty"`
+	// Pods selects the operator's Pods, with one entry for each of its workloads. The controller's webhook adds the
+	// proxy to each of these Pods when it is created. While the webhook is down, they cannot be created.
+	// Leave it out if you add the proxy with `shardgate inject`.
+	// +kubebuilder:validation:MaxItems=16
+	Pods []OperatorPods `json:"pods,omitempty"`
 
 	Operator `json:",inline"`
 
@@ -79,6 +84,10 @@ type Shard struct {
 	// Accepts is a semver range. The shard is never given a unit whose version is outside it.
 	// +kubebuilder:validation:MaxLength=256
 	Accepts string `json:"accepts,omitempty"`
+	// Images are globs for the image of the operator's container. A Pod of spec.pods joins the first shard that has
+	// a matching glob, and is refused if there is none. A Pod with the label shardgate.dev/shard joins that shard instead.
+	// In a glob, * stands for any text, slashes included. An image that has both a tag and a digest matches by either.
+	Images *ImageGlobs `json:"images,omitempty"`
 }
 
 // Rule sends the units that it matches to exactly one of shard, spread and hold.
@@ -160,7 +169,8 @@ type ShardRulesStatus struct {
 	// LastHeartbeatTime is when the controller last found this status to be true. It does so every 10 seconds,
 	// so an older time means that no controller is keeping the status up to date.
 	LastHeartbeatTime *metav1.Time `json:"lastHeartbeatTime,omitempty"`
-	// Conditions has Ready, true when every unit is where this generation puts it, and an operator can write it there.
+	// Conditions has Ready, which is true when every unit is in the shard that this generation gives it, and an operator
+	// can write it there. With spec.pods it also has Injecting, which is true when the webhook selects those Pods.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

@@ -104,6 +104,178 @@ spec:
                   type: object
                 maxItems: 128
                 type: array
+              pods:
+                description: |-
+                  Pods selects the operator's Pods, with one entry for each of its workloads. The controller's webhook adds the
+                  proxy to each of these Pods when it is created. While the webhook is down, they cannot be created.
+                  Leave it out if you add the proxy with `shardgate inject`.
+                items:
+                  description: OperatorPods selects the Pods of one of the operator's
+                    workloads, and says how the proxy is added to them.
+                  properties:
+                    container:
+                      description: |-
+                        Container names the operator's container. Default: the only container, or else the one that the annotation
+                        kubectl.kubernetes.io/default-container names, or else the one called manager.
+                      maxLength: 63
+                      type: string
+                    keepToken:
+                      description: |-
+                        KeepToken leaves the service account's token in the operator's container, for an operator that also shows it to
+                        other systems, such as Vault. Only KUBECONFIG then leads to the proxy, and a client that ignores it sees and
+                        writes every unit. By default the container gets a token that only its proxy accepts.
+                      type: boolean
+                    keepUser:
+                      description: |-
+                        KeepUser sets no runAsUser, for platforms that give all containers of a Pod the same user. The operator and the
+                        proxy must run as one user, so by default both get user 65532 if the Pod names none.
+                      type: boolean
+                    namespace:
+                      description: Namespace is the namespace of the Pods.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    selector:
+                      description: |-
+                        Selector selects the Pods by their labels. Use labels that stay the same from one version of the operator to
+                        the next, such as the selector of its Deployment. A Pod that is not selected runs without a proxy.
+                      properties:
+                        matchExpressions:
+                          description: matchExpressions is a list of label selector
+                            requirements. The requirements are ANDed.
+                          items:
+                            description: |-
+                              A label selector requirement is a selector that contains values, a key, and an operator that
+                              relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector
+                                  applies to.
+                                type: string
+                              operator:
+                                description: |-
+                                  operator represents a key's relationship to a set of values.
+                                  Valid operators are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: |-
+                                  values is an array of string values. If the operator is In or NotIn,
+                                  the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                                  the values array must be empty. This array is replaced during a strategic
+                                  merge patch.
+                                items:
+                                  type: string
+                                type: array
+                                x-kubernetes-list-type: atomic
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                            map is equivalent to an element of matchExpressions, whose key field is "key", the
+                            operator is "In", and the values array contains only "value". The requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-map-type: atomic
+                      x-kubernetes-validations:
+                      - message: 'an empty selector would select every Pod of the
+                          namespace: name the labels of the operator''s Pods'
+                        rule: (has(self.matchLabels) && size(self.matchLabels) > 0)
+                          || (has(self.matchExpressions) && size(self.matchExpressions)
+                          > 0)
+                    sidecar:
+                      description: Sidecar adjusts the proxy's container.
+                      properties:
+                        adminPort:
+                          description: 'AdminPort is where the proxy serves its metrics
+                            and probes. Default: 6445.'
+                          format: int32
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        port:
+                          description: |-
+                            Port is where the proxy serves the operator, on loopback. Default: 443, so that a client that dials
+                            kubernetes.default.svc reaches the proxy too, or 6444 if the Pod has keepToken or cannot spare port 443.
+                          format: int32
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        resources:
+                          description: Resources replaces the default, which requests
+                            50m of CPU and 64Mi of memory, with limits of 2 CPUs and
+                            1Gi.
+                          properties:
+                            claims:
+                              description: |-
+                                Claims lists the names of resources, defined in spec.resourceClaims,
+                                that are used by this container.
+
+                                This field depends on the
+                                DynamicResourceAllocation feature gate.
+
+                                This field is immutable. It can only be set for containers.
+                              items:
+                                description: ResourceClaim references one entry in
+                                  PodSpec.ResourceClaims.
+                                properties:
+                                  name:
+                                    description: |-
+                                      Name must match the name of one entry in pod.spec.resourceClaims of
+                                      the Pod where this field is used. It makes that resource available
+                                      inside a container.
+                                    type: string
+                                  request:
+                                    description: |-
+                                      Request is the name chosen for a request in the referenced claim.
+                                      If empty, everything from the claim is made available, otherwise
+                                      only the result of this request.
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - name
+                              x-kubernetes-list-type: map
+                            limits:
+                              additionalProperties:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              description: |-
+                                Limits describes the maximum amount of compute resources allowed.
+                                More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/
+                              type: object
+                            requests:
+                              additionalProperties:
+                                anyOf:
+                                - type: integer
+                                - type: string
+                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              description: |-
+                                Requests describes the minimum amount of compute resources required.
+                                If Requests is omitted for a container, it defaults to Limits if that is explicitly specified,
+                                otherwise to an implementation-defined value. Requests cannot exceed Limits.
+                                More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/
+                              type: object
+                          type: object
+                      type: object
+                  required:
+                  - namespace
+                  - selector
+                  type: object
+                maxItems: 16
+                type: array
               preset:
                 description: Preset names built-in operator descriptions. What is
                   written here adds to them.
@@ -391,6 +563,16 @@ spec:
                         a unit whose version is outside it.
                       maxLength: 256
                       type: string
+                    images:
+                      description: |-
+                        Images are globs for the image of the operator's container. A Pod of spec.pods joins the first shard that has
+                        a matching glob, and is refused if there is none. A Pod with the label shardgate.dev/shard joins that shard instead.
+                        In a glob, * stands for any text, slashes included. An image that has both a tag and a digest matches by either.
+                      items:
+                        maxLength: 512
+                        type: string
+                      maxItems: 32
+                      type: array
                     keepLeases:
                       description: KeepLeases keeps the lease names that the operator
                         had before Shardgate. At most one shard has it.
@@ -517,8 +699,9 @@ spec:
                     type: boolean
                 type: object
               conditions:
-                description: Conditions has Ready, true when every unit is where this
-                  generation puts it, and an operator can write it there.
+                description: |-
+                  Conditions has Ready, which is true when every unit is in the shard that this generation gives it, and an operator
+                  can write it there. With spec.pods it also has Injecting, which is true when the webhook selects those Pods.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
