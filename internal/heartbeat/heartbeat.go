@@ -1,4 +1,5 @@
-// Package heartbeat tells a ShardRules' status that a controller keeps up to date from one that was left behind.
+// Package heartbeat interprets status.lastHeartbeatTime of a ShardRules. The controller sets it regularly,
+// so that the command line can tell a current status from one that a stopped controller left behind.
 package heartbeat
 
 import (
@@ -11,11 +12,11 @@ import (
 
 const (
 	every = 10 * time.Second
-	// This leaves room for a change of leader, or for clocks that differ by some seconds.
+	// stoppedAfter leaves room for a change of leader, or for clocks that differ by some seconds.
 	stoppedAfter = 30 * time.Second
 )
 
-// Due says whether the controller should confirm the status again. A time in the future is from a clock that was wrong.
+// Due says whether the controller should set the heartbeat again. One that lies in the future came from a wrong clock, and is due too.
 func Due(status *rules.ShardRulesStatus) bool {
 	return status.LastHeartbeatTime == nil || time.Since(status.LastHeartbeatTime.Time).Abs() >= every
 }
@@ -25,7 +26,7 @@ func Stopped(status *rules.ShardRulesStatus) bool {
 	return status.LastHeartbeatTime != nil && time.Since(status.LastHeartbeatTime.Time) > stoppedAfter
 }
 
-// Age gives the time since the last heartbeat, as kubectl prints an age. The status must have one.
+// Age returns the time since the last heartbeat, as kubectl prints an age. The status must have one.
 func Age(status *rules.ShardRulesStatus) string {
 	return duration.HumanDuration(max(time.Since(status.LastHeartbeatTime.Time), 0))
 }

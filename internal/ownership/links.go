@@ -1,4 +1,8 @@
-// Package ownership reads from an object's metadata which roots and owners it points at.
+// Package ownership answers "who has this object", for the proxy, the controller and explain alike. It does no I/O.
+//
+// The answer takes three steps. A Table reads the links in an object's metadata (links.go). Walk follows them
+// through owners to roots (walk.go). A Placement then says, from the assignments of those roots,
+// which shards see the object and which one may write it (placement.go).
 package ownership
 
 import (
@@ -9,9 +13,6 @@ import (
 
 	"shardgate.dev/shardgate/rules"
 )
-
-// MaxDepth is the longest chain of owners that is followed between a child and its root.
-const MaxDepth = 16
 
 // BuiltinOwners are the kinds that links always pass through.
 var BuiltinOwners = []rules.GroupKind{
@@ -26,7 +27,7 @@ var BuiltinOwners = []rules.GroupKind{
 	{Group: "batch", Kind: "Job"},
 }
 
-// Object is the metadata that links are read from.
+// Object is the metadata that links are read from. The proxy fills it in without decoding the rest of an object.
 type Object struct {
 	Namespace string
 	Name      string
@@ -61,23 +62,23 @@ func (o *Object) label(key string) (string, bool) {
 	return "", false
 }
 
-// Link points at a root, or at an owner that may lead to one. It goes by name: what a deleted root
-// left behind is the business of whichever shard has the root that replaces it.
+// Link points at a root, or at an owner that may lead to one. It goes by name and not by UID, so that
+// the children of a deleted root belong to whichever shard has the root that replaces it.
 type Link struct {
-	// Target has the namespace that the object implies. For a cluster-scoped kind, callers drop it.
+	// Target has the namespace that the object implies. Walk drops it if the kind is cluster-scoped.
 	Target rules.RootReference
 	// Label is the key of the label that makes the link, or empty for an ownerReference.
 	Label string
 }
 
-// Table is the links of one configuration, arranged for look-up.
+// Table says which labels and ownerReferences are links under one configuration.
 type Table struct {
 	roots  []rules.RootLinks
 	isRoot map[rules.GroupKind]bool // false for the kinds that links pass through
-	keys   map[string]bool
+	keys   map[string]bool          // the label keys that take part in a link
 }
 
-// NewTable arranges a configuration's links.
+// NewTable indexes the links of a configuration.
 func NewTable(config rules.Links) *Table {
 	table := &Table{roots: config.Roots, isRoot: map[rules.GroupKind]bool{}, keys: map[string]bool{}}
 	for _, kind := range slices.Concat(BuiltinOwners, config.Owners) {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// For waits, and says whether ctx is still alive.
+// For waits until the duration has passed or ctx has ended. It returns false if ctx has ended.
 func For(ctx context.Context, duration time.Duration) bool {
 	select {
 	case <-ctx.Done():

@@ -1,17 +1,18 @@
 // Package proxylease defines the Lease through which a proxy tells the controller that it is alive,
-// and how far it has followed the assignments.
+// and how far it has followed the assignments. The proxy writes a Report into it, and the controller reads that.
+// Proxies and controllers of different versions run together, so the JSON of a Report may only gain fields.
 package proxylease
 
 import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
+	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -21,27 +22,32 @@ const (
 	reportAnnotation = "shardgate.dev/report"
 )
 
-// One writer rests on WaitOut exceeding FenceAfter plus WriteTimeout. The difference is the longest
+// One writer depends on WaitOut being longer than FenceAfter plus WriteTimeout. The difference is the longest
 // pause that a proxy may suffer between judging a write and sending it.
 const (
-	RenewEvery   = 2 * time.Second
-	FenceAfter   = 10 * time.Second
+	// RenewEvery is how often a proxy renews its Lease when it has nothing new to report.
+	RenewEvery = 2 * time.Second
+	// FenceAfter is how long after its last renewal a proxy shuts every fence.
+	FenceAfter = 10 * time.Second
+	// WriteTimeout is how long the API server may work on a write that a proxy has forwarded.
 	WriteTimeout = 30 * time.Second
-	WaitOut      = 45 * time.Second
+	// WaitOut is how long the controller waits for a silent proxy before it hands over without it.
+	WaitOut = 45 * time.Second
 )
 
 // ReconnectsWithin is how long a watch still counts as open after it has ended. A healthy client opens its next
-// one at once, so one that takes longer has had a break.
+// one at once, so one that takes longer has been interrupted.
 const ReconnectsWithin = 3 * time.Second
 
 // Report is what a proxy writes in its Lease.
 type Report struct {
-	// Configuration is the revision that the proxy follows. It names a draining one only
-	// once no write is in flight.
+	// Configuration is the revision that the proxy follows. A draining revision is named only
+	// once no write is in flight, and so acknowledges the drain.
 	Configuration string `json:"configuration,omitempty"`
-	// Reached is the resourceVersion of the assignments that the two lists below describe.
+	// Reached is the resourceVersion up to which the proxy has seen the assignments.
+	// Draining and Opening say nothing about a later version of one.
 	Reached uint64 `json:"reached,omitempty"`
-	// Draining holds the assignments that the proxy has lost and not yet let go of.
+	// Draining holds the assignments that the shard is losing, and that still have a write in flight or are still being hidden.
 	Draining Pending `json:"draining,omitzero"`
 	// Opening holds the shard's assignments whose fence is still shut.
 	Opening Pending `json:"opening,omitzero"`
@@ -89,7 +95,7 @@ type Split struct {
 	Roots     []rules.RootReference `json:"roots"`
 }
 
-// Pending is a set of assignment names. One too large for an annotation stands for all of them.
+// Pending is a set of assignment names. A set that is too large for an annotation is sent as All, which holds every name.
 type Pending struct {
 	Names []string `json:"names,omitempty"`
 	All   bool     `json:"all,omitempty"`
@@ -129,17 +135,19 @@ func (r Report) Read(assignment *rules.ShardAssignment) bool {
 	return r.Opened(assignment) && r.Operator != nil && !r.Operator.Unread.has(assignment.Name)
 }
 
-// Guarded says whether the guard keeps back a change that the operator wants to make to an assignment's objects.
+// Guarded says whether the guard has refused a write to an assignment's objects that the operator has yet to try again.
 func (r Report) Guarded(assignment *rules.ShardAssignment) bool {
 	return r.Operator != nil && r.Operator.Guarded.has(assignment.Name)
 }
 
+// reached says whether the proxy had seen this version of an assignment when it made the report.
+// A malformed resourceVersion, which parses as 0, is never reached.
 func (r Report) reached(assignment *rules.ShardAssignment) bool {
-	version, err := strconv.ParseUint(assignment.ResourceVersion, 10, 64)
-	return err == nil && r.Reached >= version
+	version := resourceversion.Parse(assignment.ResourceVersion)
+	return version != 0 && r.Reached >= version
 }
 
-// Covers says whether the operator watches the place where a root lives.
+// Covers says whether the operator watches a root's kind in its namespace.
 func (r Report) Covers(root rules.RootReference) bool {
 	return slices.ContainsFunc(r.Watches, func(w Watch) bool {
 		return w.GroupKind == root.GroupKind && (w.Namespace == "" || w.Namespace == root.Namespace)

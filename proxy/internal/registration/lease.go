@@ -17,103 +17,107 @@ import (
 )
 
 const (
-	// The first report after a quiet spell goes at once. Later ones gather, and longer when the API server
-	// is slow to answer, as in a large move.
+	// The first report after a quiet spell is sent at once. Changes that follow it are batched for some
+	// multiple of the time that it took, so a slow API server, as in a large move, gets fewer reports.
 	minReportSpacing, maxReportSpacing = 25 * time.Millisecond, 250 * time.Millisecond
 	spacingPerReportTime               = 5
 	retrySpacing                       = 500 * time.Millisecond
 )
 
-var errGivenUp = errors.New("the proxy's Lease was deleted")
+var errLeaseDeleted = errors.New("the proxy's Lease was deleted")
 
-// join creates the Lease, or takes it up again after a lapse. It returns when it began.
-func (m *Member) join(ctx context.Context) (time.Time, error) {
+// createLease creates the Lease, or renews it if it has outlived a lapse. It returns the time
+// at which it began, from which the Lease counts as valid.
+func (r *Registration) createLease(ctx context.Context) (time.Time, error) {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, proxylease.FenceAfter)
 	defer cancel()
 	lease := &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: m.leaseName, Labels: map[string]string{rules.RulesLabel: m.Rules, proxylease.ShardLabel: m.Assignments.Shard()}},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &m.holder, LeaseDurationSeconds: new(int32(proxylease.WaitOut.Seconds()))},
+		ObjectMeta: metav1.ObjectMeta{Name: r.leaseName, Labels: map[string]string{rules.RulesLabel: r.Rules, proxylease.ShardLabel: r.Assignments.Shard()}},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &r.holder, LeaseDurationSeconds: new(int32(proxylease.WaitOut.Seconds()))},
 	}
-	if err := m.stamp(lease); err != nil {
+	if err := r.writeReport(lease); err != nil {
 		return began, err
 	}
-	created, err := m.leases.Create(ctx, lease, metav1.CreateOptions{})
+	created, err := r.leases.Create(ctx, lease, metav1.CreateOptions{})
 	switch {
 	case apierrors.IsAlreadyExists(err):
-		if created, err = m.leases.Get(ctx, m.leaseName, metav1.GetOptions{}); err != nil {
+		if created, err = r.leases.Get(ctx, r.leaseName, metav1.GetOptions{}); err != nil {
 			return began, err
 		}
-		if err := m.keep(created); err != nil {
+		if err := r.recordLease(created); err != nil {
 			return began, err
 		}
-		return began, m.renew(ctx)
+		return began, r.renew(ctx)
 	case err == nil:
-		err = m.keep(created)
+		err = r.recordLease(created)
 	}
 	return began, err
 }
 
-// keep takes the Lease as the API server has just answered with it.
-func (m *Member) keep(lease *coordinationv1.Lease) error {
-	m.lease = lease
-	return m.highest.lease.Check(lease.ResourceVersion)
+// recordLease keeps the Lease that the API server has just returned. It fails if that shows a restore of etcd.
+func (r *Registration) recordLease(lease *coordinationv1.Lease) error {
+	r.lease = lease
+	return r.highest.lease.Check(lease.ResourceVersion)
 }
 
-func (m *Member) stamp(lease *coordinationv1.Lease) error {
+// writeReport puts the time and the current report into a Lease, without sending it.
+func (r *Registration) writeReport(lease *coordinationv1.Lease) error {
 	lease.Spec.RenewTime = new(metav1.NowMicro())
-	following := m.following.Load()
-	report := m.Report()
-	if !following || !m.following.Load() {
-		// If etcd has been restored meanwhile, the version reached would acknowledge drains that are yet to come.
+	following := r.following.Load()
+	report := r.Report()
+	if !following || !r.following.Load() {
+		// The watch was broken before or after the report was made, so etcd may have been restored.
+		// The old resourceVersion would then acknowledge drains that have not been stored yet.
 		report.Reached = 0
 	}
 	return report.Write(lease)
 }
 
-func (m *Member) renew(ctx context.Context) error {
-	if err := m.stamp(m.lease); err != nil {
+func (r *Registration) renew(ctx context.Context) error {
+	if err := r.writeReport(r.lease); err != nil {
 		return err
 	}
-	renewed, err := m.leases.Update(ctx, m.lease, metav1.UpdateOptions{})
+	renewed, err := r.leases.Update(ctx, r.lease, metav1.UpdateOptions{})
 	conflict := err
-	if apierrors.IsConflict(err) { // an update whose answer was lost may have been stored
-		renewed, err = m.leases.Get(ctx, m.leaseName, metav1.GetOptions{})
+	if apierrors.IsConflict(err) { // An earlier update whose answer was lost may have been stored.
+		renewed, err = r.leases.Get(ctx, r.leaseName, metav1.GetOptions{})
 	}
 	switch {
-	case apierrors.IsNotFound(err), err == nil && renewed.UID != m.lease.UID:
-		return errGivenUp
+	case apierrors.IsNotFound(err), err == nil && renewed.UID != r.lease.UID:
+		return errLeaseDeleted
 	case err != nil:
 		return err
 	}
-	return cmp.Or(m.keep(renewed), conflict)
+	return cmp.Or(r.recordLease(renewed), conflict)
 }
 
-// keepAlive renews the Lease, and reports through it, until ctx ends or the Lease lapses.
-func (m *Member) keepAlive(ctx context.Context, renewed time.Time) error {
+// keepRenewing renews the Lease, and reports through it, until ctx ends or the Lease lapses.
+func (r *Registration) keepRenewing(ctx context.Context, renewed time.Time) error {
 	for {
-		m.Assignments.Renewed(renewed)
+		r.Assignments.Renewed(renewed)
 		pause.For(ctx, min(max(spacingPerReportTime*time.Since(renewed), minReportSpacing), maxReportSpacing))
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-m.Assignments.News():
+		case <-r.Assignments.News():
 		case <-time.After(time.Until(renewed.Add(proxylease.RenewEvery))):
 		}
 		var err error
-		if renewed, err = m.renewBefore(ctx, renewed.Add(proxylease.FenceAfter)); err != nil {
+		if renewed, err = r.renewBefore(ctx, renewed.Add(proxylease.FenceAfter)); err != nil {
 			return err
 		}
 	}
 }
 
-func (m *Member) renewBefore(ctx context.Context, lapse time.Time) (time.Time, error) {
+// renewBefore retries until a renewal has been answered before the lapse. It returns when that one was sent.
+func (r *Registration) renewBefore(ctx context.Context, lapse time.Time) (time.Time, error) {
 	ctx, cancel := context.WithDeadline(ctx, lapse)
 	defer cancel()
 	for {
 		sent := time.Now()
-		err := m.renew(ctx)
-		if errors.Is(err, errGivenUp) || isRestored(err) || err == nil && time.Now().Before(lapse) {
+		err := r.renew(ctx)
+		if errors.Is(err, errLeaseDeleted) || isRestored(err) || err == nil && time.Now().Before(lapse) {
 			return sent, err
 		}
 		if !pause.For(ctx, retrySpacing) {
@@ -123,19 +127,19 @@ func (m *Member) renewBefore(ctx context.Context, lapse time.Time) (time.Time, e
 }
 
 // Leave deletes the Lease once no write is in flight, so that no handover waits for this proxy.
-// If ctx ends first the Lease stays, and the controller waits it out. Run must have returned.
-func (m *Member) Leave(ctx context.Context) error {
-	if m.lease == nil {
+// If ctx ends first the Lease stays, and the controller waits until it has expired. Run must have returned.
+func (r *Registration) Leave(ctx context.Context) error {
+	if r.lease == nil {
 		return nil
 	}
-	for !m.Assignments.Idle() {
+	for !r.Assignments.Idle() {
 		select {
-		case <-m.Assignments.News():
+		case <-r.Assignments.News():
 		case <-ctx.Done():
 			return errors.New("a write has had no answer")
 		}
 	}
-	if err := m.leases.Delete(ctx, m.leaseName, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
+	if err := r.leases.Delete(ctx, r.leaseName, metav1.DeleteOptions{}); !apierrors.IsNotFound(err) {
 		return err
 	}
 	return nil

@@ -6,24 +6,25 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"shardgate.dev/shardgate/internal/listwatch"
 	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 )
 
-// Past this many lists of a resource, one of the whole cluster is cheaper.
+// maxScopes is the number of narrow lists of a resource past which one list of the whole cluster is cheaper.
 const maxScopes = 16
 
+// scope is one list of children. An empty namespace or selector does not narrow it.
 type scope struct{ namespace, selector string }
 
-// search tells which roots are old: those that have children of the resources in `unmarked`.
-// A child that is being deleted does not count, since it is most likely an earlier root's.
-func (t *Tracer) search(ctx context.Context, policy *rules.Policy, roots []rules.RootReference) (map[rules.RootReference]rules.Finding, error) {
+// searchChildren tells old roots from new ones. A root is old if it has a child among the resources in
+// spec.versioning.unmarked.withChildren.
+func (t *Tracer) searchChildren(ctx context.Context, policy *rules.Policy, roots []rules.RootReference) (map[rules.RootReference]rules.Finding, error) {
 	unfound := sets.New(roots...)
-	note := func(link ownership.Link) bool {
+	// The scope of the target's kind is not known here, so the link counts with its namespace and without.
+	markFound := func(link ownership.Link) (wasUnfound bool) {
 		before := unfound.Len()
 		unfound.Delete(link.Target, rules.RootReference{GroupKind: link.Target.GroupKind, Name: link.Target.Name})
 		return unfound.Len() < before
@@ -34,19 +35,14 @@ func (t *Tracer) search(ctx context.Context, policy *rules.Policy, roots []rules
 			return nil, fmt.Errorf("spec.versioning.unmarked.withChildren: %w", err)
 		}
 		for _, scope := range scopes(policy, unfound, resource.Namespaced) {
-			children, _, err := List(ctx, t.cluster.metadataIn(resource.GroupVersionResource, scope), func(child *metav1.PartialObjectMetadata) ([]ownership.Link, error) {
-				if child.DeletionTimestamp != nil {
-					return nil, nil
-				}
-				return t.table.Append(nil, ownership.ObjectOf(child)), nil
-			})
+			children, _, err := listwatch.List(ctx, t.cluster.MetadataSource(resource, scope.namespace, scope.selector), t.linksOfChild)
 			if err != nil {
 				return nil, Remedy(err)
 			}
-			// Direct links first: they cost no request, and often leave nothing to look for.
+			// Direct links come first, because they cost no request and often leave nothing to look for.
 			var owners []ownership.Link
 			for _, link := range slices.Concat(children...) {
-				if !note(link) && !t.table.IsRoot(link.Target.GroupKind) {
+				if !markFound(link) && !t.table.IsRoot(link.Target.GroupKind) {
 					owners = append(owners, link)
 				}
 			}
@@ -58,7 +54,7 @@ func (t *Tracer) search(ctx context.Context, policy *rules.Policy, roots []rules
 				return nil, err
 			}
 			for _, chain := range chains {
-				note(chain[len(chain)-1])
+				markFound(chain[len(chain)-1])
 			}
 		}
 	}
@@ -70,6 +66,13 @@ func (t *Tracer) search(ctx context.Context, policy *rules.Policy, roots []rules
 		}
 	}
 	return findings, nil
+}
+
+func (t *Tracer) linksOfChild(child *metav1.PartialObjectMetadata) ([]ownership.Link, error) {
+	if child.DeletionTimestamp != nil { // It is most likely the child of an earlier root with the same name.
+		return nil, nil
+	}
+	return t.table.Append(nil, ownership.ObjectOf(child)), nil
 }
 
 // scopes returns where the children of these roots can be.
@@ -89,11 +92,4 @@ func scopes(policy *rules.Policy, roots sets.Set[rules.RootReference], namespace
 		}
 	}
 	return found.UnsortedList()
-}
-
-func (c *Cluster) metadataIn(resource schema.GroupVersionResource, scope scope) Source {
-	return Source{list: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		options.LabelSelector = scope.selector
-		return c.metadata.Resource(resource).Namespace(scope.namespace).List(ctx, options)
-	}}
 }
