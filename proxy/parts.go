@@ -35,15 +35,15 @@ func assemble(options Options) (*parts, error) {
 	config.QPS = -1 // a look-up stands in the way of a request that the client has already paced
 
 	var err error
-	if p.views, err = view.NewRegistry(options.Kubeconfig+".watches", func() { p.assignments.Announce() }, p.Log); err != nil {
+	if p.views, err = view.NewRegistry(options.Kubeconfig+".watches", func() { p.assignments.NotifyReportChanged() }, p.Log); err != nil {
 		return nil, err
 	}
-	if p.resolver, err = visibility.New(config, p.views.Changed, p.Log); err != nil {
+	if p.resolver, err = visibility.New(config, p.views.Handovers.Changed, p.Log); err != nil {
 		return nil, err
 	}
-	p.assignments = assignments.New(options.Shard, p.views, func(links rules.Links) {
+	p.assignments = assignments.New(options.Shard, p.views.Handovers, func(links rules.Links) {
 		p.resolver.Relink(links, p.assignments)
-		p.views.Reset()
+		p.views.ExpireAll()
 	}, p.Log)
 
 	if p.upstream, err = upstream.New(config); err != nil {
@@ -51,7 +51,7 @@ func assemble(options Options) (*parts, error) {
 	}
 	p.leases = &leases.Renamer{Assignments: p.assignments}
 	p.upstream.Dedicated, p.upstream.Multiplexed = p.leases.Wrap(p.upstream.Dedicated), p.leases.Wrap(p.upstream.Multiplexed)
-	p.fence = &fence.Fence{Assignments: p.assignments, Resolver: p.resolver, Views: p.views, Upstream: p.upstream, Metrics: p.metrics, Log: p.Log}
+	p.fence = &fence.Fence{Assignments: p.assignments, Resolver: p.resolver, Views: p.views.Objects, Upstream: p.upstream, Metrics: p.metrics, Log: p.Log}
 	p.member, err = registration.New(registration.Options{
 		Config: config, Rules: options.Rules, SystemNamespace: options.SystemNamespace, Assignments: p.assignments, Report: p.report, Log: p.Log,
 	})
@@ -63,16 +63,16 @@ const maxReportedSplits = 20
 
 func (p *parts) report() proxylease.Report {
 	report := p.assignments.Report()
-	report.Watches, report.Acquired = p.views.Watches(), p.leases.Acquired()
+	report.Watches, report.Acquired = p.views.Activity.Watches(), p.leases.Acquired()
 	if operator := report.Operator; operator != nil {
-		p.views.Describe(operator)
+		p.views.Activity.Describe(operator)
 		p.leases.Describe(operator)
 	}
 
 	byObject := func(a, b proxylease.Split) int {
 		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	}
-	splits := slices.Concat(p.views.Splits(), p.fence.Splits())
+	splits := slices.Concat(p.views.Objects.Splits(), p.fence.Splits())
 	slices.SortFunc(splits, byObject)
 	splits = slices.CompactFunc(splits, func(a, b proxylease.Split) bool { return byObject(a, b) == 0 })
 	p.metrics.Splits.Set(float64(len(splits)))

@@ -44,10 +44,9 @@ type root struct {
 }
 
 // Replace takes a consistent list of all assignments.
-func (l *Tracker) Replace(all []Assignment, resourceVersion string) {
+func (l *Tracker) Replace(all []Assignment, version uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	version := resourceversion.Parse(resourceVersion)
 	listed := make(map[Ref]struct{}, len(all))
 	for _, assignment := range all {
 		listed[assignment.ref] = struct{}{}
@@ -63,7 +62,7 @@ func (l *Tracker) Replace(all []Assignment, resourceVersion string) {
 		l.audience.Moved(version)
 	}
 	l.reached = version
-	l.Announce()
+	l.NotifyReportChanged()
 }
 
 // Apply takes the next event of the watch on assignments.
@@ -78,7 +77,7 @@ func (l *Tracker) Apply(assignment Assignment, deleted bool) {
 	l.reached = assignment.version
 	// A report that a drain has begun would only hold up the one that it has ended.
 	if r := l.roots[assignment.ref]; assignment.shard.Value() == l.shard && (r == nil || r.stage != hidingRoot) {
-		l.Announce()
+		l.NotifyReportChanged()
 	}
 }
 
@@ -123,7 +122,7 @@ func (l *Tracker) update(next Assignment, version uint64) {
 		l.setStage(r, r.stage)
 	}
 	if previous.shard.Value() == l.shard && (next.draining || next.shard != previous.shard) {
-		l.closeStreams(func(t *Ticket) bool { return t.covers(r.ref) })
+		l.closeStreams(func(t *Request) bool { return t.covers(r.ref) })
 	}
 	if l.loaded {
 		l.audience.Changed(r.ref)

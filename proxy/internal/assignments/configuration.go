@@ -33,7 +33,7 @@ func (l *Tracker) Configure(config *rules.Configuration) {
 	l.config = config
 	l.log.Info("following a configuration", "revision", config.Revision, "draining", config.Draining)
 	if config.Draining {
-		l.closeStreams(func(*Ticket) bool { return true })
+		l.closeStreams(func(*Request) bool { return true })
 	}
 	if previous == nil || !equality.Semantic.DeepEqual(previous.Links, config.Links) {
 		l.epoch++
@@ -46,7 +46,7 @@ func (l *Tracker) Configure(config *rules.Configuration) {
 		l.epoch++
 	}
 	l.changed.signal()
-	l.Announce()
+	l.NotifyReportChanged()
 }
 
 // keepNewKindsShown ends the gains of the roots whose kind was no root kind before. The clients have had them
@@ -96,6 +96,6 @@ func (l *Tracker) endBlindness(guard *Guard) {
 		l.blind = false
 		l.log.Info("every watch has been rebuilt")
 		l.changed.signal()
-		l.Announce()
+		l.NotifyReportChanged()
 	}
 }

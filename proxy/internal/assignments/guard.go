@@ -72,8 +72,8 @@ func (g *Guard) NoteCreated(object Object) {
 	g.created.Insert(object)
 }
 
-// Spares says whether the guard is known to have no objection to destroying an object.
-func (g *Guard) Spares(object Object, precious bool) bool {
+// Allows says whether the guard is known to have no objection to destroying an object.
+func (g *Guard) Allows(object Object, precious bool) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	_, refused := g.refused[object]

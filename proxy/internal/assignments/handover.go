@@ -82,7 +82,7 @@ func (l *Tracker) advance(ctx context.Context, r *root, next stage) bool {
 		l.audience.Moved(l.reached) // A list from before this moment lacks the root.
 	}
 	if next == rootShown || next == rootRead || next == elsewhere {
-		l.Announce()
+		l.NotifyReportChanged()
 	}
 	return true
 }

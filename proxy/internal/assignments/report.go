@@ -6,28 +6,28 @@ import (
 	"shardgate.dev/shardgate/internal/proxylease"
 )
 
-// Renewed says that a write to the proxy's Lease, sent at the given time, has succeeded.
-func (l *Tracker) Renewed(sent time.Time) {
+// LeaseRenewed says that a write to the proxy's Lease, sent at the given time, has succeeded.
+func (l *Tracker) LeaseRenewed(sent time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.validUntil = sent.Add(proxylease.FenceAfter)
 }
 
-// Joined says that the configuration and the assignments have been read since the Lease was made.
-func (l *Tracker) Joined() {
+// MarkSynced says that the configuration and the assignments have been read since the Lease was made.
+func (l *Tracker) MarkSynced() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.synced = true
 	l.changed.signal()
-	l.Announce()
+	l.NotifyReportChanged()
 }
 
-// Lapse shuts every fence until Joined is called again.
-func (l *Tracker) Lapse() {
+// MarkLapsed shuts every fence until MarkSynced is called again.
+func (l *Tracker) MarkLapsed() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.synced = false
-	l.closeStreams(func(*Ticket) bool { return true })
+	l.closeStreams(func(*Request) bool { return true })
 }
 
 // Serving says whether the proxy is a member in good standing.

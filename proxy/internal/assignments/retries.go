@@ -35,15 +35,15 @@ func (l *Tracker) NoteRefused(root Ref, object Object, refusesFor time.Duration)
 	}
 	if !known {
 		window.firstRefused = now
-		l.Announce()
+		l.NotifyReportChanged()
 	}
 	// A back-off that doubles waits about as long again as it has waited so far. This allows twice that.
 	window.ends = now.Add(max(2*now.Sub(window.firstRefused), refusesFor) + retryGrace)
 	l.retries.due[key] = window
 }
 
-// NoteSpared says that a guard has let such a write through.
-func (l *Tracker) NoteSpared(root Ref, object Object) {
+// NoteAllowed says that a guard has let such a write through.
+func (l *Tracker) NoteAllowed(root Ref, object Object) {
 	l.retries.mu.Lock()
 	defer l.retries.mu.Unlock()
 	delete(l.retries.due, retry{root, object})

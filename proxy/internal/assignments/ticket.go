@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Ticket is a write in flight, or an open stream. No drain of its roots is acknowledged before it ends.
-type Ticket struct {
+// Request is a write in flight, or an open stream. No drain of its roots is acknowledged before it ends.
+type Request struct {
 	Snapshot
 	assignments *Tracker
 	roots       []Ref
@@ -17,41 +17,41 @@ type Ticket struct {
 // Snapshot is the ledger at the moment that a ticket was taken, which is what its write is judged by.
 type Snapshot struct {
 	Shard, DefaultShard string
-	Standings           map[Ref]Standing
+	Roots               map[Ref]RootState
 	// Lapsed is set when the controller may have given the proxy up, or the proxy is stopping.
 	Lapsed bool
 	// Relinking is set when the links are about to change, or did while the write was being looked at.
 	Relinking bool
-	// Blind is set while clients rebuild their caches after a restart or a change of links.
-	Blind bool
+	// Relisting is set while clients rebuild their caches after a restart or a change of links.
+	Relisting bool
 }
 
-// Standing looks up one of the ticket's roots.
-func (s Snapshot) Standing(ref Ref) Standing { return s.Standings[ref] }
+// RootState looks up one of the ticket's roots.
+func (s Snapshot) RootState(ref Ref) RootState { return s.Roots[ref] }
 
-// Begin takes a ticket for a write to objects of the given roots, whose links were read in epoch.
+// BeginWrite takes a ticket for a write to objects of the given roots, whose links were read in epoch.
 // closeStream, if any, is called when the shard loses one of them.
-func (l *Tracker) Begin(epoch int, roots []Ref, closeStream func()) *Ticket {
+func (l *Tracker) BeginWrite(epoch int, roots []Ref, closeStream func()) *Request {
 	return l.take(epoch, roots, closeStream, true)
 }
 
-// Observe takes a ticket that no drain waits for, because it changes no unit.
-func (l *Tracker) Observe(epoch int, roots []Ref, closeStream func()) *Ticket {
+// BeginUnawaited takes a ticket that no drain waits for, because it changes no unit.
+func (l *Tracker) BeginUnawaited(epoch int, roots []Ref, closeStream func()) *Request {
 	return l.take(epoch, roots, closeStream, false)
 }
 
-func (l *Tracker) take(epoch int, roots []Ref, closeStream func(), awaited bool) *Ticket {
+func (l *Tracker) take(epoch int, roots []Ref, closeStream func(), awaited bool) *Request {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := &Ticket{assignments: l, roots: roots, closeStream: closeStream, awaited: awaited, Snapshot: Snapshot{
-		Shard: l.shard, DefaultShard: l.config.DefaultShard, Standings: make(map[Ref]Standing, len(roots)),
+	t := &Request{assignments: l, roots: roots, closeStream: closeStream, awaited: awaited, Snapshot: Snapshot{
+		Shard: l.shard, DefaultShard: l.config.DefaultShard, Roots: make(map[Ref]RootState, len(roots)),
 		Lapsed:    !l.serving(),
 		Relinking: l.config.Draining || epoch != l.epoch,
-		Blind:     l.blind,
+		Relisting: l.blind,
 	}}
 	l.tickets[t] = struct{}{}
 	for _, ref := range roots {
-		t.Standings[ref] = l.standing(ref)
+		t.Roots[ref] = l.standing(ref)
 	}
 	if awaited {
 		l.inFlight++
@@ -63,7 +63,7 @@ func (l *Tracker) take(epoch int, roots []Ref, closeStream func(), awaited bool)
 }
 
 // End says that the write has been answered, or was never sent.
-func (t *Ticket) End() {
+func (t *Request) End() {
 	l := t.assignments
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -80,16 +80,16 @@ func (t *Ticket) End() {
 		}
 	}
 	if news {
-		l.Announce()
+		l.NotifyReportChanged()
 	}
 }
 
 // EndAt keeps the ticket of a write whose outcome is unknown until it can no longer commit.
-func (t *Ticket) EndAt(when time.Time) { time.AfterFunc(time.Until(when), t.End) }
+func (t *Request) EndAt(when time.Time) { time.AfterFunc(time.Until(when), t.End) }
 
-func (t *Ticket) covers(ref Ref) bool { return slices.Contains(t.roots, ref) }
+func (t *Request) covers(ref Ref) bool { return slices.Contains(t.roots, ref) }
 
-func (l *Tracker) closeStreams(affected func(*Ticket) bool) {
+func (l *Tracker) closeStreams(affected func(*Request) bool) {
 	for t := range l.tickets {
 		if t.closeStream != nil && affected(t) {
 			t.closeStream()

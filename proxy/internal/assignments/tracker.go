@@ -44,7 +44,7 @@ type Tracker struct {
 	blind   bool   // clients may still hold what an earlier process, or other links, told them
 	changed beacon // signals a change to what writable says
 
-	tickets  map[*Ticket]struct{}
+	tickets  map[*Request]struct{}
 	inFlight int         // the tickets that drains wait for
 	writes   map[Ref]int // and how many of them each root has
 }
@@ -55,7 +55,7 @@ func New(shard string, audience Audience, relink func(rules.Links), log *slog.Lo
 	return &Tracker{
 		shard: shard, audience: audience, relink: relink, log: log, news: make(chan struct{}, 1), alive: alive, stop: stop,
 		roots: map[Ref]*root{}, units: map[string]*unit{}, pending: map[Ref]*root{},
-		tickets: map[*Ticket]struct{}{}, writes: map[Ref]int{}, changed: make(beacon), retries: retries{due: map[retry]retryWindow{}},
+		tickets: map[*Request]struct{}{}, writes: map[Ref]int{}, changed: make(beacon), retries: retries{due: map[retry]retryWindow{}},
 	}
 }
 
@@ -68,19 +68,19 @@ func (l *Tracker) Close() {
 // Shard names the shard that the ledger serves.
 func (l *Tracker) Shard() string { return l.shard }
 
-// News fires when the report may have changed.
-func (l *Tracker) News() <-chan struct{} { return l.news }
+// ReportChanged fires when the report may have changed.
+func (l *Tracker) ReportChanged() <-chan struct{} { return l.news }
 
-// Announce fires News.
-func (l *Tracker) Announce() {
+// NotifyReportChanged fires ReportChanged.
+func (l *Tracker) NotifyReportChanged() {
 	select {
 	case l.news <- struct{}{}:
 	default:
 	}
 }
 
-// Standing is where one root stands with this shard.
-type Standing struct {
+// RootState is where one root stands with this shard.
+type RootState struct {
 	// Assigned is false for a root that the controller has not judged, or has found deleted.
 	Assigned bool
 	UID      string
@@ -101,19 +101,19 @@ type Standing struct {
 	Unit *rules.Unit
 }
 
-// Standing looks a root up.
-func (l *Tracker) Standing(ref Ref) Standing {
+// RootState looks a root up.
+func (l *Tracker) RootState(ref Ref) RootState {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.standing(ref)
 }
 
-func (l *Tracker) standing(ref Ref) Standing {
+func (l *Tracker) standing(ref Ref) RootState {
 	r := l.roots[ref]
 	if r == nil {
-		return Standing{}
+		return RootState{}
 	}
-	return Standing{
+	return RootState{
 		Assigned: !r.deleted, UID: r.uid, Shard: r.shard.Value(), Draining: r.draining, Unit: r.unit,
 		Ours:         r.shard.Value() == l.shard && !r.draining,
 		Open:         l.isOpen(r),

@@ -69,7 +69,7 @@ func (a *audience) Deliver(ctx context.Context, ref Ref, part Part) Delivery {
 		return fakeDelivery{prompt: after(ctx, a.lag), all: after(ctx, max(a.lag, a.overdue)), hadMore: a.lag > 0}
 	}
 	what := ref.Value().Name
-	if a.assignments.Standing(ref).RootWaits {
+	if a.assignments.RootState(ref).RootWaits {
 		what = "children of " + what
 	}
 	a.mu.Lock()
@@ -91,9 +91,9 @@ func inBubble(t *testing.T, a *audience, test func(*fixture)) {
 		defer l.Close()
 		a.assignments = l
 		l.Configure(&rules.Configuration{Revision: "1", Settle: metav1.Duration{Duration: settle}})
-		l.Replace(nil, "1")
-		l.Renewed(time.Now())
-		l.Joined()
+		l.Replace(nil, 1)
+		l.LeaseRenewed(time.Now())
+		l.MarkSynced()
 		test(&fixture{Tracker: l, T: t, audience: a, version: 1})
 	})
 }
@@ -115,10 +115,10 @@ func pass(duration time.Duration) {
 
 func (f *fixture) opensAfter(name string, want time.Duration) {
 	f.Helper()
-	if pass(want - time.Millisecond); f.Standing(ref(name)).Open {
+	if pass(want - time.Millisecond); f.RootState(ref(name)).Open {
 		f.Fatalf("%s is open before %v", name, want)
 	}
-	if pass(time.Millisecond); !f.Standing(ref(name)).Open {
+	if pass(time.Millisecond); !f.RootState(ref(name)).Open {
 		f.Fatalf("%s is not open after %v", name, want)
 	}
 }
@@ -126,11 +126,11 @@ func (f *fixture) opensAfter(name string, want time.Duration) {
 func TestRootIsShownAsItsFenceOpensSettleAfterTheReceipt(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
 		granted := f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
-		if pass(settle); f.Report().Opened(granted) || !f.Standing(ref("a")).RootWaits {
+		if pass(settle); f.Report().Opened(granted) || !f.RootState(ref("a")).RootWaits {
 			f.Error("the root is shown, or reported open, while the children settle")
 		}
 		f.opensAfter("a", showing)
-		if !f.Report().Opened(granted) || f.Standing(ref("a")).RootWaits {
+		if !f.Report().Opened(granted) || f.RootState(ref("a")).RootWaits {
 			f.Error("the root is hidden, or reported shut, behind an open fence")
 		}
 		if f.Report().Read(granted) {
@@ -152,7 +152,7 @@ func TestSettleStartsAgainAfterALaggingWatch(t *testing.T) {
 func TestNewRootWithChildrenWaitsForALaggingWatchToo(t *testing.T) {
 	inBubble(t, &audience{lag: time.Minute, hasChildren: true}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
-		if f.opensAfter("a", showing+time.Minute+settle); f.Standing(ref("a")).Guard == nil {
+		if f.opensAfter("a", showing+time.Minute+settle); f.RootState(ref("a")).Guard == nil {
 			f.Error("its children have no guard")
 		}
 	})
@@ -161,8 +161,8 @@ func TestNewRootWithChildrenWaitsForALaggingWatchToo(t *testing.T) {
 func TestNewRootWithoutChildrenOpensAtOnce(t *testing.T) {
 	inBubble(t, &audience{lag: time.Minute}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
-		if pass(0); !f.Standing(ref("a")).Open || f.Standing(ref("a")).Guard != nil {
-			f.Errorf("it stands as %+v", f.Standing(ref("a")))
+		if pass(0); !f.RootState(ref("a")).Open || f.RootState(ref("a")).Guard != nil {
+			f.Errorf("it stands as %+v", f.RootState(ref("a")))
 		}
 	})
 }
@@ -174,11 +174,11 @@ func TestRootIsNotShownWhileItsFirstWriteWouldBeRefused(t *testing.T) {
 		draining.Revision, draining.Draining, next.Revision = "2", true, "3"
 		f.Configure(&draining)
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
-		if pass(time.Second); !f.Standing(ref("a")).RootWaits {
+		if pass(time.Second); !f.RootState(ref("a")).RootWaits {
 			f.Error("the root is shown while the configuration drains")
 		}
 		f.Configure(&next)
-		if pass(0); f.Standing(ref("a")).RootWaits {
+		if pass(0); f.RootState(ref("a")).RootWaits {
 			f.Error("the root is still hidden")
 		}
 	})
@@ -188,12 +188,12 @@ func TestUnitIsShownChildrenFirstAndThenTheLead(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
 		spec := rules.ShardAssignmentSpec{Shard: "canary", Grant: 2, Unit: &rules.Unit{Lead: ref("lead").Value(), Size: 2, Digest: "d"}}
 		f.assign("follower", spec)
-		if pass(time.Hour); !f.Standing(ref("follower")).RootWaits {
+		if pass(time.Hour); !f.RootState(ref("follower")).RootWaits {
 			f.Fatal("half a unit is shown")
 		}
 		f.assign("lead", spec)
 		f.opensAfter("lead", showing+settle)
-		if follower := f.Standing(ref("follower")); !follower.Open || !follower.RootWaits {
+		if follower := f.RootState(ref("follower")); !follower.Open || !follower.RootWaits {
 			f.Errorf("until the lead has been read, the follower must be hidden and its children writable: %+v", follower)
 		}
 		pass(2 * showing)
@@ -201,7 +201,7 @@ func TestUnitIsShownChildrenFirstAndThenTheLead(t *testing.T) {
 			f.Errorf("shown in the order %q, want %q", f.audience.read, want)
 		}
 		spec.Draining = true
-		if f.assign("follower", spec); f.Standing(ref("lead")).Open {
+		if f.assign("follower", spec); f.RootState(ref("lead")).Open {
 			f.Error("the lead stays open while its follower drains")
 		}
 	})
@@ -215,7 +215,7 @@ func TestWriteWaitsForANewRootToJoinItsUnit(t *testing.T) {
 		spec.Unit = &rules.Unit{Lead: ref("lead").Value(), Size: 2, Digest: "d"}
 		f.assign("lead", spec)
 		time.AfterFunc(showing, func() { f.assign("follower", spec) })
-		if f.AwaitUnit(f.Context(), ref("lead")); !f.Standing(ref("lead")).Open {
+		if f.AwaitUnit(f.Context(), ref("lead")); !f.RootState(ref("lead")).Open {
 			f.Error("the write would be refused")
 		}
 	})
@@ -227,8 +227,8 @@ func TestDrainWaitsForItsOwnWritesOnly(t *testing.T) {
 		f.assign("quick", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 		pass(2 * settle)
 		streamClosed := false
-		f.Begin(f.Epoch(), []Ref{ref("slow")}, func() { streamClosed = true }).EndAt(time.Now().Add(proxylease.WaitOut))
-		f.Observe(f.Epoch(), []Ref{ref("quick")}, func() {}) // a log that is being followed
+		f.BeginWrite(f.Epoch(), []Ref{ref("slow")}, func() { streamClosed = true }).EndAt(time.Now().Add(proxylease.WaitOut))
+		f.BeginUnawaited(f.Epoch(), []Ref{ref("quick")}, func() {}) // a log that is being followed
 		slow := f.assign("slow", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1, Draining: true})
 		quick := f.assign("quick", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1, Draining: true})
 		if !streamClosed || f.Report().Drained(quick) {
@@ -245,8 +245,8 @@ func TestDrainWaitsForItsOwnWritesOnly(t *testing.T) {
 
 // destroys makes one attempt on an object of root a, and says whether its guard lets it through.
 func (f *fixture) destroys(name string, precious bool) bool {
-	guard, object := f.Standing(ref("a")).Guard, Object{Name: name}
-	if guard.Spares(object, precious) {
+	guard, object := f.RootState(ref("a")).Guard, Object{Name: name}
+	if guard.Allows(object, precious) {
 		return true
 	}
 	guard.Refuse(f.Context(), object, precious)
@@ -317,7 +317,7 @@ func TestARefusedWriteIsReportedUntilItsRetryHasPassedOrStayedAway(t *testing.T)
 				f.Fatalf("it is not reported through a back-off of %v", backOff)
 			}
 		}
-		if f.NoteSpared(ref("a"), secret); f.Report().Guarded(granted) {
+		if f.NoteAllowed(ref("a"), secret); f.Report().Guarded(granted) {
 			f.Error("it is reported after the retry has passed")
 		}
 		f.NoteRefused(ref("a"), secret, PreciousFor)
@@ -347,7 +347,7 @@ func TestUnitThatComesBackIsGuardedAnew(t *testing.T) {
 func TestLapseLastsUntilTheProxyHasJoinedAgain(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
 		lapsed := func() bool {
-			ticket := f.Begin(f.Epoch(), nil, nil)
+			ticket := f.BeginWrite(f.Epoch(), nil, nil)
 			ticket.End()
 			return ticket.Lapsed
 		}
@@ -357,11 +357,11 @@ func TestLapseLastsUntilTheProxyHasJoinedAgain(t *testing.T) {
 		if pass(time.Millisecond); !lapsed() {
 			f.Error("not lapsed without a renewal")
 		}
-		f.Lapse()
-		if f.Renewed(time.Now()); !lapsed() {
+		f.MarkLapsed()
+		if f.LeaseRenewed(time.Now()); !lapsed() {
 			f.Error("a renewal alone ends a lapse")
 		}
-		if f.Joined(); lapsed() {
+		if f.MarkSynced(); lapsed() {
 			f.Error("still lapsed after joining")
 		}
 	})
@@ -372,7 +372,7 @@ func TestChangeOfLinksWaitsForWritesAndThenForRelists(t *testing.T) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 		pass(2 * settle)
 		epoch, next := f.Epoch(), *f.Configuration()
-		write := f.Begin(epoch, nil, nil)
+		write := f.BeginWrite(epoch, nil, nil)
 		draining := next
 		draining.Revision, draining.Draining = "2", true
 		if f.Configure(&draining); f.Report().Configuration == "2" {
@@ -384,7 +384,7 @@ func TestChangeOfLinksWaitsForWritesAndThenForRelists(t *testing.T) {
 
 		f.audience.rebuilt = make(chan struct{})
 		next.Revision, next.Links.Children = "3", rules.ChildrenVisible
-		if f.Configure(&next); !f.Begin(epoch, nil, nil).Relinking {
+		if f.Configure(&next); !f.BeginWrite(epoch, nil, nil).Relinking {
 			f.Error("a write that was judged by the old links is admitted")
 		}
 		pass(time.Minute)
@@ -399,7 +399,7 @@ func TestWriteThatWasJudgedUnderAnotherDefaultShardIsRefused(t *testing.T) {
 	inBubble(t, &audience{}, func(f *fixture) {
 		epoch, next := f.Epoch(), *f.Configuration()
 		next.Revision, next.DefaultShard = "2", "canary"
-		if f.Configure(&next); !f.Begin(epoch, nil, nil).Relinking {
+		if f.Configure(&next); !f.BeginWrite(epoch, nil, nil).Relinking {
 			f.Error("it is admitted")
 		}
 	})
@@ -420,11 +420,11 @@ func TestRootsOfANewKindStayShownAndAreGuarded(t *testing.T) {
 				f.audience.rebuilt = make(chan struct{})
 				if f.Configure(&next); !assignedFirst {
 					f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
-				} else if f.Standing(ref("a")).RootWaits {
+				} else if f.RootState(ref("a")).RootWaits {
 					f.Error("the relist would lack the root")
 				}
 				close(f.audience.rebuilt)
-				if pass(time.Minute); f.Standing(ref("a")).Guard == nil || f.destroys("pod", false) || !f.destroys("pod", false) {
+				if pass(time.Minute); f.RootState(ref("a")).Guard == nil || f.destroys("pod", false) || !f.destroys("pod", false) {
 					f.Error("the guard does not refuse exactly the first attempt")
 				}
 			})

@@ -19,22 +19,22 @@ import (
 // WithConnections fences exec, attach, port-forward, proxy and any other upgrade as a write to the object
 // that lasts as long as the stream, and closes the stream when the shard loses the object.
 func (f *Fence) WithConnections(next http.Handler) http.Handler {
-	return f.withAccess(next, func(ctx context.Context, w *write, stored *storedObject, closeStream func()) (*assignments.Ticket, error) {
+	return f.withAccess(next, func(ctx context.Context, w *write, stored *storedObject, closeStream func()) (*assignments.Request, error) {
 		return w.admit(ctx, stored, nil, closeStream)
 	})
 }
 
 // WithVisibleParent lets a subresource be read, a log say, while the shard sees the object.
 func (f *Fence) WithVisibleParent(next http.Handler) http.Handler {
-	return f.withAccess(next, func(ctx context.Context, w *write, stored *storedObject, closeStream func()) (*assignments.Ticket, error) {
+	return f.withAccess(next, func(ctx context.Context, w *write, stored *storedObject, closeStream func()) (*assignments.Request, error) {
 		if stored == nil {
-			return w.Assignments.Observe(w.epoch, nil, closeStream), nil
+			return w.Assignments.BeginUnawaited(w.epoch, nil, closeStream), nil
 		}
 		roots, err := w.graph.Roots(ctx, stored.Links)
 		if err != nil {
 			return nil, err
 		}
-		ticket := w.Assignments.Observe(w.epoch, roots, closeStream) // before the look, so that no loss falls between
+		ticket := w.Assignments.BeginUnawaited(w.epoch, roots, closeStream) // before the look, so that no loss falls between
 		sight, err := w.graph.Look(ctx, stored.Subject, time.Now())
 		if err == nil && !sight.Visible {
 			err = w.NotFound(w.name, fmt.Sprintf("it is not in shard %q", ticket.Shard))
@@ -47,7 +47,7 @@ func (f *Fence) WithVisibleParent(next http.Handler) http.Handler {
 	})
 }
 
-type admission func(ctx context.Context, w *write, stored *storedObject, closeStream func()) (*assignments.Ticket, error)
+type admission func(ctx context.Context, w *write, stored *storedObject, closeStream func()) (*assignments.Request, error)
 
 func (f *Fence) withAccess(next http.Handler, admit admission) http.Handler {
 	return http.HandlerFunc(func(response http.ResponseWriter, r *http.Request) {
@@ -84,7 +84,7 @@ func (h closingHijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 
 func (h closingHijacker) Unwrap() http.ResponseWriter { return h.ResponseWriter }
 
-func (f *Fence) access(r *http.Request, admit admission, closeStream func()) (*assignments.Ticket, error) {
+func (f *Fence) access(r *http.Request, admit admission, closeStream func()) (*assignments.Request, error) {
 	w, err := f.newWrite(r)
 	if err != nil {
 		return nil, err

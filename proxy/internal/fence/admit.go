@@ -11,7 +11,7 @@ import (
 
 // admit judges a write to stored, which is nil for a new object, that gives it the submitted links.
 // The ticket must be ended once the write has been answered.
-func (w *write) admit(ctx context.Context, stored *storedObject, submitted []assignments.Ref, closeStream func()) (*assignments.Ticket, error) {
+func (w *write) admit(ctx context.Context, stored *storedObject, submitted []assignments.Ref, closeStream func()) (*assignments.Request, error) {
 	in := intent{
 		removes:       w.Verb == "delete" || w.Verb == "deletecollection" || w.Subresource == "eviction",
 		vital:         w.GroupResource() == leases.Resource || isEvents(w.GroupResource()),
@@ -36,7 +36,7 @@ func (w *write) admit(ctx context.Context, stored *storedObject, submitted []ass
 		}
 	}
 
-	roots, begin := rootsOf(slices.Concat(in.stored, in.submitted)), w.Assignments.Begin
+	roots, begin := rootsOf(slices.Concat(in.stored, in.submitted)), w.Assignments.BeginWrite
 	for _, root := range roots {
 		w.Assignments.AwaitUnit(ctx, root)
 	}
@@ -49,11 +49,11 @@ func (w *write) admit(ctx context.Context, stored *storedObject, submitted []ass
 	}
 	if guards.refused != nil { // The guard may have waited for the roots to be read, and a 404 would not be retried.
 		for i, c := range in.stored {
-			in.stored[i].unseen = c.unseen && w.Views.Lacks(c.root, c.uid)
+			in.stored[i].unseen = c.unseen && w.Views.LacksRoot(c.root, c.uid)
 		}
 	}
 	if in.vital && len(roots) == 0 { // these go on during a drain, and so must not hold it up
-		begin = w.Assignments.Observe
+		begin = w.Assignments.BeginUnawaited
 	}
 	ticket := begin(w.epoch, roots, closeStream)
 	refused := cmp.Or(decide(in, ticket.Snapshot), guards.verdict(in.stored, ticket.Snapshot))
@@ -63,7 +63,7 @@ func (w *write) admit(ctx context.Context, stored *storedObject, submitted []ass
 	ticket.End()
 	if refused.reason == split && stored != nil {
 		w.splits.note(w.GroupResource(), w.Namespace, w.name, roots)
-		w.Assignments.Announce()
+		w.Assignments.NotifyReportChanged()
 	}
 	return nil, w.refuse(refused)
 }
@@ -87,7 +87,7 @@ func (w *write) claims(ctx context.Context, links []assignments.Ref) ([]claim, e
 		if claims[i].uid, err = w.rootUID(ctx, root); err != nil {
 			return nil, err
 		}
-		claims[i].root, claims[i].unseen = root, claims[i].uid != "" && w.Views.Lacks(root, claims[i].uid)
+		claims[i].root, claims[i].unseen = root, claims[i].uid != "" && w.Views.LacksRoot(root, claims[i].uid)
 	}
 	return claims, nil
 }
@@ -95,7 +95,7 @@ func (w *write) claims(ctx context.Context, links []assignments.Ref) ([]claim, e
 // rootUID does not take the assignment's word that one of this shard's roots exists. Had the root been
 // made anew while the controller is down, it would be hidden, and its operator would clean up its children.
 func (w *write) rootUID(ctx context.Context, root assignments.Ref) (string, error) {
-	if standing := w.Assignments.Standing(root); standing.Assigned {
+	if standing := w.Assignments.RootState(root); standing.Assigned {
 		if !standing.Ours {
 			return standing.UID, nil
 		}

@@ -26,7 +26,7 @@ import (
 type Fence struct {
 	Assignments *assignments.Tracker
 	Resolver    *visibility.Resolver
-	Views       *view.Registry
+	Views       *view.Objects
 	Upstream    *upstream.Client
 	Metrics     *metrics.Metrics
 	Log         *slog.Logger

@@ -35,12 +35,12 @@ func (w *write) askGuards(ctx context.Context, stored *storedObject, in intent) 
 	var objecting []*assignments.Guard
 	var root assignments.Ref
 	for _, c := range in.stored {
-		standing := w.Assignments.Standing(c.root)
+		standing := w.Assignments.RootState(c.root)
 		if !standing.Open || standing.Guard == nil {
 			continue
 		}
-		if result.asked[c.root] = standing.Guard; standing.Guard.Spares(object, precious) {
-			w.Assignments.NoteSpared(c.root, object)
+		if result.asked[c.root] = standing.Guard; standing.Guard.Allows(object, precious) {
+			w.Assignments.NoteAllowed(c.root, object)
 		} else {
 			objecting, root = append(objecting, standing.Guard), c.root
 		}
@@ -87,7 +87,7 @@ func (w *write) guarded(root assignments.Ref, removes, precious, counted bool) *
 	}
 	return &refusal{reason: guarded, message: fmt.Sprintf(
 		"shard %q may not %s yet, because its operator may have decided that while it saw only a part of %s: %s",
-		w.Assignments.Shard(), what, unitName(root, w.Assignments.Standing(root)), remedy)}
+		w.Assignments.Shard(), what, unitName(root, w.Assignments.RootState(root)), remedy)}
 }
 
 // verdict gives the guards' answer as of a ticket. A root may have opened, or left and returned, since they were asked.
@@ -96,7 +96,7 @@ func (g guarding) verdict(stored []claim, at assignments.Snapshot) *refusal {
 		return g.refused
 	}
 	for _, c := range stored {
-		if standing := at.Standing(c.root); standing.Guard != nil && standing.Guard != g.asked[c.root] {
+		if standing := at.RootState(c.root); standing.Guard != nil && standing.Guard != g.asked[c.root] {
 			return &refusal{reason: handover, message: fmt.Sprintf("shard %q was given %s while this write was being judged", at.Shard, unitName(c.root, standing))}
 		}
 	}
@@ -108,7 +108,7 @@ func (g guarding) verdict(stored []claim, at assignments.Snapshot) *refusal {
 func (w *write) exemptCreated(ctx context.Context, submitted []claim) {
 	var young []*assignments.Guard
 	for _, c := range submitted {
-		if standing := w.Assignments.Standing(c.root); standing.Open && standing.Guard != nil && standing.Guard.Age() < timestampBlur+time.Second {
+		if standing := w.Assignments.RootState(c.root); standing.Open && standing.Guard != nil && standing.Guard.Age() < timestampBlur+time.Second {
 			young = append(young, standing.Guard)
 		}
 	}

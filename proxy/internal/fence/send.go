@@ -24,7 +24,7 @@ type unansweredError struct{ error }
 
 // send forwards an admitted write, and ends its ticket when the write can no longer commit.
 // A client that hangs up does not cancel it, because the API server might commit it all the same.
-func (w *write) send(request *http.Request, ticket *assignments.Ticket) (*http.Response, error) {
+func (w *write) send(request *http.Request, ticket *assignments.Request) (*http.Response, error) {
 	timeout := proxylease.WriteTimeout
 	if asked, err := time.ParseDuration(request.URL.Query().Get("timeout")); err == nil && asked > 0 {
 		timeout = min(timeout, asked)

@@ -46,7 +46,7 @@ func TestAWriteIsResentOnlyWhileItsJudgementIsFresh(t *testing.T) {
 				})
 				book := emptyLedger(t)
 				w := &write{Fence: &Fence{Upstream: &upstream.Client{Multiplexed: transport}}}
-				response, err := w.send(httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", http.NoBody), book.Begin(book.Epoch(), nil, nil))
+				response, err := w.send(httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", http.NoBody), book.BeginWrite(book.Epoch(), nil, nil))
 				if err == nil {
 					defer response.Body.Close()
 				}
@@ -67,7 +67,7 @@ func emptyLedger(t *testing.T) *assignments.Tracker {
 	if err != nil {
 		t.Fatal(err)
 	}
-	book := assignments.New("a", views, func(rules.Links) {}, log)
+	book := assignments.New("a", views.Handovers, func(rules.Links) {}, log)
 	t.Cleanup(book.Close)
 	book.Configure(&rules.Configuration{DefaultShard: "a"})
 	return book

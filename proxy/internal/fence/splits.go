@@ -45,7 +45,7 @@ func (f *Fence) Splits() []proxylease.Split {
 	f.splits.mu.Lock()
 	defer f.splits.mu.Unlock()
 	maps.DeleteFunc(f.splits.noted, func(_ objectName, noted notedSplit) bool {
-		_, _, apart := firstApart(noted.roots, f.Assignments.Standing)
+		_, _, apart := firstApart(noted.roots, f.Assignments.RootState)
 		return !apart || time.Since(noted.at) > splitRemembered
 	})
 	var splits []proxylease.Split

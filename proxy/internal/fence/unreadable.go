@@ -153,7 +153,7 @@ func (w *write) rootByName() *storedObject {
 	meta := &wire.Meta{}
 	meta.Namespace, meta.Name = w.Namespace, w.name
 	root := w.storedFrom(meta)
-	if root.UID = w.Assignments.Standing(root.Links[0]).UID; root.UID == "" {
+	if root.UID = w.Assignments.RootState(root.Links[0]).UID; root.UID == "" {
 		root.UID = "unknown" // it may exist, so it is refused as unassigned and not taken for an orphan
 	}
 	return root

@@ -70,7 +70,7 @@ func decide(in intent, at assignments.Snapshot) *refusal {
 		return no(lapsed, "writes nothing while its proxy is stopping or cannot renew its Lease")
 	case at.Relinking:
 		return no(relinking, "writes nothing while the rules change what links to what")
-	case shared && in.removes && at.Blind: // under other links it was a child, whose root may not be shown yet
+	case shared && in.removes && at.Relisting: // under other links it was a child, whose root may not be shown yet
 		return no(relinking, "deletes nothing until its operator has listed everything again")
 	}
 	return nil
@@ -86,7 +86,7 @@ func (in intent) judge(claims []claim, stored bool, at assignments.Snapshot, no 
 	var refused *refusal
 	visible, rootHidden := false, false
 	for _, c := range existing {
-		standing := at.Standings[c.root]
+		standing := at.Roots[c.root]
 		judged := standing.Assigned && standing.UID == c.uid
 		ours := judged && standing.Ours
 		visible = visible || ours && (!in.isRoot || !standing.RootWaits) || !in.isRoot && in.showsChildren && judged && standing.Shard != ""
@@ -110,9 +110,9 @@ func (in intent) judge(claims []claim, stored bool, at assignments.Snapshot, no 
 	if refused == nil {
 		return nil
 	}
-	if a, b, apart := firstApart(rootsOf(existing), at.Standing); apart && visible {
+	if a, b, apart := firstApart(rootsOf(existing), at.RootState); apart && visible {
 		refused = no(split, "may not write an object that is split between %s in shard %q and %s in shard %q",
-			a.Value(), at.Standings[a].Shard, b.Value(), at.Standings[b].Shard)
+			a.Value(), at.Roots[a].Shard, b.Value(), at.Roots[b].Shard)
 	}
 	if stored && !visible {
 		refused.reason = hidden
@@ -121,7 +121,7 @@ func (in intent) judge(claims []claim, stored bool, at assignments.Snapshot, no 
 	return refused
 }
 
-func firstApart(roots []assignments.Ref, standing func(assignments.Ref) assignments.Standing) (a, b assignments.Ref, apart bool) {
+func firstApart(roots []assignments.Ref, standing func(assignments.Ref) assignments.RootState) (a, b assignments.Ref, apart bool) {
 	for i, one := range roots {
 		for _, other := range roots[:i] {
 			if visibility.Apart(standing(other), standing(one)) {
@@ -137,7 +137,7 @@ func (in intent) judgeOrphan(claims []claim, at assignments.Snapshot, no refuser
 	var refused *refusal
 	hasLastShard := false
 	for _, c := range claims {
-		standing := at.Standings[c.root]
+		standing := at.Roots[c.root]
 		hasLastShard = hasLastShard || standing.Shard != ""
 		if standing.Shard != "" && !standing.Ours {
 			refused = no(orphan, "may not write what %s left behind: shard %q had it last", c.root.Value(), standing.Shard)
@@ -152,7 +152,7 @@ func (in intent) judgeOrphan(claims []claim, at assignments.Snapshot, no refuser
 	return refused
 }
 
-func unitName(root assignments.Ref, standing assignments.Standing) string {
+func unitName(root assignments.Ref, standing assignments.RootState) string {
 	if standing.Unit != nil && standing.Unit.Lead != root.Value() {
 		return fmt.Sprintf("the unit of %s (with %s)", standing.Unit.Lead, root.Value())
 	}

@@ -10,24 +10,24 @@ import (
 )
 
 func TestWriteTable(t *testing.T) {
-	standings := map[assignments.Ref]assignments.Standing{}
-	root := func(name, foundUID string, standing assignments.Standing) claim {
+	standings := map[assignments.Ref]assignments.RootState{}
+	root := func(name, foundUID string, standing assignments.RootState) claim {
 		ref := unique.Make(rules.RootReference{GroupKind: rules.GroupKind{Kind: "Database"}, Namespace: "ns", Name: name})
 		standings[ref] = standing
 		return claim{root: ref, uid: foundUID}
 	}
 	var (
-		ours      = root("ours", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
-		settling  = root("settling", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, RootWaits: true})
-		follower  = root("follower", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true, RootWaits: true})
-		leaving   = root("leaving", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Draining: true})
-		remade    = root("remade", "2", assignments.Standing{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
-		theirs    = root("theirs", "1", assignments.Standing{Assigned: true, UID: "1", Shard: "stable"})
-		held      = root("held", "1", assignments.Standing{Assigned: true, UID: "1"})
-		fresh     = root("fresh", "1", assignments.Standing{})
-		wasOurs   = root("was-ours", "", assignments.Standing{Shard: "canary", Ours: true})
-		wasTheirs = root("was-theirs", "", assignments.Standing{Shard: "stable"})
-		unknown   = root("unknown", "", assignments.Standing{})
+		ours      = root("ours", "1", assignments.RootState{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
+		settling  = root("settling", "1", assignments.RootState{Assigned: true, UID: "1", Shard: "canary", Ours: true, RootWaits: true})
+		follower  = root("follower", "1", assignments.RootState{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true, RootWaits: true})
+		leaving   = root("leaving", "1", assignments.RootState{Assigned: true, UID: "1", Shard: "canary", Draining: true})
+		remade    = root("remade", "2", assignments.RootState{Assigned: true, UID: "1", Shard: "canary", Ours: true, Open: true})
+		theirs    = root("theirs", "1", assignments.RootState{Assigned: true, UID: "1", Shard: "stable"})
+		held      = root("held", "1", assignments.RootState{Assigned: true, UID: "1"})
+		fresh     = root("fresh", "1", assignments.RootState{})
+		wasOurs   = root("was-ours", "", assignments.RootState{Shard: "canary", Ours: true})
+		wasTheirs = root("was-theirs", "", assignments.RootState{Shard: "stable"})
+		unknown   = root("unknown", "", assignments.RootState{})
 	)
 	const forwarded, notFound, conflict = "forwarded", "404", "409"
 	for _, test := range []struct {
@@ -60,11 +60,11 @@ func TestWriteTable(t *testing.T) {
 		{name: "old orphan in the default shard", in: intent{stored: []claim{unknown}}, at: assignments.Snapshot{DefaultShard: "canary"}, update: forwarded, remove: forwarded},
 		{name: "lapsed", in: intent{stored: []claim{ours}}, at: assignments.Snapshot{Lapsed: true}, update: conflict, remove: conflict, why: lapsed},
 		{name: "shared while relinking", at: assignments.Snapshot{Relinking: true}, update: conflict, remove: conflict, why: relinking},
-		{name: "shared while clients relist", at: assignments.Snapshot{Blind: true}, update: forwarded, remove: conflict, why: relinking},
+		{name: "shared while clients relist", at: assignments.Snapshot{Relisting: true}, update: forwarded, remove: conflict, why: relinking},
 		{name: "Event while lapsed", in: intent{vital: true}, at: assignments.Snapshot{Lapsed: true}, update: forwarded, remove: forwarded},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			test.at.Shard, test.at.Standings = "canary", standings
+			test.at.Shard, test.at.Roots = "canary", standings
 			for removes, want := range map[bool]string{false: test.update, true: test.remove} {
 				test.in.removes = removes
 				refused, got := decide(test.in, test.at), forwarded

@@ -51,7 +51,7 @@ func (r *Renamer) noteCandidate(name string) {
 		r.terms = map[string]term{}
 	}
 	r.terms[name] = term{}
-	r.Assignments.Announce()
+	r.Assignments.NotifyReportChanged()
 }
 
 // noteHolder records a stored write to a lease whose candidate has been noted. The holder is empty for a release.
@@ -66,5 +66,5 @@ func (r *Renamer) noteHolder(name, holder string, duration time.Duration) {
 	if before.acquired && holder != "" {
 		r.breaks++
 	}
-	r.Assignments.Announce()
+	r.Assignments.NotifyReportChanged()
 }

@@ -95,12 +95,12 @@ func (r *Registration) renew(ctx context.Context) error {
 // keepRenewing renews the Lease, and reports through it, until ctx ends or the Lease lapses.
 func (r *Registration) keepRenewing(ctx context.Context, renewed time.Time) error {
 	for {
-		r.Assignments.Renewed(renewed)
+		r.Assignments.LeaseRenewed(renewed)
 		pause.For(ctx, min(max(spacingPerReportTime*time.Since(renewed), minReportSpacing), maxReportSpacing))
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-r.Assignments.News():
+		case <-r.Assignments.ReportChanged():
 		case <-time.After(time.Until(renewed.Add(proxylease.RenewEvery))):
 		}
 		var err error
@@ -134,7 +134,7 @@ func (r *Registration) Leave(ctx context.Context) error {
 	}
 	for !r.Assignments.Idle() {
 		select {
-		case <-r.Assignments.News():
+		case <-r.Assignments.ReportChanged():
 		case <-ctx.Done():
 			return errors.New("a write has had no answer")
 		}

@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -130,8 +129,8 @@ func (r *Registration) joinAndFollow(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer r.Assignments.Lapse()
-	r.Assignments.Renewed(joined)
+	defer r.Assignments.MarkLapsed()
+	r.Assignments.LeaseRenewed(joined)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.keepRenewing(ctx, joined) })
 	group.Go(func() error {
@@ -148,7 +147,7 @@ func (r *Registration) joinAndFollow(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		r.Assignments.Joined()
+		r.Assignments.MarkSynced()
 		r.joinOnce.Do(func() { close(r.joined) })
 		group.Go(func() error { return configuration.Follow(ctx, configurationVersion, isRestored) })
 		return assignments.Follow(ctx, assignmentsVersion, isRestored)
@@ -185,9 +184,9 @@ func (r *Registration) assignmentsFeed() listwatch.Feed[*rules.ShardAssignment, 
 			return assignments.Reduce(stored), nil
 		},
 		Replace: func(all []assignments.Assignment, version uint64) {
-			r.Assignments.Replace(all, strconv.FormatUint(version, 10))
+			r.Assignments.Replace(all, version)
 			r.following.Store(true)
-			r.Assignments.Announce()
+			r.Assignments.NotifyReportChanged()
 		},
 		Put:     func(assignment assignments.Assignment) { r.Assignments.Apply(assignment, false) },
 		Delete:  func(assignment assignments.Assignment) { r.Assignments.Apply(assignment, true) },

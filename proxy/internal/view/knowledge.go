@@ -11,25 +11,25 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/visibility"
 )
 
-// Known is an object as the open watches last saw it.
-type Known struct {
+// WatchedObject is an object as the open watches last saw it.
+type WatchedObject struct {
 	visibility.Subject
 	Version uint64
 }
 
 // Object returns what the open watches know of an object, which spares the fence a read.
-func (r *Registry) Object(resource schema.GroupResource, namespace, name string) (Known, bool) {
+func (r *Registry) Object(resource schema.GroupResource, namespace, name string) (WatchedObject, bool) {
 	return r.known(namespace, name, func(v *view) bool { return v.query.resource() == resource })
 }
 
 // Root does the same for a root.
-func (r *Registry) Root(ref assignments.Ref) (Known, bool) {
+func (r *Registry) Root(ref assignments.Ref) (WatchedObject, bool) {
 	root := ref.Value()
 	return r.known(root.Namespace, root.Name, func(v *view) bool { return v.rootKind == root.GroupKind })
 }
 
-// Lacks says whether a watch that should have shown its client this root has not, or not yet.
-func (r *Registry) Lacks(ref assignments.Ref, uid string) bool {
+// LacksRoot says whether a watch that should have shown its client this root has not, or not yet.
+func (r *Registry) LacksRoot(ref assignments.Ref, uid string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	root := ref.Value()
@@ -43,7 +43,7 @@ func (r *Registry) Lacks(ref assignments.Ref, uid string) bool {
 }
 
 // known answers only if the watches agree: the client may be acting on any of them.
-func (r *Registry) known(namespace, name string, ofResource func(*view) bool) (known Known, found bool) {
+func (r *Registry) known(namespace, name string, ofResource func(*view) bool) (known WatchedObject, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, v := range r.views {
@@ -55,21 +55,21 @@ func (r *Registry) known(namespace, name string, ofResource func(*view) bool) (k
 			continue
 		}
 		if !has || found && seen.Version != known.Version {
-			return Known{}, false
+			return WatchedObject{}, false
 		}
 		known, found = seen, true
 	}
 	return known, found
 }
 
-func (v *view) lookUp(namespace, name string) (Known, bool) {
+func (v *view) lookUp(namespace, name string) (WatchedObject, bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	e := v.state.find(namespace, name)
 	if e == nil || e.told != present {
-		return Known{}, false
+		return WatchedObject{}, false
 	}
-	return Known{Subject: v.subject(e), Version: e.version}, true
+	return WatchedObject{Subject: v.subject(e), Version: e.version}, true
 }
 
 // Watches says where the operator watches root kinds.

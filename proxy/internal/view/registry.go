@@ -32,8 +32,15 @@ const (
 
 var errExpired = errors.New("the view has expired")
 
+// Objects is the part of the registry that the fence reads.
+type Objects = Registry
+
 // Registry holds a proxy's views. It is the ledger's audience.
 type Registry struct {
+	Handovers *Registry
+	Objects   *Objects
+	Activity  *Registry
+
 	memory   *memory
 	announce func()
 	log      *slog.Logger
@@ -58,6 +65,7 @@ func NewRegistry(path string, announce func(), log *slog.Logger) (*Registry, err
 		return nil, err
 	}
 	r := &Registry{memory: memory, announce: announce, log: log, issued: lru.New(4096), lost: lru.New(4096), polled: map[proxylease.Watch]time.Time{}}
+	r.Handovers, r.Objects, r.Activity = r, r, r
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, stored := range inherited {
@@ -78,8 +86,8 @@ func (r *Registry) Close() {
 	}
 }
 
-// Reset expires every view. The directory must already have the new links.
-func (r *Registry) Reset() {
+// ExpireAll expires every view. The directory must already have the new links.
+func (r *Registry) ExpireAll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.revision++
