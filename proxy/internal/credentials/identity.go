@@ -38,6 +38,8 @@ func Listen(ctx context.Context, address netip.AddrPort, path string) (*Identity
 		identity.Certificates, identity.Key, err = cert.GenerateSelfSignedCertKeyWithOptions(cert.SelfSignedCertKeyOptions{
 			Host:         "localhost",
 			AlternateIPs: []net.IP{net.IPv4(127, 0, 0, 1), net.IPv6loopback, address.Addr().AsSlice()},
+			// The sidecar's Pod resolves these names to loopback, for clients such as kopf that dial them whatever their environment says.
+			AlternateDNS: []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"},
 			MaxAge:       certificateLife,
 		})
 		if err != nil {
