@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
@@ -92,6 +93,29 @@ func Send(transport http.RoundTripper, request *http.Request) (*http.Response, e
 		return response, err
 	}
 	return nil, Failure(response)
+}
+
+// SendAsProxyOrCaller is Send with the proxy's credentials, and once more with the caller's if the proxy's are
+// forbidden. It is for requests that change nothing, and whose answer the caller is not shown.
+func SendAsProxyOrCaller(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
+	ctx := request.Context()
+	response, err := Send(transport, request.WithContext(apirequest.AsProxy(ctx)))
+	if !apierrors.IsForbidden(err) || apirequest.From(ctx).IsProxy() {
+		return response, err
+	}
+	if request, err = rewound(request); err != nil {
+		return nil, err
+	}
+	return Send(transport, request)
+}
+
+// rewound returns a copy of a request that has been sent, with its body ready to be read again.
+func rewound(request *http.Request) (again *http.Request, err error) {
+	again = request.Clone(request.Context())
+	if request.GetBody != nil {
+		again.Body, err = request.GetBody()
+	}
+	return again, err
 }
 
 // Failure reads and closes a response that is no success.

@@ -106,11 +106,8 @@ func WithTokenRotation(config *rest.Config) *rest.Config {
 				return response, err
 			}
 			_ = response.Body.Close()
-			r = r.Clone(r.Context())
-			if r.GetBody != nil {
-				if r.Body, err = r.GetBody(); err != nil {
-					return nil, err
-				}
+			if r, err = rewound(r); err != nil {
+				return nil, err
 			}
 			return next.RoundTrip(r)
 		})
