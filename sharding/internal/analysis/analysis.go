@@ -1,5 +1,5 @@
-// Package analysis asks Prometheus, a webhook or Kayenta whether a rollout's step may pass.
-// It makes single attempts. Retrying them is the step logic's business.
+// Package analysis asks Prometheus, a webhook or Kayenta whether a rollout's step may pass. Each provider has one file. Start
+// reading at Attempt.Run. An attempt is made once: package rollout decides whether to try again.
 package analysis
 
 import (
@@ -65,7 +65,7 @@ func verdict(outcome rules.AnalysisOutcome, format string, args ...any) Verdict 
 	return Verdict{Outcome: outcome, Message: fmt.Sprintf(format, args...)}
 }
 
-// Run makes the attempt. Whatever goes wrong is an outcome of Error, never of Passed.
+// Run makes the attempt. If anything goes wrong, the outcome is Error and never Passed.
 func (a Attempt) Run(ctx context.Context) Verdict {
 	timeout := ptr.Deref(a.Analysis.Timeout, metav1.Duration{Duration: defaultTimeout}).Duration
 	ctx, cancel := context.WithTimeout(ctx, timeout)
@@ -112,7 +112,7 @@ func Provider(analysis rules.Analysis) string {
 	}
 }
 
-// Validate finds what would make every attempt an error.
+// Validate returns an error for an analysis that could never succeed, so that the rollout is refused before it moves a unit.
 func Validate(analysis rules.Analysis) error {
 	if analysis.Timeout != nil && analysis.Timeout.Duration <= 0 {
 		return errors.New("timeout must be above 0")
@@ -132,7 +132,7 @@ func Validate(analysis rules.Analysis) error {
 	}
 }
 
-// validateURL does not quote the text, which may hold a password.
+// validateURL keeps the URL out of its errors, because it may hold a password.
 func validateURL(field, text string) error {
 	parsed, err := url.Parse(text)
 	if err != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") || parsed.Host == "" {

@@ -40,7 +40,8 @@ func (c Credentials) basic() string {
 	return base64.StdEncoding.EncodeToString([]byte(c.username + ":" + c.password))
 }
 
-// redact guards the status against a server that quotes the request in its errors.
+// redact removes the credentials from a message that will be stored in the status. A server may quote the request in its
+// errors.
 func (c Credentials) redact(message string) string {
 	for _, secret := range []string{c.basic(), c.token, c.password} {
 		if secret != "" {

@@ -109,7 +109,8 @@ func running(execution *rules.KayentaExecution) Verdict {
 	return Verdict{Outcome: rules.AnalysisRunning, Message: "Kayenta run " + execution.ID + " has not ended", Execution: execution}
 }
 
-// pollKayenta keeps the run after an error that may pass, and otherwise leaves the next attempt to start another.
+// pollKayenta asks for the state of a run. After an error that may be temporary, the verdict keeps the run, so the next attempt
+// polls it again. After any other error the next attempt starts a new run.
 func pollKayenta(ctx context.Context, client *http.Client, kayenta *rules.KayentaAnalysis, execution *rules.KayentaExecution) (Verdict, error) {
 	address := kayentaURL(kayenta, execution.ID, map[string]string{"storageAccountName": kayenta.StorageAccount})
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
@@ -118,8 +119,8 @@ func pollKayenta(ctx context.Context, client *http.Client, kayenta *rules.Kayent
 	}
 	status, err := callKayenta[kayentaStatus](client, request)
 	limit := time.Duration(lifetimeMinutes(kayenta))*time.Minute + kayentaGrace
-	// A judgement that broke scores 0, and one that scored too low makes the whole run TERMINAL.
-	// Only the judgement's own status tells the two apart.
+	// Kayenta gives a score of 0 when a judgement could not be made, and marks the whole run TERMINAL when a score is too low.
+	// Only the status of each judgement tells an error from a failure.
 	judged := len(status.Result.Judgements) > 0 && !slices.ContainsFunc(status.Result.Judgements, func(j kayentaJudgement) bool {
 		return j.ExecutionStatus != kayentaSucceeded
 	})

@@ -12,8 +12,8 @@ var (
 	queryToken = regexp.MustCompile(`#.*|([=!]~\s*)?("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|` + "`[^`]*`|" + placeholder.String() + `)`)
 )
 
-// expand puts names into a PromQL query so that each can only ever be the text of a string,
-// and after =~ or !~ a pattern that matches itself alone.
+// expand fills the placeholders of a PromQL query. Each name becomes the content of a string, so it cannot change the query.
+// After =~ or !~ it is also escaped, so that the pattern matches that name alone.
 func expand(query string, subject Subject) string {
 	names := map[string]string{"${rollout}": subject.Rollout, "${rules}": subject.ShardRules, "${from}": subject.From, "${to}": subject.To}
 	return queryToken.ReplaceAllStringFunc(query, func(token string) string {

@@ -17,7 +17,7 @@ func askWebhook(ctx context.Context, client *http.Client, webhook *rules.Webhook
 	if err != nil {
 		return Verdict{}, err
 	}
-	// The body is not reported: the status would become a way to read whatever the controller can reach.
+	// The body is not reported. Otherwise the author of a rollout could use its status to read any URL that the controller can reach.
 	_ = response.Body.Close()
 
 	switch code := response.StatusCode; {

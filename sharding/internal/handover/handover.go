@@ -1,4 +1,5 @@
-// Package handover says what to write next to a unit's assignments. It is a pure function of their state:
+// Package handover decides what to write next to a unit's ShardAssignments. It is a pure function of their state, so a new
+// controller continues wherever the last one stopped. Start reading at Next. An assignment goes through these states:
 //
 //	          drain              every proxy of A has let go
 //	in A ─────────────▶ draining ───────────────────────────▶ in B, or held
@@ -19,35 +20,38 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
+// maxPrevious is how many earlier shards an assignment remembers.
 const maxPrevious = 8
 
-// Circumstances is what the next step depends on, besides the assignments.
+// Circumstances is everything that the next step depends on, besides the assignments.
 type Circumstances struct {
 	Now time.Time
 	// Lacks names what a shard needs before units can move to it, such as "a live proxy of canary". It is empty if the shard is ready.
 	Lacks func(shard string) string
 	// Accepts says whether a shard may be given a unit with these versions.
 	Accepts func(shard string, unit rules.Facts) bool
-	// Released says whether every proxy of its shard has let go of this version of a draining assignment.
+	// Released reports whether every proxy of the losing shard has acknowledged this version of a draining assignment, and so
+	// has no write to it in flight.
 	Released func(*rules.ShardAssignment) bool
 }
 
-// Step is what a unit's assignments are to say next.
+// Step is what a unit's assignments should say next.
 type Step struct {
-	// Specs has one entry for each member, nil where a new root must wait for its assignment.
+	// Specs has one entry for each member of the unit. It is nil for a new root that must not get an assignment yet.
 	Specs []*rules.ShardAssignmentSpec
-	// Awaited, if not empty, says why a move cannot start.
+	// Awaited, if not empty, names what the target shard lacks, so that the move cannot start.
 	Awaited string
 }
 
-// Next returns the next step toward a judged unit's target. The lead is the first member.
+// Next returns the next step toward a judged unit's target. The lead is the first member. No root is granted to another shard
+// until every root that leaves has been drained and released.
 func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 	step := Step{Specs: make([]*rules.ShardAssignmentSpec, len(members))}
 	target := judged.Target
 	places := slices.Repeat([]units.Placement{target}, len(members))
-	if target.Shard != "" && c.Lacks(target.Shard) != "" && slices.ContainsFunc(members, func(m units.Member) bool { return served(m) && leaves(m, target) }) {
+	if target.Shard != "" && c.Lacks(target.Shard) != "" && slices.ContainsFunc(members, func(m units.Member) bool { return hasShard(m) && leaves(m, target) }) {
 		step.Awaited = c.Lacks(target.Shard)
-		places = meanwhile(members, judged, target.WaitingReason(step.Awaited), c)
+		places = placesWhileWaiting(members, judged, target.WaitingReason(step.Awaited), c)
 	}
 	released := true
 	for i, member := range members {
@@ -56,13 +60,14 @@ func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 		}
 	}
 
-	unit := identify(members)
+	unit := describeUnit(members)
 	for i, member := range members {
 		switch {
 		case !released && leaves(member, places[i]):
 			step.Specs[i] = drain(member, places[i], unit, c.Now)
-		case !released && !served(member) && leaves(members[0], places[0]):
-			// It joins once the lead has arrived, so that no shard sees it alone.
+		case !released && !hasShard(member) && leaves(members[0], places[0]):
+			// This root has no shard yet. It joins the unit once the lead has arrived, so that no shard sees it without the
+			// lead.
 			if member.Assignment != nil {
 				step.Specs[i] = &member.Assignment.Spec
 			}
@@ -73,25 +78,25 @@ func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 	return step
 }
 
-// meanwhile returns where each member is to be while the target has no proxy. Nobody may write a unit whose
-// roots are in several shards, so they gather where the first of them is, if that shard can take them.
-func meanwhile(members []units.Member, judged *units.Unit, reason string, c Circumstances) []units.Placement {
+// placesWhileWaiting returns where each member should be while the target shard is not ready. No shard may write a unit whose
+// roots are in several shards, so the roots gather in the shard of the first one that has a shard, if that shard can take them.
+func placesWhileWaiting(members []units.Member, judged *units.Unit, reason string, c Circumstances) []units.Placement {
 	stay := func(member units.Member) units.Placement {
 		if member.Assignment.Spec.Shard == judged.Target.Shard {
 			return judged.Target
 		}
 		return units.Placement{Shard: member.Assignment.Spec.Shard, Rule: member.Assignment.Spec.Rule, Reason: reason, Rollouts: judged.Target.Rollouts}
 	}
-	home := stay(members[slices.IndexFunc(members, served)])
-	accepted := c.Accepts(home.Shard, judged.Facts)
+	gatherAt := stay(members[slices.IndexFunc(members, hasShard)])
+	accepted := c.Accepts(gatherAt.Shard, judged.Facts)
 	places := make([]units.Placement, len(members))
 	for i, member := range members {
 		switch {
-		case served(member) && !leaves(member, judged.Target):
+		case hasShard(member) && !leaves(member, judged.Target):
 			places[i] = judged.Target
-		case accepted && (c.Lacks(home.Shard) == "" || !served(member) && served(members[0])):
-			places[i] = home
-		case served(member):
+		case accepted && (c.Lacks(gatherAt.Shard) == "" || !hasShard(member) && hasShard(members[0])):
+			places[i] = gatherAt
+		case hasShard(member):
 			places[i] = stay(member)
 		default:
 			places[i] = judged.Target
@@ -100,12 +105,13 @@ func meanwhile(members []units.Member, judged *units.Unit, reason string, c Circ
 	return places
 }
 
-// served says whether a shard has been given this very root.
-func served(member units.Member) bool {
+// hasShard reports whether this root, and not an earlier one of the same name, is assigned to a shard.
+func hasShard(member units.Member) bool {
 	return member.Assigned() && member.Assignment.Spec.Shard != ""
 }
 
-// leaves says whether another shard has the member's name, be it for an earlier root.
+// leaves reports whether the member's assignment names another shard than place. The assignment may be that of an earlier root
+// of the same name, which must be drained too.
 func leaves(member units.Member, place units.Placement) bool {
 	return member.Assignment != nil && member.Assignment.Spec.Shard != "" && member.Assignment.Spec.Shard != place.Shard
 }
@@ -113,7 +119,8 @@ func leaves(member units.Member, place units.Placement) bool {
 func drain(member units.Member, place units.Placement, unit *rules.Unit, now time.Time) *rules.ShardAssignmentSpec {
 	spec := member.Assignment.Spec
 	if spec.Draining {
-		return &spec // A rewrite would have to be acknowledged again.
+		//
+		return &spec // The proxies would have to acknowledge a rewritten assignment again.
 	}
 	spec.Draining, spec.Since = true, &metav1.MicroTime{Time: now}
 	spec.Reason = "moving to " + place.Shard + ": " + place.Reason
@@ -146,7 +153,9 @@ func grant(member units.Member, place units.Placement, unit *rules.Unit, now tim
 	return spec
 }
 
-func identify(members []units.Member) *rules.Unit {
+// describeUnit returns the record of the unit that each of its assignments carries, or nil for a unit of one root. A proxy uses
+// it to tell when it has received all assignments of the unit.
+func describeUnit(members []units.Member) *rules.Unit {
 	if len(members) == 1 {
 		return nil
 	}

@@ -8,11 +8,11 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Retention is how long an assignment outlives its root, so that its shard can clean up.
+// Retention is how long an assignment is kept after its root has been deleted, so that its shard can clean up the children.
 const Retention = 5 * time.Minute
 
-// Retire returns what the assignment of a root that is gone is to say next, or nil once it may be deleted.
-// If wait is not zero, nothing more is due until it has passed.
+// Retire returns what the assignment of a deleted root should say next, or nil once the assignment may be deleted. If wait is
+// not zero, nothing more is due until that time has passed.
 func Retire(assignment *rules.ShardAssignment, reason string, retention time.Duration, c Circumstances) (next *rules.ShardAssignmentSpec, wait time.Duration) {
 	spec := assignment.Spec
 	first := spec.Deleted == nil
@@ -29,7 +29,8 @@ func Retire(assignment *rules.ShardAssignment, reason string, retention time.Dur
 	case spec.Shard == "", spec.Draining && c.Released(assignment):
 		return nil, 0
 	case !spec.Draining:
-		// Once the assignment is gone, a root of this name goes to any shard at once.
+		// The assignment is drained before it is deleted, because a new root of the same name would then go to any shard at
+		// once.
 		spec.Draining, spec.Since = true, &metav1.MicroTime{Time: c.Now}
 	}
 	return &spec, 0

@@ -7,54 +7,56 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// abort returns the units, the unhealthy ones first. A unit gives up its place in flight as soon as
-// From may write it: what To broke may never heal, and must not keep the others waiting.
-func (p *pass) abort() summary {
-	p.survey()
-	byRoot, returning := p.members.finder(), map[*member]bool{}
+// abort returns the moved units to From, the unhealthy ones first. A unit leaves status.inFlight as soon as From may write it,
+// healthy or not. What To broke may never heal, and must not keep the other units waiting.
+func (p *planner) abort() summary {
+	p.findCandidates()
+	byRoot, returning := p.candidates.byRoot(), map[*candidate]bool{}
 	for _, listed := range p.Status.InFlight {
-		m := byRoot[listed.Lead]
+		c := byRoot[listed.Lead]
 		switch {
-		case m == nil || m.taken || returning[m]:
-		case listed.State != rules.FlightReturning: // Its move may begin before the abort is stored.
-			returning[m] = true
-			p.flights = append(p.flights, p.newFlight(m, rules.FlightReturning))
-		case !p.back(m):
-			returning[m] = true
-			listed.Lead = m.Lead
-			p.flights = append(p.flights, flight{UnitInFlight: listed, member: m})
+		case c == nil || c.taken || returning[c]:
+		// The unit was listed before the abort, so its move to To may already have begun.
+		case listed.State != rules.FlightReturning:
+			returning[c] = true
+			p.flights = append(p.flights, p.newFlight(c, rules.FlightReturning))
+		case !p.hasReturned(c):
+			returning[c] = true
+			listed.Lead = c.Lead
+			p.flights = append(p.flights, flight{UnitInFlight: listed, candidate: c})
 		}
 	}
 
 	var passedOver []rules.UnitPassedOver
-	var first, then scope
-	for _, m := range p.members {
-		obstacle := m.cannotGo(p.Spec.From)
+	var first, then candidateList
+	for _, c := range p.candidates {
+		obstacle := c.cannotGo(p.Spec.From)
 		switch {
-		case returning[m]:
-		case !m.taken:
-			// Its move had begun, and is being called off. Leaving it out would let the abort end too soon.
-			if !p.Status.Phase.Final() && (m.Moving || m.Shard == p.Spec.To) && len(p.flights) < p.maxInFlight() {
-				p.flights = append(p.flights, p.newFlight(m, rules.FlightReturning))
+		case returning[c]:
+		case !c.taken:
+			// The unit's move to To had begun and is being called off. Unless it is listed, the abort would end before it is
+			// back.
+			if !p.Status.Phase.Final() && (c.Moving || c.Shard == p.Spec.To) && len(p.flights) < p.maxInFlight() {
+				p.flights = append(p.flights, p.newFlight(c, rules.FlightReturning))
 			}
 		case obstacle != nil:
 			passedOver = append(passedOver, *obstacle)
-		case m.Healthy:
-			then = append(then, m)
+		case c.Healthy:
+			then = append(then, c)
 		default:
-			first = append(first, m)
+			first = append(first, c)
 		}
 	}
-	for _, m := range slices.Concat(first, then) {
+	for _, c := range slices.Concat(first, then) {
 		if len(p.flights) < p.maxInFlight() {
-			p.flights = append(p.flights, p.newFlight(m, rules.FlightReturning))
+			p.flights = append(p.flights, p.newFlight(c, rules.FlightReturning))
 		}
 	}
-	p.record(passedOver)
-	for _, m := range p.members {
-		// Only a refusal of its version is a reason to leave a unit behind. A doubt may be over in a moment.
-		if obstacle := m.cannotGo(p.Spec.From); (m.taken || returning[m] && m.Doubt == nil) && obstacle != nil && obstacle.Reason != reasonNotAccepted {
-			return p.aborting(fmt.Sprintf("; waiting for %s: %s", m.Lead, obstacle.Message))
+	p.recordUnits(passedOver)
+	for _, c := range p.candidates {
+		// A unit is left behind only if From does not accept its version. Any other obstacle may clear, so the abort waits.
+		if obstacle := c.cannotGo(p.Spec.From); (c.taken || returning[c] && c.Doubt == nil) && obstacle != nil && obstacle.Reason != reasonNotAccepted {
+			return p.aborting(fmt.Sprintf("; waiting for %s: %s", c.Lead, obstacle.Message))
 		}
 	}
 	if len(p.flights) > 0 {
@@ -63,31 +65,33 @@ func (p *pass) abort() summary {
 	return p.aborted(len(passedOver))
 }
 
-// staying returns the units that an aborted rollout keeps in To.
-func (p *pass) staying() (passedOver []rules.UnitPassedOver) {
-	for _, m := range p.members {
-		if obstacle := m.cannotGo(p.Spec.From); m.taken && obstacle != nil {
+// leftBehind returns the units that stay in To after an abort, because From cannot take them.
+func (p *planner) leftBehind() (passedOver []rules.UnitPassedOver) {
+	for _, c := range p.candidates {
+		if obstacle := c.cannotGo(p.Spec.From); c.taken && obstacle != nil {
 			passedOver = append(passedOver, *obstacle)
 		}
 	}
 	return passedOver
 }
 
-func (p *pass) back(m *member) bool { return m.Shard != p.Spec.To && m.writableIn(m.Shard) }
+func (p *planner) hasReturned(c *candidate) bool {
+	return c.Shard != p.Spec.To && c.writableIn(c.Shard)
+}
 
-func (p *pass) abortCause() string {
+func (p *planner) abortCause() string {
 	if failure := p.Status.Failure; failure != nil {
 		return "because " + failure.Message
 	}
 	return "by spec.abort"
 }
 
-func (p *pass) aborting(detail string) summary {
+func (p *planner) aborting(detail string) summary {
 	message := fmt.Sprintf("Returning units to %s, %s%s", p.Spec.From, p.abortCause(), detail)
 	return summary{phase: rules.PhaseProgressing, reason: "Aborting", message: message}
 }
 
-func (p *pass) aborted(staying int) summary {
+func (p *planner) aborted(staying int) summary {
 	message := "Aborted " + p.abortCause()
 	if staying > 0 {
 		message += fmt.Sprintf("; %s keeps %s that %s cannot take back", p.Spec.To, plural(staying, "unit"), p.Spec.From)
@@ -95,8 +99,9 @@ func (p *pass) aborted(staying int) summary {
 	return summary{phase: rules.PhaseAborted, stalled: true, reason: "Aborted", message: message}
 }
 
-// retire ends a finished rollout's force for good, so that it cannot override a later use of its shards' names.
-func (p *pass) retire() {
+// retire sets status.retired once a finished rollout no longer decides any unit's shard. From then on it never overrides the
+// rules again, so the names of its shards can be reused.
+func (p *planner) retire() {
 	switch {
 	case p.Status.Retired:
 	case p.Status.Sequence == 0:
@@ -106,9 +111,9 @@ func (p *pass) retire() {
 		p.Status.Retired = true
 	case p.Status.Phase == rules.PhaseAborted:
 		p.returnLeftovers()
-		p.Status.Retired = len(p.flights) == 0 && !slices.ContainsFunc(p.members, func(m *member) bool { return m.taken })
+		p.Status.Retired = len(p.flights) == 0 && !slices.ContainsFunc(p.candidates, func(c *candidate) bool { return c.taken })
 	default:
-		p.survey()
+		p.findCandidates()
 		p.recordApart()
 	}
 	if p.Status.Retired {
@@ -116,14 +121,14 @@ func (p *pass) retire() {
 	}
 }
 
-// returnLeftovers paces the return of the units that an abort left behind, once From accepts them.
-// They stay while a later rollout is in force, which would find them in From and take them again.
-func (p *pass) returnLeftovers() {
-	superseded := slices.ContainsFunc(NewChain(p.Rollouts).hops, func(h *hop) bool { return startOrder(h.ShardRollout, p.ShardRollout) > 0 })
+// returnLeftovers returns the units that an abort left behind, maxInFlight at a time, once From accepts them. They stay in To
+// while a later rollout is in force, because that rollout would find them in From and move them again.
+func (p *planner) returnLeftovers() {
+	superseded := slices.ContainsFunc(NewChain(p.Rollouts).rollouts, func(ro *compiledRollout) bool { return startOrder(ro.ShardRollout, p.ShardRollout) > 0 })
 	if !superseded {
 		p.abort()
 		return
 	}
-	p.survey()
-	p.record(p.staying())
+	p.findCandidates()
+	p.recordUnits(p.leftBehind())
 }

@@ -17,49 +17,51 @@ const (
 	defaultMaxInFlight      = 1
 	defaultMinHealthy       = 30 * time.Second
 	defaultProgressDeadline = 30 * time.Minute
-	// maxListed bounds each list in the status that maxInFlight does not.
+	// maxListed is the most entries in each list of the status that maxInFlight does not limit.
 	maxListed = 20
 )
 
 // The reasons of failures.
 const (
+	//
 	reasonDeadline  = "ProgressDeadlineExceeded"
 	reasonAnalysis  = "AnalysisFailed"
 	reasonCompeting = "Competing"
 	reasonRestored  = "Restored"
 )
 
-// State is all that a rollout's next status depends on, besides itself and the time.
+// State is everything that a rollout's next status depends on, besides the rollout itself and the time.
 type State struct {
-	// Fleet is nil if the ShardRules' units cannot be judged, or if it is missing.
+	// Fleet is nil if the ShardRules is missing, or if its units cannot be judged at the moment.
 	Fleet *units.Snapshot
 	// RulesMissing says that the ShardRules does not exist.
 	RulesMissing bool
-	// Rollouts are all those that name the ShardRules.
+	// Rollouts are all the rollouts of the same ShardRules, this one included.
 	Rollouts []rules.ShardRollout
 	// DefaultMode applies to a rollout that sets no validationMode.
 	DefaultMode rules.ValidationMode
-	// Verdicts has the attempts that have ended.
+	// Verdicts holds the results of the analysis attempts that have ended.
 	Verdicts map[Turn]analysis.Verdict
-	// Confirmation is the latest that ended before Fleet was taken.
+	// Confirmation is the latest check of the roots that ended before the Fleet snapshot was taken.
 	Confirmation Confirmation
 }
 
-// Next is a rollout's new status, and the attempts that it is waiting for.
+// Next is the result of Advance: the status to store, and what the caller must do before the rollout can go on.
 type Next struct {
 	Status rules.ShardRolloutStatus
-	Due    []Turn
-	// Confirm asks for a new Confirmation.
+	// Due lists the analysis attempts that the caller should run.
+	Due []Turn
+	// Confirm asks the caller for a new Confirmation.
 	Confirm bool
 }
 
-// Advance takes a rollout one step further. It changes neither argument.
+// Advance computes a rollout's next status. It changes neither argument. A rollout goes through these states:
 //
 //	refused <-> moving -> soaking -> analysing -> awaiting promotion -> next step, or Completed
 //	               \______________________\_____> failed -> retried, or aborting -> Aborted
 func Advance(rollout *rules.ShardRollout, state State, now time.Time) Next {
 	state.Rollouts = recoverAll(state.Rollouts)
-	p := &pass{State: state, ShardRollout: Recover(rollout).DeepCopy(), now: metav1.NewMicroTime(now.Truncate(time.Microsecond))}
+	p := &planner{State: state, ShardRollout: Recover(rollout).DeepCopy(), now: metav1.NewMicroTime(now.Truncate(time.Microsecond))}
 	p.Status.ObservedGeneration = p.Generation
 	if !p.Status.Phase.Final() && !p.Status.Retired {
 		p.Status.ValidationMode = cmp.Or(p.Spec.ValidationMode, state.DefaultMode, rules.ValidationAuto)
@@ -71,24 +73,24 @@ func Advance(rollout *rules.ShardRollout, state State, now time.Time) Next {
 	if p.DeletionTimestamp != nil {
 		p.retireIfUnneeded()
 	}
-	p.reportForce()
+	p.reportInForce()
 	return Next{Status: p.Status, Due: p.due, Confirm: p.confirm}
 }
 
-// pass is one call of Advance. It works on its own copy of the rollout.
-type pass struct {
+// planner holds the working state of one call of Advance. It edits its own copy of the rollout.
+type planner struct {
 	State
 	*rules.ShardRollout
 	now metav1.MicroTime
 
-	hop     *hop
-	members scope
-	flights []flight
-	due     []Turn
-	confirm bool
+	compiled   *compiledRollout
+	candidates candidateList
+	flights    []flight
+	due        []Turn
+	confirm    bool
 }
 
-func (p *pass) run() summary {
+func (p *planner) run() summary {
 	p.Status.Aborting = p.Status.Aborting || p.Spec.Abort
 	if p.Status.Failure != nil && p.Spec.Retry == p.Status.Failures && !p.Status.Aborting {
 		p.retry()
@@ -100,12 +102,12 @@ func (p *pass) run() summary {
 	case p.RulesMissing:
 		return refused("RulesNotFound", "ShardRules %s does not exist, or is being deleted", p.Spec.ShardRules)
 	case p.Fleet == nil:
-		// Every fence may be shut meanwhile, as it is while the default shard changes.
+		// No operator may be able to write now, as when the default shard changes, so this time does not count as healthy.
 		for i := range p.Status.InFlight {
 			p.Status.InFlight[i].HealthySince = nil
 		}
-		if halt, isHalted := p.halt(); isHalted && !p.Status.Aborting {
-			return halt
+		if stop, isStopped := p.stopped(); isStopped && !p.Status.Aborting {
+			return stop
 		}
 		message := fmt.Sprintf("Waiting until the units of ShardRules %s can be judged: see its Ready condition", p.Spec.ShardRules)
 		return summary{phase: rules.PhaseProgressing, reason: "WaitingForRules", message: message}
@@ -122,24 +124,26 @@ func (p *pass) run() summary {
 		p.Status.Sequence++
 		if lostProgress(p.ShardRollout) {
 			p.Status.Failure = &rules.RolloutFailure{Reason: reasonRestored, Message: "it was restored with no record of its progress, so it would start from step 1"}
-			p.Status.Failures = max(p.Status.Failures, p.Spec.Retry) + 1 // A retry in the spec was meant for another failure.
+			// If spec.retry is set, it answered a failure from before the restore, and must not clear this one.
+			p.Status.Failures = max(p.Status.Failures, p.Spec.Retry) + 1
 		}
 	}
 	if step := min(max(p.Status.Step, 1), count(p.Spec.Steps)); step != p.Status.Step {
 		p.Status.Step, p.Status.GateReached = step, nil
 	}
-	p.survey()
-	unknown := p.unknown()
+	p.findCandidates()
+	unknown := p.healthUnknown()
 	p.track(unknown == "")
-	left := p.members.work(p.hop.steps, int(p.Status.Step), p.Spec.To)
-	result := p.progress(left, unknown)
-	p.record(left.passedOver)
+	remaining := p.candidates.selectUnits(p.compiled.steps, int(p.Status.Step), p.Spec.To)
+	result := p.progress(remaining, unknown)
+	p.recordUnits(remaining.passedOver)
 	return result
 }
 
-// refusal clears by itself when the spec or the rules are mended. One for competing is a failure
-// instead, which waits for a person: a forgotten rollout must not start when another ends.
-func (p *pass) refusal() (summary, bool) {
+// refusal says why the rollout may not run, if it may not. An invalid spec is accepted as soon as it is corrected. But a
+// rollout that competes with another fails, and stays failed until a person resumes it. Otherwise a forgotten rollout would
+// start by itself when the other one ends.
+func (p *planner) refusal() (summary, bool) {
 	if reason, err := validate(&p.Spec, p.Fleet.Policy); err != nil {
 		return refused(reason, "%v", err), true
 	}
@@ -152,13 +156,13 @@ func (p *pass) refusal() (summary, bool) {
 	return summary{}, false
 }
 
-func (p *pass) survey() {
-	p.hop = newHop(p.ShardRollout)
-	p.members = newScope(NewChain(p.Rollouts).before(p.ShardRollout), p.hop, p.Fleet)
+func (p *planner) findCandidates() {
+	p.compiled = compileRollout(p.ShardRollout)
+	p.candidates = findCandidates(NewChain(p.Rollouts).before(p.ShardRollout), p.compiled, p.Fleet)
 }
 
-// halt says what keeps the rollout from moving anything, if something does.
-func (p *pass) halt() (summary, bool) {
+// stopped reports whether the rollout is being deleted, has failed or is paused. In those states it moves nothing.
+func (p *planner) stopped() (summary, bool) {
 	switch {
 	case p.DeletionTimestamp != nil:
 		return summary{phase: rules.PhasePaused, reason: "Deleting", message: "Stopped by its deletion, which waits until it is aborted or the rules say the same"}, true
@@ -170,39 +174,40 @@ func (p *pass) halt() (summary, bool) {
 	return summary{}, false
 }
 
-func (p *pass) progress(left work, unknown string) summary {
-	if halt, isHalted := p.halt(); isHalted {
-		return halt
+func (p *planner) progress(remaining stepWork, unknown string) summary {
+	if stop, isStopped := p.stopped(); isStopped {
+		return stop
 	}
 	p.confirmedWithin(confirmEvery)
 	if unknown != "" {
 		return p.progressing(reasonHealthUnknown, "%s", unknown)
 	}
-	if late := p.late(); late != "" {
-		if !p.mayAct() {
+	if late := p.missedDeadline(); late != "" {
+		if !p.rootsAreFresh() {
 			return p.confirming()
 		}
 		return p.fail(reasonDeadline, late)
 	}
-	untried := p.untried()
-	if untried && p.Status.GateReached != nil { // The units that it had moved are gone.
+	nothingTried := p.nothingTried()
+	// The units that the step had moved are gone, so its gate and its analysis no longer prove anything.
+	if nothingTried && p.Status.GateReached != nil {
 		p.Status.GateReached, p.Status.Analysis = nil, nil
 	}
 
-	// Past its gate a step moves no more, or a unit that From has just built would be restarted at once.
-	// The final step has no later one to leave units to.
+	// Once a step has reached its gate, it moves no more units. Otherwise a unit that From has just created would be moved, and
+	// restarted, at once. The final step is the exception, because no later step would move such a unit.
 	if p.Status.GateReached == nil || p.finalStep() {
-		unmatched := p.noteMatch()
-		p.admit(left)
-		if waiting, isWaiting := p.waiting(left); isWaiting {
+		unmatched := p.recordMatch()
+		p.admit(remaining)
+		if waiting, isWaiting := p.waiting(remaining); isWaiting {
 			return waiting
 		}
 		if unmatched != "" {
 			return p.emptyStep(unmatched)
 		}
 	}
-	if untried {
-		return p.awaitTrial(left)
+	if nothingTried {
+		return p.waitForFirstUnit(remaining)
 	}
 	if p.Status.GateReached == nil {
 		p.Status.GateReached = new(p.now)
@@ -210,58 +215,58 @@ func (p *pass) progress(left work, unknown string) summary {
 	return p.gate()
 }
 
-func (p *pass) finalStep() bool { return int(p.Status.Step) == len(p.Spec.Steps) }
+func (p *planner) finalStep() bool { return int(p.Status.Step) == len(p.Spec.Steps) }
 
-// admit fills the free places in flight.
-func (p *pass) admit(left work) {
-	if p.stopper() != nil {
+// admit adds units that are due to status.inFlight, until maxInFlight is reached. That starts their moves.
+func (p *planner) admit(remaining stepWork) {
+	if p.blockingFlight() != nil {
 		return
 	}
-	free, group := p.maxInFlight(), left.firstGroup
+	free, group := p.maxInFlight(), remaining.firstGroup
 	for _, f := range p.flights {
-		group = min(group, f.member.group)
+		group = min(group, f.candidate.group)
 		if f.State != rules.FlightStarting {
 			free--
 		}
 	}
-	for _, m := range left.due {
-		if free <= 0 || m.group > group || !p.mayAct() {
+	for _, c := range remaining.due {
+		if free <= 0 || c.group > group || !p.rootsAreFresh() {
 			return
 		}
 		free--
-		m.taken = true
-		p.flights = append(p.flights, p.newFlight(m, rules.FlightMoving))
+		c.taken = true
+		p.flights = append(p.flights, p.newFlight(c, rules.FlightMoving))
 	}
 }
 
-// waiting says what keeps the step's units from all being moved and healthy.
-func (p *pass) waiting(left work) (summary, bool) {
-	if f := p.stopper(); f != nil {
+// waiting reports what the step is waiting for, unless all of its units have moved and are healthy.
+func (p *planner) waiting(remaining stepWork) (summary, bool) {
+	if f := p.blockingFlight(); f != nil {
 		return p.unhealthy(f), true
 	}
 	busy := slices.ContainsFunc(p.flights, func(f flight) bool { return f.State != rules.FlightStarting || p.finalStep() })
 	switch {
-	case !busy && left.waitsFor != nil:
-		return p.progressing("Blocked", "waiting for %s: %s", left.waitsFor.Lead, left.waitsFor.Message), true
-	case busy || len(left.due) > 0:
-		hindrance := ""
+	case !busy && remaining.waitsFor != nil:
+		return p.progressing("Blocked", "waiting for %s: %s", remaining.waitsFor.Lead, remaining.waitsFor.Message), true
+	case busy || len(remaining.due) > 0:
+		operatorNote := ""
 		if len(p.flights) > 0 && p.flights[0].State == rules.FlightVerifying {
-			hindrance = p.hindrance(&p.flights[0])
+			operatorNote = p.operatorNote(&p.flights[0])
 		}
-		return p.progressing("Moving", "moving units from %s to %s%s", p.Spec.From, p.Spec.To, hindrance), true
+		return p.progressing("Moving", "moving units from %s to %s%s", p.Spec.From, p.Spec.To, operatorNote), true
 	}
 	return summary{}, false
 }
 
-func (p *pass) unhealthy(f *flight) summary {
+func (p *planner) unhealthy(f *flight) summary {
 	awaited := "be healthy in " + p.Spec.To
-	if p.well(f.member) {
+	if p.healthyInTarget(f.candidate) {
 		awaited = "stay healthy in " + p.Spec.To + " for minHealthy"
 	}
-	return p.progressing("WaitingForHealth", "waiting for %s to %s%s", f.Lead, awaited, p.hindrance(f))
+	return p.progressing("WaitingForHealth", "waiting for %s to %s%s", f.Lead, awaited, p.operatorNote(f))
 }
 
-func (p *pass) fail(reason, message string) summary {
+func (p *planner) fail(reason, message string) summary {
 	p.Status.Failure = &rules.RolloutFailure{Reason: reason, Message: message}
 	p.Status.Failures++
 	if p.Spec.OnFailure == rules.AbortOnFailure && reason != reasonCompeting {
@@ -271,27 +276,27 @@ func (p *pass) fail(reason, message string) summary {
 	return p.failed()
 }
 
-func (p *pass) failed() summary {
+func (p *planner) failed() summary {
 	return summary{phase: rules.PhasePaused, stalled: true, reason: p.Status.Failure.Reason, message: p.atStep(p.Status.Failure.Message + "; resume or abort")}
 }
 
 // retry gives each unit in flight a new deadline, and starts the analysis afresh.
-func (p *pass) retry() {
+func (p *planner) retry() {
 	p.Status.Failure, p.Status.Analysis = nil, nil
 	for i := range p.Status.InFlight {
 		p.Status.InFlight[i].Since = p.now
 	}
 }
 
-func (p *pass) progressing(reason, format string, args ...any) summary {
+func (p *planner) progressing(reason, format string, args ...any) summary {
 	return summary{phase: rules.PhaseProgressing, reason: reason, message: p.atStep(fmt.Sprintf(format, args...))}
 }
 
-func (p *pass) atStep(text string) string {
+func (p *planner) atStep(text string) string {
 	return fmt.Sprintf("Step %d of %d: %s", p.Status.Step, len(p.Spec.Steps), text)
 }
 
-func (p *pass) maxInFlight() int { return int(cmp.Or(p.Spec.MaxInFlight, defaultMaxInFlight)) }
+func (p *planner) maxInFlight() int { return int(cmp.Or(p.Spec.MaxInFlight, defaultMaxInFlight)) }
 
 func duration(set *metav1.Duration, otherwise time.Duration) time.Duration {
 	if set == nil {

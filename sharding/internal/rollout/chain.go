@@ -11,25 +11,25 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-// Chain is the rollouts in force for one ShardRules, in the order in which they started.
-// Each takes units from where the rules and the rollouts before it put them.
+// Chain is the rollouts that are in force for one ShardRules, in the order in which they started. Each rollout takes units from
+// wherever the rules and the earlier rollouts put them.
 type Chain struct {
-	hops []*hop
-	// known has the IDs of all the rollouts, also of those that are not among hops.
+	rollouts []*compiledRollout
+	// known holds the ID of every rollout that exists, including those that have not started or are retired.
 	known sets.Set[string]
 }
 
-// NewChain arranges the rollouts of one ShardRules. It keeps them, and does not change them.
+// NewChain orders the rollouts of one ShardRules. It keeps a reference to them, and does not change them.
 func NewChain(rollouts []rules.ShardRollout) Chain {
 	chain := Chain{known: sets.New[string]()}
 	rollouts = recoverAll(rollouts)
 	for i := range rollouts {
 		chain.known.Insert(idOf(&rollouts[i]))
 		if status := &rollouts[i].Status; status.Sequence > 0 && !status.Retired {
-			chain.hops = append(chain.hops, newHop(&rollouts[i]))
+			chain.rollouts = append(chain.rollouts, compileRollout(&rollouts[i]))
 		}
 	}
-	slices.SortFunc(chain.hops, func(a, b *hop) int { return startOrder(a.ShardRollout, b.ShardRollout) })
+	slices.SortFunc(chain.rollouts, func(a, b *compiledRollout) int { return startOrder(a.ShardRollout, b.ShardRollout) })
 	return chain
 }
 
@@ -37,9 +37,10 @@ func startOrder(a, b *rules.ShardRollout) int {
 	return cmp.Or(cmp.Compare(a.Status.Sequence, b.Status.Sequence), cmp.Compare(a.Name, b.Name))
 }
 
-// Override is the chain as a units.Override. An empty chain still deals with the marks of rollouts that are gone.
+// Override is a units.Override that applies the chain to the placement which the rules propose. It is needed even when the
+// chain is empty, because a unit can carry the mark of a rollout that no longer exists.
 func (c Chain) Override(policy *rules.Policy, unit *units.Unit, proposed units.Placement) units.Placement {
-	placed := c.place(subject{unit, policy})
+	placed := c.place(judgedUnit{unit, policy})
 	if by := placed.by; by != nil {
 		proposed.Shard, proposed.Rule = placed.shard, ""
 		proposed.Reason = fmt.Sprintf("rollout %s takes it from %s", by.Name, by.Spec.From)
@@ -52,58 +53,62 @@ func (c Chain) Override(policy *rules.Policy, unit *units.Unit, proposed units.P
 	return proposed
 }
 
-// subject is a unit with the policy that it was judged by.
-type subject struct {
+// judgedUnit is a unit together with the policy that it was judged by.
+type judgedUnit struct {
 	*units.Unit
 	policy *rules.Policy
 }
 
-func (s subject) accepted(shard string) bool { return s.policy.Accepts(shard, s.Facts) }
+func (s judgedUnit) accepted(shard string) bool { return s.policy.Accepts(shard, s.Facts) }
 
 // placement is where the rules and a chain together put a unit.
 type placement struct {
 	shard string
 	// by is the rollout that gave the unit to shard, or nil if the rules did.
-	by    *hop
+	by    *compiledRollout
 	marks []string
-	// reached is where the chain leads. It is not shard if that one is gone, or cannot have the unit.
+	// reached is the shard that the chain wants for the unit. It differs from shard when it no longer exists, or cannot take
+	// the unit.
 	reached string
-	hops    int
-	// stranded says that the unit stays in shard only because a rollout that is missing took it there.
+	// wantedBy counts the rollouts that have wanted the unit on its way to reached.
+	wantedBy int
+	// stranded means that the unit stays in shard only because it has the mark of a rollout that no longer exists.
 	stranded bool
 }
 
-// follow takes a unit through the hops.
-func (c Chain) follow(unit subject) placement {
+// placeByMarks starts from the shard that the rules give a unit, and lets each rollout in turn move it on.
+func (c Chain) placeByMarks(unit judgedUnit) placement {
 	placed := placement{shard: unit.Ruled.Shard, reached: unit.Ruled.Shard}
-	if unit.Doubt != nil { // It stays where it is, as the rollout's that took it there.
-		for _, h := range c.hops {
-			if h.markOn(unit) != "" && h.Spec.To == unit.Shard {
-				placed.by = h
+	// A unit that cannot be judged stays where it is, and still belongs to the rollout that took it there.
+	if unit.Doubt != nil {
+		for _, ro := range c.rollouts {
+			if ro.markOn(unit) != "" && ro.Spec.To == unit.Shard {
+				placed.by = ro
 			}
 		}
 		placed.marks = unit.Rollouts
 		return placed
 	}
 	var unconfirmed []string
-	for _, h := range c.hops {
-		mark := h.markOn(unit)
+	for _, ro := range c.rollouts {
+		mark := ro.markOn(unit)
 		marked := mark != ""
-		takes := placed.offers(unit, h, marked) && h.takes(unit, marked)
-		// A unit that is held, or ruled elsewhere for a while, comes back to the new shard and not to the old.
-		if marked && (takes || !h.Status.Aborting || unit.Shard == h.Spec.To) {
+		wanted := placed.reachesSource(unit, ro, marked) && ro.wants(unit, marked)
+		// The mark is kept while a rule holds the unit or sends it elsewhere. When that rule goes, the unit returns to To, and
+		// not to From.
+		if marked && (wanted || !ro.Status.Aborting || unit.Shard == ro.Spec.To) {
 			placed.marks = append(placed.marks, mark)
 		}
-		if !takes {
+		if !wanted {
 			continue
 		}
-		placed.reached = h.Spec.To
-		placed.hops++
+		placed.reached = ro.Spec.To
+		placed.wantedBy++
 		if !marked {
-			unconfirmed = append(unconfirmed, h.newMark(unit))
+			unconfirmed = append(unconfirmed, ro.newMark(unit))
 		}
-		if h.mayGive(unit, marked, placed.shard) {
-			placed.shard, placed.by = h.Spec.To, h
+		if ro.targetCanTake(unit, marked, placed.shard) {
+			placed.shard, placed.by = ro.Spec.To, ro
 			placed.marks, unconfirmed = append(placed.marks, unconfirmed...), nil
 		}
 	}
@@ -111,22 +116,23 @@ func (c Chain) follow(unit subject) placement {
 	return placed
 }
 
-// offers says whether the chain so far gives the unit to the hop's From. Once the new operator has
-// recorded its version, From may refuse the unit, which must not take it away from To.
-func (p placement) offers(unit subject, h *hop, marked bool) bool {
-	return p.reached == h.Spec.From || (p.hops == 0 && (marked || unit.New) && slices.Contains(unit.Ruled.Refused, h.Spec.From))
+// reachesSource reports whether the rules and the earlier rollouts give the unit to this rollout's From. That includes a unit
+// which From refuses by its version: once To's operator has recorded its own version on a moved unit, From no longer accepts
+// it, and the unit must still stay in To.
+func (p placement) reachesSource(unit judgedUnit, ro *compiledRollout, marked bool) bool {
+	return p.reached == ro.Spec.From || (p.wantedBy == 0 && (marked || unit.New) && slices.Contains(unit.Ruled.Refused, ro.Spec.From))
 }
 
-// before returns the part of the chain that a rollout builds on.
+// before returns the rollouts of the chain that started before this one.
 func (c Chain) before(rollout *rules.ShardRollout) Chain {
-	n, _ := slices.BinarySearchFunc(c.hops, rollout, func(h *hop, r *rules.ShardRollout) int { return startOrder(h.ShardRollout, r) })
-	c.hops = c.hops[:n]
+	n, _ := slices.BinarySearchFunc(c.rollouts, rollout, func(ro *compiledRollout, r *rules.ShardRollout) int { return startOrder(ro.ShardRollout, r) })
+	c.rollouts = c.rollouts[:n]
 	return c
 }
 
-// then returns the chain with one more hop at its end.
-func (c Chain) then(h *hop) Chain {
-	c.hops = append(slices.Clip(c.hops), h)
+// then returns a copy of the chain with one more rollout at its end.
+func (c Chain) then(ro *compiledRollout) Chain {
+	c.rollouts = append(slices.Clip(c.rollouts), ro)
 	return c
 }
 
@@ -139,25 +145,25 @@ func (c Chain) canGive(spec *rules.ShardRulesSpec, shard string) bool {
 			given[name] = given[name] || weight > 0
 		}
 	}
-	for _, h := range c.hops {
-		given[h.Spec.To] = given[h.Spec.To] || given[h.Spec.From]
+	for _, ro := range c.rollouts {
+		given[ro.Spec.To] = given[ro.Spec.To] || given[ro.Spec.From]
 	}
 	return given[shard]
 }
 
-// needed says whether the named rollout is still returning units, or any unit's shard depends on it.
+// needed reports whether the named rollout is still returning units, or whether any unit would change shard without it.
 func (c Chain) needed(name string, fleet *units.Snapshot) bool {
-	at := slices.IndexFunc(c.hops, func(h *hop) bool { return h.Name == name })
+	at := slices.IndexFunc(c.rollouts, func(ro *compiledRollout) bool { return ro.Name == name })
 	if at < 0 {
 		return false
 	}
-	h, without := c.hops[at], c
-	if h.Status.Aborting && (!h.Status.Phase.Final() || len(h.Status.InFlight) > 0) {
+	ro, without := c.rollouts[at], c
+	if ro.Status.Aborting && (!ro.Status.Phase.Final() || len(ro.Status.InFlight) > 0) {
 		return true
 	}
-	without.hops = slices.Delete(slices.Clone(c.hops), at, at+1)
+	without.rollouts = slices.Delete(slices.Clone(c.rollouts), at, at+1)
 	for i := range fleet.Units {
-		unit := subject{&fleet.Units[i], fleet.Policy}
+		unit := judgedUnit{&fleet.Units[i], fleet.Policy}
 		placed := c.place(unit)
 		if placed.shard != without.place(unit).shard || (unit.Doubt != nil && placed.by != nil) {
 			return true
@@ -166,12 +172,13 @@ func (c Chain) needed(name string, fleet *units.Snapshot) bool {
 	return false
 }
 
-// Misplaced returns the leads of the units that were last judged by another chain, to another effect.
+// Misplaced returns the leads of the units that this chain would place or mark differently than their last judgement did. Those
+// units must be judged again.
 func (c Chain) Misplaced(fleet *units.Snapshot) []rules.RootReference {
 	var leads []rules.RootReference
 	for i := range fleet.Units {
 		unit := &fleet.Units[i]
-		placed := c.place(subject{unit, fleet.Policy})
+		placed := c.place(judgedUnit{unit, fleet.Policy})
 		if (placed.shard != unit.Target.Shard && unit.Awaited == "") || !slices.Equal(placed.marks, unit.Target.Rollouts) ||
 			placed.stranded != (unit.Target.Awaited != "") {
 			leads = append(leads, unit.Lead)

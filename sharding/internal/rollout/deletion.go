@@ -7,15 +7,16 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-// retireIfUnneeded is the first half of a deletion. Retiring has the rollout's marks dropped while it still exists.
-func (p *pass) retireIfUnneeded() {
+// retireIfUnneeded is the first half of deleting a rollout. Retiring it makes the controller remove its marks from the
+// assignments, while the finalizer still keeps the rollout.
+func (p *planner) retireIfUnneeded() {
 	if p.Status.Sequence > 0 && p.Fleet != nil && !NewChain(p.Rollouts).needed(p.Name, p.Fleet) {
 		p.Status.Retired, p.Status.KeptApart = true, nil
 	}
 }
 
-// Dispensable says whether a rollout can do without its finalizer. That takes more than retiring: a mark
-// that outlived the rollout would look like the trace of a restore, and keep its unit from following the rules.
+// Dispensable reports whether a rollout's finalizer can be removed. The rollout must be retired, and its marks must be gone. A
+// mark that outlived its rollout would look like the result of a partial restore, and its unit would stop following the rules.
 func Dispensable(r *rules.ShardRollout, state State) bool {
 	if r.DeletionTimestamp != nil && (r.Status.Sequence == 0 || state.RulesMissing) {
 		return true
@@ -25,7 +26,8 @@ func Dispensable(r *rules.ShardRollout, state State) bool {
 	}
 	id := idOf(r)
 	return !slices.ContainsFunc(state.Fleet.Units, func(unit units.Unit) bool {
-		stranded := unit.Target.Awaited != "" // It keeps all its marks, for the sake of another rollout.
+		// A stranded unit keeps all its marks until another, missing, rollout is back. This deletion does not wait for that.
+		stranded := unit.Target.Awaited != ""
 		return !stranded && slices.ContainsFunc(unit.Rollouts, func(mark string) bool { return markedBy(mark) == id })
 	})
 }

@@ -11,54 +11,56 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// flight is an entry of status.inFlight, with its unit.
+// flight is an entry of status.inFlight, together with its unit. Its state changes as follows. Starting is for a unit that was
+// created in To.
 //
 //	Moving -> Verifying -> (unlisted) <-> Relapsed
 //	Starting ------------> (unlisted)
 type flight struct {
 	rules.UnitInFlight
-	member *member
+	candidate *candidate
 }
 
-func (p *pass) newFlight(m *member, state rules.FlightState) flight {
-	return flight{UnitInFlight: rules.UnitInFlight{Lead: m.Lead, State: state, Since: p.now}, member: m}
+func (p *planner) newFlight(c *candidate, state rules.FlightState) flight {
+	return flight{UnitInFlight: rules.UnitInFlight{Lead: c.Lead, State: state, Since: p.now}, candidate: c}
 }
 
 // writableIn says whether a shard has the unit, and may write it.
-func (m *member) writableIn(shard string) bool { return m.Shard == shard && !m.Moving && m.MayWrite }
+func (c *candidate) writableIn(shard string) bool { return c.Shard == shard && !c.Moving && c.MayWrite }
 
-// well says whether the unit is healthy under To. Unless To's operator is at work on it, its status may be From's word.
-func (p *pass) well(m *member) bool {
-	return m.writableIn(p.Spec.To) && m.Unattended == "" && m.Healthy
+// healthyInTarget reports whether the unit is healthy under To. To's operator must be at work on it, because otherwise a green
+// status may be the one that From's operator left.
+func (p *planner) healthyInTarget(c *candidate) bool {
+	return c.writableIn(p.Spec.To) && c.Unattended == "" && c.Healthy
 }
 
-// track follows the listed units, and lists any other unit of To that is not well, or whose operator has restarted.
-// While health is not known, no unit leaves the list and none enters it.
-func (p *pass) track(known bool) {
-	restarted := known && p.noteRestart()
+// track updates the entries of status.inFlight. It also lists any other unit of To that is not healthy, or whose operator has
+// restarted. While health is not known, no unit enters or leaves the list.
+func (p *planner) track(known bool) {
+	restarted := known && p.recordRestart()
 	if known {
 		p.restartDeadlines()
 	}
-	byRoot, seen := p.members.finder(), map[*member]bool{}
+	byRoot, seen := p.candidates.byRoot(), map[*candidate]bool{}
 	for _, listed := range p.Status.InFlight {
-		m := byRoot[listed.Lead]
-		if m == nil || !m.taken || seen[m] {
+		c := byRoot[listed.Lead]
+		if c == nil || !c.taken || seen[c] {
 			continue
 		}
-		seen[m] = true
-		f := flight{UnitInFlight: listed, member: m}
-		f.Lead = m.Lead
+		seen[c] = true
+		f := flight{UnitInFlight: listed, candidate: c}
+		f.Lead = c.Lead
 		if restarted || !known {
 			f.HealthySince = nil
 		}
-		if !known || !p.landed(&f) {
+		if !known || !p.updateFlight(&f) {
 			p.flights = append(p.flights, f)
 		}
 	}
 	if !known {
 		return
 	}
-	// Relapses go first, so that new units cannot crowd out what stops the moves.
+	// Each state has its own room in the list, so starting units cannot crowd out the relapsed ones that stop further moves.
 	for _, state := range []rules.FlightState{rules.FlightRelapsed, rules.FlightStarting} {
 		room := maxListed
 		for _, f := range p.flights {
@@ -66,51 +68,52 @@ func (p *pass) track(known bool) {
 				room--
 			}
 		}
-		for _, m := range p.members {
-			if room > 0 && m.taken && !seen[m] && p.trouble(m, restarted) == state {
+		for _, c := range p.candidates {
+			if room > 0 && c.taken && !seen[c] && p.stateToList(c, restarted) == state {
 				room--
-				p.flights = append(p.flights, p.newFlight(m, state))
+				p.flights = append(p.flights, p.newFlight(c, state))
 			}
 		}
 	}
 }
 
-// trouble returns the state in which an unlisted unit of To must be listed, if any.
-func (p *pass) trouble(m *member, restarted bool) rules.FlightState {
-	switch well := p.well(m); {
-	case well && !restarted:
+// stateToList returns the state in which an unlisted unit of To must be listed, or "" if it need not be.
+func (p *planner) stateToList(c *candidate, restarted bool) rules.FlightState {
+	switch healthy := p.healthyInTarget(c); {
+	case healthy && !restarted:
 		return ""
-	case !well && p.starting(m):
+	case !healthy && p.isStarting(c):
 		return rules.FlightStarting
 	}
 	return rules.FlightRelapsed
 }
 
-// starting says that To is still building the unit, which says nothing against To yet.
-func (p *pass) starting(m *member) bool {
-	born := m.New || strings.HasSuffix(p.hop.markOn(m.subject), bornSuffix)
-	return born && p.now.Sub(m.Created) < p.progressDeadline()
+// isStarting reports whether the unit was created in To less than progressDeadline ago. It is normal for such a unit to be
+// unhealthy.
+func (p *planner) isStarting(c *candidate) bool {
+	createdInTarget := c.New || strings.HasSuffix(p.compiled.markOn(c.judgedUnit), newUnitSuffix)
+	return createdInTarget && p.now.Sub(c.Created) < p.progressDeadline()
 }
 
-// landed brings an entry up to date, and says whether it can leave the list.
-func (p *pass) landed(f *flight) bool {
-	if f.State == rules.FlightMoving && f.member.writableIn(p.Spec.To) {
+// updateFlight brings an entry up to date, and reports whether its unit can leave status.inFlight.
+func (p *planner) updateFlight(f *flight) bool {
+	if f.State == rules.FlightMoving && f.candidate.writableIn(p.Spec.To) {
 		f.State, f.Since = rules.FlightVerifying, p.now
 	}
-	if !p.well(f.member) {
+	if !p.healthyInTarget(f.candidate) {
 		f.HealthySince = nil
 		return false
 	}
-	if f.HealthySince == nil || f.member.HealthChanged.Truncate(time.Microsecond).After(f.HealthySince.Time) {
+	if f.HealthySince == nil || f.candidate.HealthChanged.Truncate(time.Microsecond).After(f.HealthySince.Time) {
 		f.HealthySince = new(metav1.NewMicroTime(p.now.Time))
 	}
-	return f.State == rules.FlightStarting || p.knownUntil(f.HealthySince.Add(duration(p.Spec.MinHealthy, defaultMinHealthy)))
+	return f.State == rules.FlightStarting || p.observedUntil(f.HealthySince.Add(duration(p.Spec.MinHealthy, defaultMinHealthy)))
 }
 
-// stopper returns a moved unit whose health stops further moves.
-func (p *pass) stopper() *flight {
+// blockingFlight returns a moved unit whose bad health stops further moves, or nil.
+func (p *planner) blockingFlight() *flight {
 	i := slices.IndexFunc(p.flights, func(f flight) bool {
-		return f.State == rules.FlightRelapsed || (f.State == rules.FlightVerifying && !p.well(f.member))
+		return f.State == rules.FlightRelapsed || (f.State == rules.FlightVerifying && !p.healthyInTarget(f.candidate))
 	})
 	if i < 0 {
 		return nil
@@ -118,28 +121,29 @@ func (p *pass) stopper() *flight {
 	return &p.flights[i]
 }
 
-func (p *pass) progressDeadline() time.Duration {
+func (p *planner) progressDeadline() time.Duration {
 	return duration(p.Spec.ProgressDeadline, defaultProgressDeadline)
 }
 
-// late describes a unit that has missed its deadline. One that is well now may serve out minHealthy,
-// unless the operator has restarted since the deadline: one that restarts quickly always looks well.
-func (p *pass) late() string {
+// missedDeadline describes a unit that has missed progressDeadline, or returns "". A unit that is healthy now may still
+// complete minHealthy. That does not hold if the operator has restarted since the deadline, because under an operator that
+// keeps restarting quickly a unit always looks healthy.
+func (p *planner) missedDeadline() string {
 	for _, f := range p.flights {
 		switch deadline := f.Since.Add(p.progressDeadline()); {
-		case p.now.Time.Before(deadline), p.well(f.member) && !p.restartedSince(deadline):
-		case f.member.writableIn(p.Spec.To):
-			return fmt.Sprintf("%s was not healthy in %s within %s%s", f.Lead, p.Spec.To, p.progressDeadline(), p.hindrance(&f))
+		case p.now.Time.Before(deadline), p.healthyInTarget(f.candidate) && !p.restartedSince(deadline):
+		case f.candidate.writableIn(p.Spec.To):
+			return fmt.Sprintf("%s was not healthy in %s within %s%s", f.Lead, p.Spec.To, p.progressDeadline(), p.operatorNote(&f))
 		default:
-			return fmt.Sprintf("%s could not write %s within %s%s", p.Spec.To, f.Lead, p.progressDeadline(), p.hindrance(&f))
+			return fmt.Sprintf("%s could not write %s within %s%s", p.Spec.To, f.Lead, p.progressDeadline(), p.operatorNote(&f))
 		}
 	}
 	return ""
 }
 
-// record writes the lists and the counts into the status.
-func (p *pass) record(passedOver []rules.UnitPassedOver) {
-	units := rules.RolloutUnits{Total: count(p.members), InFlight: count(p.flights), PassedOver: count(passedOver)}
+// recordUnits writes the lists and the counts of units into the status.
+func (p *planner) recordUnits(passedOver []rules.UnitPassedOver) {
+	units := rules.RolloutUnits{Total: count(p.candidates), InFlight: count(p.flights), PassedOver: count(passedOver)}
 	counted := map[rules.RootReference]bool{}
 	p.Status.InFlight = nil
 	for _, f := range p.flights {
@@ -149,10 +153,10 @@ func (p *pass) record(passedOver []rules.UnitPassedOver) {
 	for _, unit := range passedOver {
 		counted[unit.Lead] = true
 	}
-	for _, m := range p.members {
+	for _, c := range p.candidates {
 		switch {
-		case counted[m.Lead]:
-		case m.taken:
+		case counted[c.Lead]:
+		case c.taken:
 			units.Moved++
 		default:
 			units.Pending++
@@ -162,11 +166,11 @@ func (p *pass) record(passedOver []rules.UnitPassedOver) {
 	p.recordApart()
 }
 
-func (p *pass) recordApart() {
+func (p *planner) recordApart() {
 	p.Status.KeptApart = nil
-	for _, m := range p.members {
-		if m.Apart != nil && len(p.Status.KeptApart) < maxListed {
-			p.Status.KeptApart = append(p.Status.KeptApart, rules.UnitKeptApart{Lead: m.Lead, From: *m.Apart})
+	for _, c := range p.candidates {
+		if c.Apart != nil && len(p.Status.KeptApart) < maxListed {
+			p.Status.KeptApart = append(p.Status.KeptApart, rules.UnitKeptApart{Lead: c.Lead, From: *c.Apart})
 		}
 	}
 }

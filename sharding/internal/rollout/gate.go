@@ -16,17 +16,18 @@ const (
 	defaultInterval = 10 * time.Second
 )
 
-// Turn identifies one attempt at an analysis, so that its verdict counts once, and for its own gate alone.
+// Turn identifies one attempt at an analysis. It includes the step, the number of failures and the time of the last attempt, so
+// that a verdict counts once, and only for the gate that asked for it.
 type Turn struct {
 	Analysis       string
 	step, failures int32
 	after          int64
 }
 
-// gate passes the current step, whose units have all moved, or says what it is waiting for.
-func (p *pass) gate() summary {
-	if stopper := p.stopper(); stopper != nil {
-		return p.unhealthy(stopper)
+// gate is called when all units of the current step have moved. It passes the step, or says what the step is waiting for.
+func (p *planner) gate() summary {
+	if blocking := p.blockingFlight(); blocking != nil {
+		return p.unhealthy(blocking)
 	}
 	manual := p.Status.ValidationMode == rules.ValidationManual
 	if soak := duration(p.Spec.Steps[p.Status.Step-1].Soak, 0); soak > 0 && !manual {
@@ -34,7 +35,7 @@ func (p *pass) gate() summary {
 		if operator := p.Status.Operator; operator != nil && operator.Since.After(began) {
 			began, detail = operator.Since.Time, fmt.Sprintf(", counted from the latest start of the operator of %s", p.Spec.To)
 		}
-		if !p.knownUntil(began.Add(soak)) {
+		if !p.observedUntil(began.Add(soak)) {
 			return p.progressing("Soaking", "soaking until %s%s", began.Add(soak).UTC().Format(time.RFC3339), detail)
 		}
 	}
@@ -44,7 +45,7 @@ func (p *pass) gate() summary {
 		return p.analyse()
 	case manual && !p.finalStep() && p.Spec.Promote != p.Status.Step:
 		return summary{phase: rules.PhaseAwaitingPromotion, reason: "AwaitingPromotion", message: p.atStep("awaiting promotion")}
-	case !p.mayAct():
+	case !p.rootsAreFresh():
 		return p.confirming()
 	case p.finalStep():
 		return p.completed()
@@ -54,12 +55,12 @@ func (p *pass) gate() summary {
 	return p.progressing("Moving", "moving units from %s to %s", p.Spec.From, p.Spec.To)
 }
 
-func (p *pass) completed() summary {
+func (p *planner) completed() summary {
 	return summary{phase: rules.PhaseCompleted, reason: "Completed", message: fmt.Sprintf("Moved from %s to %s", p.Spec.From, p.Spec.To)}
 }
 
-// result returns where an analysis stands in the current step. Before the first attempt it has no outcome.
-func (p *pass) result(name string) rules.AnalysisResult {
+// result returns the state of an analysis in the current step. Its Outcome is empty before the first attempt.
+func (p *planner) result(name string) rules.AnalysisResult {
 	for _, result := range p.Status.Analysis {
 		if result.Name == name && result.Step == p.Status.Step {
 			return result
@@ -69,7 +70,7 @@ func (p *pass) result(name string) rules.AnalysisResult {
 }
 
 // analyse records the verdicts that have come in, and asks for the attempts that are due.
-func (p *pass) analyse() summary {
+func (p *planner) analyse() summary {
 	var results []rules.AnalysisResult
 	var failure string
 	for _, check := range p.Spec.Analysis {
@@ -89,7 +90,7 @@ func (p *pass) analyse() summary {
 	return p.progressing("Analysing", "analysing")
 }
 
-func (p *pass) attempt(check rules.Analysis) rules.AnalysisResult {
+func (p *planner) attempt(check rules.Analysis) rules.AnalysisResult {
 	result := p.result(check.Name)
 	if result.Outcome == rules.AnalysisPassed || result.Outcome == rules.AnalysisFailed {
 		return result

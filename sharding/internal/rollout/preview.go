@@ -10,16 +10,18 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-// Preview is what a rollout has yet to move, if the fleet stays as it is.
+// Preview lists what a rollout has yet to move, assuming that the fleet stays as it is. `shardgate plan` prints it.
 type Preview struct {
 	Rollout    string `json:"rollout"`
 	ShardRules string `json:"shardRules"`
 	From       string `json:"from"`
 	To         string `json:"to"`
-	// Units counts those that the rollout is about, and Moved those that it has taken already.
+	// Units counts the units that would be in From without the rollout. Moved counts those of them that it has already given to
+	// To.
 	Units int `json:"units"`
 	Moved int `json:"moved"`
-	// AssumesWatching says that To watches none of the units, and that the preview supposes it will watch all.
+	// AssumesWatching means that To's operator watches none of the units yet. The preview then assumes that it will watch them
+	// all.
 	AssumesWatching bool          `json:"assumesWatching,omitempty"`
 	Steps           []PreviewStep `json:"steps"`
 }
@@ -34,7 +36,7 @@ type PreviewStep struct {
 	PassedOver []rules.UnitPassedOver `json:"passedOver,omitempty"`
 	// Blocked says that the step would wait for a unit that it passes over.
 	Blocked bool `json:"blocked,omitempty"`
-	// Empty, if set, says why the step has nothing to try, which would stop the rollout there.
+	// Empty, if set, says why the step has no unit to try. The rollout would stop at such a step.
 	Empty string `json:"empty,omitempty"`
 }
 
@@ -63,17 +65,17 @@ func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, flee
 	}
 	rollout.Status.Sequence = cmp.Or(rollout.Status.Sequence, math.MaxInt32)
 
-	h := newHop(rollout)
-	members := newScope(NewChain(existing).before(rollout), h, fleet)
-	preview := Preview{Rollout: rollout.Name, ShardRules: rollout.Spec.ShardRules, From: h.Spec.From, To: h.Spec.To, Units: len(members)}
-	preview.AssumesWatching = len(members) > 0 && !slices.ContainsFunc(members, func(m *member) bool { return m.Watched(h.Spec.To) })
-	for _, m := range members {
-		if m.taken {
+	ro := compileRollout(rollout)
+	candidates := findCandidates(NewChain(existing).before(rollout), ro, fleet)
+	preview := Preview{Rollout: rollout.Name, ShardRules: rollout.Spec.ShardRules, From: ro.Spec.From, To: ro.Spec.To, Units: len(candidates)}
+	preview.AssumesWatching = len(candidates) > 0 && !slices.ContainsFunc(candidates, func(c *candidate) bool { return c.Watched(ro.Spec.To) })
+	for _, c := range candidates {
+		if c.taken {
 			preview.Moved++
 		}
 		if preview.AssumesWatching {
-			m.Unit = new(*m.Unit)
-			m.Watched = func(string) bool { return true }
+			c.Unit = new(*c.Unit)
+			c.Watched = func(string) bool { return true }
 		}
 	}
 	for i, step := range rollout.Spec.Steps {
@@ -81,15 +83,15 @@ func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, flee
 		if current := int(rollout.Status.Step); i+1 < len(rollout.Spec.Steps) && (i+1 < current || (i+1 == current && rollout.Status.GateReached != nil)) {
 			continue
 		}
-		left, previewed := members.work(h.steps, i+1, h.Spec.To), &preview.Steps[i]
-		previewed.PassedOver, previewed.Blocked = left.passedOver, left.waitsFor != nil
-		for _, m := range left.due {
-			m.taken = true
-			previewed.Moves = append(previewed.Moves, PreviewMove{Lead: m.Lead, Last: m.group})
+		remaining, previewed := candidates.selectUnits(ro.steps, i+1, ro.Spec.To), &preview.Steps[i]
+		previewed.PassedOver, previewed.Blocked = remaining.passedOver, remaining.waitsFor != nil
+		for _, c := range remaining.due {
+			c.taken = true
+			previewed.Moves = append(previewed.Moves, PreviewMove{Lead: c.Lead, Last: c.group})
 		}
-		previewed.Empty = members.unmatched(h, i+1)
-		if previewed.Empty == "" && members.needsTrial(&h.Spec) && !slices.ContainsFunc(members, func(m *member) bool { return m.taken }) {
-			if previewed.Blocked = len(left.passedOver) > 0; !previewed.Blocked {
+		previewed.Empty = candidates.unmatched(ro, i+1)
+		if previewed.Empty == "" && candidates.gateNeedsUnit(&ro.Spec) && !slices.ContainsFunc(candidates, func(c *candidate) bool { return c.taken }) {
+			if previewed.Blocked = len(remaining.passedOver) > 0; !previewed.Blocked {
 				previewed.Empty = nothingMoved
 			}
 		}

@@ -7,16 +7,17 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// ProgressAnnotation repeats what a rollout must not forget. A restore from a backup
-// keeps annotations, but drops the status and gives the rollout another UID.
+// ProgressAnnotation holds a copy of the parts of a rollout's status that must survive a restore from a backup. A restore keeps
+// annotations, but drops the status and gives the rollout a new UID.
 const ProgressAnnotation = "shardgate.dev/progress"
 
 // progress is the value of ProgressAnnotation.
 type progress struct {
-	// ID is what the rollout's marks name: the UID that it first had.
+	// ID is the UID that the rollout had at first. Its marks name this ID.
 	ID string `json:"id"`
-	// Of tells the rollout from one that was made by editing a copy of it.
-	Of          purpose               `json:"of"`
+	// Of shows whether the annotation is the rollout's own. A new rollout that was made by editing a copy of an old one has the
+	// old annotation.
+	Of          identity              `json:"of"`
 	Sequence    int32                 `json:"sequence,omitempty"`
 	Step        int32                 `json:"step,omitempty"`
 	MatchedStep int32                 `json:"matchedStep,omitempty"`
@@ -28,44 +29,46 @@ type progress struct {
 	Retired     bool                  `json:"retired,omitempty"`
 }
 
-type purpose struct {
+type identity struct {
 	Name       string `json:"name"`
 	ShardRules string `json:"shardRules"`
 	From       string `json:"from"`
 	To         string `json:"to"`
 }
 
-func purposeOf(r *rules.ShardRollout) purpose {
-	return purpose{Name: r.Name, ShardRules: r.Spec.ShardRules, From: r.Spec.From, To: r.Spec.To}
+func identityOf(r *rules.ShardRollout) identity {
+	return identity{Name: r.Name, ShardRules: r.Spec.ShardRules, From: r.Spec.From, To: r.Spec.To}
 }
 
-// Progress returns what a rollout's ProgressAnnotation is to say.
+// Progress returns the value that a rollout's ProgressAnnotation should have.
 func Progress(r *rules.ShardRollout) string {
 	status := &Recover(r).Status
-	encoded, _ := json.Marshal(progress{ // It holds only text, numbers and booleans.
-		ID: idOf(r), Of: purposeOf(r), Sequence: status.Sequence, Step: status.Step, MatchedStep: status.MatchedStep,
+	// Text, numbers and booleans always encode.
+	encoded, _ := json.Marshal(progress{
+		ID: idOf(r), Of: identityOf(r), Sequence: status.Sequence, Step: status.Step, MatchedStep: status.MatchedStep,
 		AtGate: status.GateReached != nil, Failure: status.Failure, Failures: status.Failures,
 		Aborting: status.Aborting, Finished: status.Phase.Final(), Retired: status.Retired,
 	})
 	return string(encoded)
 }
 
-// recorded returns the progress in a rollout's annotation, if that can be read and is the rollout's own.
-func recorded(r *rules.ShardRollout) (record progress, found bool) {
+// storedProgress returns the progress in a rollout's annotation, if it can be read and is the rollout's own.
+func storedProgress(r *rules.ShardRollout) (record progress, found bool) {
 	err := json.Unmarshal([]byte(r.Annotations[ProgressAnnotation]), &record)
-	return record, err == nil && record.ID != "" && record.Of == purposeOf(r)
+	return record, err == nil && record.ID != "" && record.Of == identityOf(r)
 }
 
 func idOf(r *rules.ShardRollout) string {
-	if record, found := recorded(r); found {
+	if record, found := storedProgress(r); found {
 		return record.ID
 	}
 	return string(r.UID)
 }
 
-// lostProgress says whether a rollout without a status has been in force before, and nothing tells how far it got.
+// lostProgress reports whether a rollout that has no status was restored without its annotation. The finalizer shows that it
+// had started.
 func lostProgress(r *rules.ShardRollout) bool {
-	_, found := recorded(r)
+	_, found := storedProgress(r)
 	return !found && slices.Contains(r.Finalizers, rules.RolloutFinalizer)
 }
 
@@ -74,11 +77,11 @@ func Recover(r *rules.ShardRollout) *rules.ShardRollout {
 	if r.Status.Sequence > 0 {
 		return r
 	}
-	record, found := recorded(r)
+	record, found := storedProgress(r)
 	if !found || record.Sequence <= 0 {
 		return r
 	}
-	p := pass{ShardRollout: new(*r)}
+	p := planner{ShardRollout: new(*r)}
 	p.now.Time = r.CreationTimestamp.Time
 	p.Status = rules.ShardRolloutStatus{
 		Sequence: record.Sequence, Step: record.Step, MatchedStep: record.MatchedStep,

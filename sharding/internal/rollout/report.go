@@ -9,7 +9,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// summary is where a rollout stands. Its phase and conditions all follow from it.
+// summary is the outcome of one call of Advance. The rollout's phase and conditions are all derived from it.
 type summary struct {
 	phase            rules.RolloutPhase
 	reason, message  string
@@ -20,7 +20,7 @@ func refused(reason, format string, args ...any) summary {
 	return summary{phase: rules.PhasePaused, reason: reason, message: "Refused: " + fmt.Sprintf(format, args...), refused: true, stalled: true}
 }
 
-func (p *pass) report(s summary) {
+func (p *planner) report(s summary) {
 	p.Status.Phase = s.phase
 	p.setCondition(rules.ConditionReady, s.phase == rules.PhaseCompleted, s.reason, s.message)
 	if s.refused {
@@ -44,7 +44,7 @@ func (p *pass) report(s summary) {
 	}
 }
 
-func (p *pass) reportForce() {
+func (p *planner) reportInForce() {
 	switch {
 	case p.Status.Sequence == 0:
 		p.setCondition(rules.ConditionInForce, false, "NotStarted", "")
@@ -60,16 +60,17 @@ func (p *pass) reportForce() {
 	default:
 		p.setCondition(rules.ConditionInForce, true, "Overriding", fmt.Sprintf("It overrides ShardRules %s until they give nothing to %s", p.Spec.ShardRules, p.Spec.From))
 	}
-	// kubectl wait ignores a condition of an older generation, and a finished rollout sets only this one anew.
+	// kubectl wait ignores a condition of an older generation. A finished rollout sets only InForce, so the others are updated
+	// here.
 	for i := range p.Status.Conditions {
 		p.Status.Conditions[i].ObservedGeneration = p.Generation
 	}
 }
 
-// maxMessage keeps a message that quotes the spec within what the API server takes for an Event.
+// maxMessage cuts a message that quotes the spec to a length that the API server accepts in an Event.
 const maxMessage = 900
 
-func (p *pass) setCondition(name string, holds bool, reason, message string) {
+func (p *planner) setCondition(name string, holds bool, reason, message string) {
 	status := metav1.ConditionFalse
 	if holds {
 		status = metav1.ConditionTrue

@@ -8,7 +8,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// steps is a spec's steps and last groups, compiled.
+// steps is a rollout's spec.steps and spec.last, with their matches compiled.
 type steps struct {
 	list []step
 	last []*rules.Matcher
@@ -45,9 +45,9 @@ func movesAll(list []rules.Step) bool {
 	return slices.ContainsFunc(list, func(s rules.Step) bool { return s.Percent == 100 })
 }
 
-// group is 0 for an ordinary unit, and otherwise the number of the latest group of last that matches any of its roots.
-// A group that cannot tell keeps the unit.
-func (s steps) group(unit subject) (int, error) {
+// lastGroup returns the number of the latest group in spec.last that matches any root of the unit, or 0 if none does. A group
+// whose match cannot be evaluated counts as matching, so that a critical unit never moves early.
+func (s steps) lastGroup(unit judgedUnit) (int, error) {
 	for i, group := range slices.Backward(s.last) {
 		matchesLead, leadErr := group.Matches(unit.Facts)
 		other, otherErr := group.MatchesOtherRoot(unit.Facts)
@@ -61,8 +61,9 @@ func (s steps) group(unit subject) (int, error) {
 	return 0, nil
 }
 
-// names says whether a match among the first n steps holds for the unit. It fails if none does and one cannot tell.
-func (s steps) names(unit subject, n int) (named bool, doubt error) {
+// matchedBySteps reports whether the match of any of the first n steps selects the unit. It returns an error if none does, and
+// one could not be evaluated.
+func (s steps) matchedBySteps(unit judgedUnit, n int) (matched bool, doubt error) {
 	for i, step := range s.list[:n] {
 		if step.matcher == nil {
 			continue
@@ -76,7 +77,7 @@ func (s steps) names(unit subject, n int) (named bool, doubt error) {
 	return false, doubt
 }
 
-// quota is how many of total units the counts and percents among the first n steps ask for.
+// quota returns how many of total units the first n steps ask for by count or percent.
 func (s steps) quota(total, n int) int {
 	quota := 0
 	for _, step := range s.list[:n] {
@@ -85,14 +86,15 @@ func (s steps) quota(total, n int) int {
 	return quota
 }
 
-// covers says whether a new unit belongs to the first n steps. A count is full, so it covers none.
-func (s steps) covers(unit subject, n int) bool {
+// covers reports whether a new unit belongs to the first n steps. A count covers no new unit, because existing units have
+// filled it.
+func (s steps) covers(unit judgedUnit, n int) bool {
 	if n < 1 || n > len(s.list) {
 		return false
 	}
-	if group, _ := s.group(unit); group > 0 && n < len(s.list) {
+	if group, _ := s.lastGroup(unit); group > 0 && n < len(s.list) {
 		return false
 	}
-	named, _ := s.names(unit, n)
-	return named || slices.ContainsFunc(s.list[:n], func(s step) bool { return unit.Lead.Share()*100 < float64(s.Percent) })
+	matched, _ := s.matchedBySteps(unit, n)
+	return matched || slices.ContainsFunc(s.list[:n], func(s step) bool { return unit.Lead.Share()*100 < float64(s.Percent) })
 }

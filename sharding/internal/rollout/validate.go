@@ -10,7 +10,8 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/analysis"
 )
 
-// validate returns the reason of a refusal, and its cause. It repeats some of the CRD's checks, for the sake of plan.
+// validate returns the reason for which a spec is refused, and an error that explains it. It repeats some checks of the CRD,
+// because `shardgate plan` reads rollouts that the API server has not seen.
 func validate(spec *rules.ShardRolloutSpec, policy *rules.Policy) (reason string, err error) {
 	for _, shard := range []string{spec.From, spec.To} {
 		if !policy.HasShard(shard) {
@@ -38,8 +39,8 @@ func validate(spec *rules.ShardRolloutSpec, policy *rules.Policy) (reason string
 	return "", nil
 }
 
-// validateOrder compares counts with counts and percents with percents. How they compare with
-// each other depends on the size of the fleet, which changes.
+// validateOrder checks that the steps only grow. It does not compare a count with a percent, because the result would change
+// with the size of the fleet.
 func validateOrder(list []rules.Step) error {
 	if len(list) == 0 {
 		return errors.New("there are no steps: add one, such as {percent: 100}")
@@ -62,7 +63,7 @@ func validateOrder(list []rules.Step) error {
 	return nil
 }
 
-// competitor returns the active rollout that keeps this one from starting, or from going on.
+// competitor returns an earlier rollout that is still active, or nil. Only one rollout of a ShardRules may run at a time.
 func competitor(rollout *rules.ShardRollout, all []rules.ShardRollout) *rules.ShardRollout {
 	for i := range all {
 		other := &all[i]

@@ -7,11 +7,13 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// sideOf narrows connected roots to those that form a unit with ref. As a rule that is all of them. But when
-// a new link joins a unit that a rollout has taken to one that it has not, either would have to follow the other
-// past the rollout's gates. So they remain two units, until the rollout has brought them together.
+// sideOf narrows a set of connected roots to those that form a unit with ref. Usually that is all of them.
+//
+// The exception is a new reference that joins a unit which a rollout has moved to one that it has not. If they became one unit,
+// one of them would change shard without passing the rollout's gates. So they stay two units, called sides here, until the
+// rollout has moved both.
 func (g *Graph) sideOf(ref rules.RootReference, members []Member) []Member {
-	recorded := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return !m.recorded() })
+	recorded := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return !m.hasRecord() })
 	if !slices.ContainsFunc(recorded, func(m Member) bool { return m.marks() != recorded[0].marks() }) {
 		return members
 	}
@@ -37,28 +39,29 @@ func (g *Graph) sideOf(ref rules.RootReference, members []Member) []Member {
 
 func (m Member) marks() string { return strings.Join(m.Assignment.Spec.Rollouts, ",") }
 
-// bond is something that recorded roots can have in common, and that keeps them on one side. Only one field is set.
-type bond struct{ marks, digest, shard string }
+// sideKey is something that roots can have in common, and that puts them on the same side. Only one field is set.
+type sideKey struct{ marks, digest, shard string }
 
-// bonds lets roots join if the same rollouts have taken them, if they were one unit already, or if they rest in one shard.
-func (m Member) bonds() []bond {
+// sideKeys puts two roots on one side if the same rollouts have moved them, if they were one unit already, or if they are in
+// one shard and not leaving it.
+func (m Member) sideKeys() []sideKey {
 	spec := &m.Assignment.Spec
-	bonds := []bond{{marks: m.marks()}}
+	keys := []sideKey{{marks: m.marks()}}
 	if spec.Unit != nil {
-		bonds = append(bonds, bond{digest: spec.Unit.Digest})
+		keys = append(keys, sideKey{digest: spec.Unit.Digest})
 	}
 	if spec.Shard != "" && !m.leaving() {
-		bonds = append(bonds, bond{shard: spec.Shard})
+		keys = append(keys, sideKey{shard: spec.Shard})
 	}
-	return bonds
+	return keys
 }
 
-// sidesOf gives equal numbers to the roots that a chain of bonds connects.
+// sidesOf numbers the sides. Roots get the same number if shared keys connect them, directly or through other roots.
 func sidesOf(recorded []Member) map[rules.RootReference]int {
-	bound := map[bond][]Member{}
+	byKey := map[sideKey][]Member{}
 	for _, member := range recorded {
-		for _, b := range member.bonds() {
-			bound[b] = append(bound[b], member)
+		for _, b := range member.sideKeys() {
+			byKey[b] = append(byKey[b], member)
 		}
 	}
 	sides := map[rules.RootReference]int{}
@@ -68,16 +71,17 @@ func sidesOf(recorded []Member) map[rules.RootReference]int {
 				continue
 			}
 			sides[open[0].Ref] = side
-			for _, b := range open[0].bonds() {
-				open = append(open, bound[b]...)
-				delete(bound, b)
+			for _, b := range open[0].sideKeys() {
+				open = append(open, byKey[b]...)
+				delete(byKey, b)
 			}
 		}
 	}
 	return sides
 }
 
-// nearestSide returns a root's side. A new root takes that of the nearest recorded root that it points at or is grouped with.
+// nearestSide returns the number of a root's side. A new root joins the side of the nearest assigned root that it refers to or
+// is grouped with.
 func (g *Graph) nearestSide(ref rules.RootReference, sides map[rules.RootReference]int, recorded []Member) (side int, found bool) {
 	seen := map[rules.RootReference]bool{}
 	for open := []rules.RootReference{ref}; len(open) > 0; open = open[1:] {

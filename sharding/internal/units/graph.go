@@ -11,10 +11,12 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Graph holds the roots and what joins them. Each operation costs as much as the unit that it touches.
+// Graph holds the roots, and the references and groups that join them. The cost of each operation depends on the size of one
+// unit, and not on the number of roots. It is not safe for concurrent use.
 type Graph struct {
 	roots map[rules.RootReference]*Root
-	// The keys of referrers need not exist, so that a root joins those that have been waiting for it.
+	// referrers lists the roots that refer to each root. That root need not exist: when it is created, it joins those that
+	// already refer to it.
 	referrers   index[rules.RootReference]
 	groups      index[group]
 	byNamespace index[string]
@@ -53,7 +55,8 @@ func (g *Graph) InNamespace(namespace string) iter.Seq[rules.RootReference] {
 	return maps.Keys(g.byNamespace[namespace])
 }
 
-// Put adds or replaces a root. What it points at may not change while it is in the graph.
+// Put adds or replaces a root. The caller must not change the root's references afterwards, because the indexes are built from
+// them.
 func (g *Graph) Put(root *Root) {
 	g.Remove(root.Ref)
 	g.roots[root.Ref] = root
@@ -82,8 +85,8 @@ func (g *Graph) Remove(ref rules.RootReference) {
 
 func (r *Root) group() group { return group{r.Ref.Namespace, r.Group} }
 
-// targets lists the other roots that this one may point at. Each is there with its namespace and
-// without: a kind has one scope, which need not be known, so at most one of the two exists.
+// targets lists the other roots that this one may refer to. It does not know whether their kinds are namespaced, so it lists
+// each with and without its namespace. At most one of the two can exist.
 func (r *Root) targets() []rules.RootReference {
 	targets := slices.Concat(r.References, r.Parents)
 	if r.Traced != nil {
@@ -134,8 +137,9 @@ func (g *Graph) connected(ref rules.RootReference, assignment func(rules.RootRef
 	return members
 }
 
-// sortLeadFirst orders the members of a unit. Creation times have whole seconds only, so of equally
-// old roots one that already leads goes on leading.
+// sortLeadFirst orders the members of a unit. A root that refers to no other member comes first, then the earliest kind in
+// spec.roots, then the oldest root. Creation times have only whole seconds, so among equally old roots the current lead stays
+// the lead.
 func sortLeadFirst(members []Member) {
 	inUnit, points := sets.New[rules.RootReference](), sets.New[rules.RootReference]()
 	for _, member := range members {

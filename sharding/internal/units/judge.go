@@ -10,28 +10,29 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Member is a root with its assignment, which may be nil, or that of an earlier root of the same name.
+// Member is one root of a unit, with its assignment. The assignment may be nil, or may belong to an earlier root of the same
+// name.
 type Member struct {
 	*Root
 	Assignment *rules.ShardAssignment
-	// Apart, if not nil, is a root that is linked to the member's unit, and kept out of it for now.
+	// Apart, if not nil, is a root that is linked to the member's unit but kept out of it for now. See Graph.sideOf.
 	Apart *rules.RootReference
 }
 
-// Assigned says whether the assignment is this very root's.
+// Assigned reports whether the assignment belongs to this root, and not to an earlier one of the same name.
 func (m Member) Assigned() bool {
 	return m.Assignment != nil && m.Assignment.Spec.UID == m.UID
 }
 
-// recorded says whether an assignment gives the root a place. It may be that of a root which this one
-// has replaced with no deletion seen in between, as when both come from a backup.
-func (m Member) recorded() bool {
+// hasRecord reports whether an assignment says where the root is. Unlike Assigned, it accepts the assignment of an earlier root
+// whose deletion was never seen, as when roots and assignments are restored from a backup with new UIDs.
+func (m Member) hasRecord() bool {
 	return m.Assigned() || m.Assignment != nil && m.Assignment.Spec.Deleted == nil
 }
 
-// leaving says whether it has been decided that a recorded root is to leave its shard.
+// leaving reports whether the root's move out of its shard has been decided. The member must have an assignment.
 func (m Member) leaving() bool {
-	return m.Assignment.Spec.Draining || strings.HasPrefix(m.Assignment.Spec.Reason, boundFor)
+	return m.Assignment.Spec.Draining || strings.HasPrefix(m.Assignment.Spec.Reason, waitingPrefix)
 }
 
 // leads says whether the assignment records the root as a lead.
@@ -39,7 +40,8 @@ func (m Member) leads() bool {
 	return m.Assigned() && (m.Assignment.Spec.Unit == nil || m.Assignment.Spec.Unit.Lead == m.Ref)
 }
 
-// Found returns the recorded finding, else the one that is still to be recorded.
+// Found returns whether the root had children when it was first seen. What its assignment has stored comes before the result of
+// a new search.
 func (m Member) Found() rules.Finding {
 	if m.Assigned() && m.Assignment.Spec.Finding != "" {
 		return m.Assignment.Spec.Finding
@@ -47,7 +49,8 @@ func (m Member) Found() rules.Finding {
 	return m.Finding
 }
 
-// Unsearched says whether the root's children must be looked for before it can be judged.
+// Unsearched reports whether the root cannot be judged until its children have been looked for. That is the case for a root
+// with no version annotation when versioning.unmarked is set, because an old root and a new one get different versions.
 func (m Member) Unsearched(policy *rules.Policy) bool {
 	return policy.Assumed != nil && m.Version == nil && m.VersionError == nil && m.Found() == "" && m.FindingError == nil
 }
@@ -70,11 +73,11 @@ func (m Member) version(policy *rules.Policy) (*semver.Version, error) {
 // Judge decides where units belong.
 type Judge struct {
 	Policy *rules.Policy
-	// Frozen leaves every assigned unit where it is.
+	// Frozen leaves every assigned unit where it is. It is set while the rules are invalid or being deleted.
 	Frozen bool
-	// Adopting, if not empty, is the only shard that may be given anything yet.
+	// Adopting, if not empty, is the only shard that may be given units yet. See Adopt.
 	Adopting string
-	// Override may be nil.
+	// Override lets rollouts change what the rules decide. It may be nil.
 	Override Override
 	// NamespaceLabels returns nil for an unknown namespace.
 	NamespaceLabels func(namespace string) map[string]string
@@ -82,13 +85,13 @@ type Judge struct {
 	Watches func(shard string, roots []rules.RootReference) bool
 }
 
-// Unit judges the unit of these members, whose lead is the first.
+// Unit judges the unit that has these members. The first member is the lead.
 func (j *Judge) Unit(members []Member) Unit {
 	unit := j.describe(members)
 	var present Placement
-	if home := unit.locate(members); home != nil {
-		present = Placement{Shard: home.Shard, Rule: home.Rule, Reason: home.Reason, Rollouts: home.Rollouts}
-		if home.Draining {
+	if current := unit.locate(members); current != nil {
+		present = Placement{Shard: current.Shard, Rule: current.Rule, Reason: current.Reason, Rollouts: current.Rollouts}
+		if current.Draining {
 			present.Reason = "stays where it is while the rules are invalid or being deleted"
 		}
 	}
@@ -168,22 +171,23 @@ func (j *Judge) place(unit *Unit) {
 	unit.Target = target
 }
 
-// locate returns the assignment that says where the unit is: the lead's, else the next root's that has one.
+// locate sets the fields that say where the unit is now, and returns the assignment that they come from: the lead's, or else
+// that of the first root that has one. It returns nil for a new unit.
 func (u *Unit) locate(members []Member) *rules.ShardAssignmentSpec {
 	i := slices.IndexFunc(members, Member.Assigned)
 	if i < 0 {
-		if i = slices.IndexFunc(members, Member.recorded); i >= 0 {
+		if i = slices.IndexFunc(members, Member.hasRecord); i >= 0 {
 			u.Former, u.Rollouts = members[i].Assignment.Spec.Shard, members[i].Assignment.Spec.Rollouts
 		}
 		return nil
 	}
-	home := &members[i].Assignment.Spec
-	u.New, u.Shard, u.Rollouts = false, home.Shard, home.Rollouts
+	current := &members[i].Assignment.Spec
+	u.New, u.Shard, u.Rollouts = false, current.Shard, current.Rollouts
 	u.Former, u.Leaving = "", members[i].leaving()
-	return home
+	return current
 }
 
-// Follow brings a judged unit up to date with its members' assignments.
+// Follow updates a judged unit after its members' assignments have changed, without judging it again.
 func (u *Unit) Follow(members []Member) {
 	u.locate(members)
 	u.Moving = u.Awaited != "" || slices.ContainsFunc(members, func(m Member) bool {
@@ -191,9 +195,11 @@ func (u *Unit) Follow(members []Member) {
 	})
 }
 
-const boundFor = "bound for "
+// waitingPrefix starts the reason of a unit that waits for its target. Member.leaving reads it back from stored assignments, so
+// it must not change.
+const waitingPrefix = "bound for "
 
-// WaitingReason is the reason of a unit that cannot go to its target yet.
+// WaitingReason returns the reason to record for a unit that cannot go to this placement until awaited is there.
 func (p Placement) WaitingReason(awaited string) string {
-	return boundFor + fmt.Sprintf("%s (%s), and waiting for %s", p.Shard, p.Reason, awaited)
+	return waitingPrefix + fmt.Sprintf("%s (%s), and waiting for %s", p.Shard, p.Reason, awaited)
 }

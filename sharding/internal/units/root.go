@@ -12,7 +12,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Root is what is kept of one version of a root.
+// Root is what the controller keeps of one root, at one resourceVersion.
 type Root struct {
 	Ref     rules.RootReference
 	UID     types.UID
@@ -20,27 +20,28 @@ type Root struct {
 	Labels  map[string]string
 	Content *rules.Content
 	rules.Traits
-	// Parents are the roots that its metadata links to directly.
+	// Parents are the roots that this root's ownerReferences and labels name directly.
 	Parents []rules.RootReference
-	// Owners are the objects through which it may link to more.
+	// Owners are its owners that are not roots. They may in turn be owned by roots.
 	Owners []ownership.Link
 
-	// What follows takes requests to find out, and is carried from one version to the next.
+	// The fields below take API requests to fill, so they are copied over when the root is updated.
 
-	// Traced is nil until Owners have been followed.
+	// Traced is nil until Owners have been followed to their roots.
 	Traced *Traced
 	// Finding is empty until the root's children have been looked for. FindingError says why that failed.
 	Finding      rules.Finding
 	FindingError error
 }
 
-// Traced is where a root's owners lead.
+// Traced holds the roots that a root's Owners lead to, or the error that stopped the search.
 type Traced struct {
 	Roots []rules.RootReference
 	Err   error
 }
 
-// Pack keeps a root as JSON, without the two fields that only repeat the rest. It changes the object.
+// Pack encodes a root as JSON, which takes less memory than the decoded object. It first removes managedFields and the
+// last-applied annotation from the object, since they only repeat the rest.
 func Pack(object *unstructured.Unstructured) (*rules.Content, error) {
 	unstructured.RemoveNestedField(object.Object, "metadata", "managedFields")
 	unstructured.RemoveNestedField(object.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
@@ -62,7 +63,7 @@ func NewReader(policy *rules.Policy) *Reader {
 	return &Reader{policy: policy, Links: ownership.NewTable(policy.Configuration().Links)}
 }
 
-// Read reads what Pack kept of an object of a root kind.
+// Read turns the result of Pack into a Root. It evaluates the policy's expressions.
 func (r *Reader) Read(kind rules.GroupKind, content *rules.Content) (*Root, error) {
 	fields, err := content.Decode()
 	if err != nil {

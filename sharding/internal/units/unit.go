@@ -1,5 +1,5 @@
-// Package units joins roots into units and judges where each belongs. It does no I/O,
-// so the controller and `shardgate plan` share it.
+// Package units joins roots into units (Graph), and decides which shard each unit should have (Judge). It does no I/O, so the
+// controller, `shardgate plan` and `shardgate explain` all use it.
 package units
 
 import (
@@ -9,57 +9,61 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Unit is a judged unit.
+// Unit is the result of judging a unit: where it is, where it should be, and why.
 type Unit struct {
 	rules.Facts
-	// Roots has the lead first.
+	// Roots lists the unit's roots, the lead first.
 	Roots []rules.RootReference
-	// Created is when the lead was.
+	// Created is the creation time of the lead.
 	Created time.Time
-	// New says that no root has been assigned yet.
+	// New means that none of the roots has an assignment yet.
 	New bool
-	// Shard has the unit, or is giving it up. It is empty for a held or new unit.
+	// Shard is the shard that has the unit now, or is giving it up. It is empty for a held or new unit.
 	Shard string
-	// Rollouts are the marks in the lead's assignment, else in that of another root.
+	// Rollouts are the marks of the rollouts that have moved the unit. They come from the lead's assignment, or else from that
+	// of another root.
 	Rollouts []string
-	// Leaving says that a move out of Shard has been decided, though it may be waiting for its target.
+	// Leaving means that the unit's move out of Shard has been decided. The move may still be waiting for its target.
 	Leaving bool
-	// Former is the shard of a new unit whose roots have replaced others of the same names, as in a restore.
-	// Rollouts are then the marks of those earlier roots.
+	// Former is set for a new unit whose roots have replaced others of the same names, as in a restore from a backup. It is the
+	// shard of those earlier roots, and Rollouts holds their marks.
 	Former string
 	// Apart, if not nil, is a linked root that is kept out of the unit, because a rollout has moved only one of the two.
 	Apart *rules.RootReference
-	// Healthy says whether all roots are.
+	// Healthy means that every root is healthy.
 	Healthy bool
-	// Ruled is what the rules alone say. With Doubt it is where the unit stays.
+	// Ruled is what the rules decide, before any rollout. If Doubt is set, it is where the unit stays.
 	Ruled rules.Decision
-	// Doubt says why the unit cannot be judged. An Override is not asked about such a unit.
+	// Doubt says why the unit cannot be judged, such as an expression that fails for it. The Override is not asked about such a
+	// unit.
 	Doubt error
 	// Watched says whether the live proxies of a shard report watches that cover every root.
 	Watched func(shard string) bool
 
-	// An Override sees none of the fields below.
+	// The fields below are not set yet when an Override sees the unit.
 
-	// Target is where the unit is to be.
+	// Target is where the unit should be.
 	Target Placement
 	// Awaited, if not empty, says what keeps the unit from the shard that was chosen for it.
 	Awaited string
-	// Moving says that some root is not yet, or no longer, in the target's hands.
+	// Moving means that some root has no assignment, is draining, or is not in the target shard, or that the unit waits to
+	// move.
 	Moving bool
-	// MayWrite says that Shard has a live proxy, and that each has opened the unit's fence. Only a snapshot has it.
+	// MayWrite means that Shard has a live proxy, and that each of its proxies has opened the unit's fence. It is set only in a
+	// Snapshot.
 	MayWrite bool
-	// Unattended, if not empty, says why Shard's operator is not known to be at work on the unit. Only a snapshot has it.
+	// Unattended, if not empty, says why Shard's operator is not known to be at work on the unit. It is set only in a Snapshot.
 	Unattended string
 	// HealthChanged is when this controller saw Healthy change, or first saw the unit.
 	HealthChanged time.Time
 }
 
-// RuledAs says whether a decision is the one that the unit was judged by.
+// RuledAs reports whether the rules made this same decision when the unit was last judged.
 func (u *Unit) RuledAs(ruled rules.Decision) bool {
 	return u.Ruled.Shard == ruled.Shard && u.Ruled.Rule == ruled.Rule && u.Ruled.Reason == ruled.Reason && slices.Equal(u.Ruled.Refused, ruled.Refused)
 }
 
-// Placement is what is recorded in a unit's assignments.
+// Placement is a unit's shard with the reasons for it, as its assignments record them.
 type Placement struct {
 	// Shard is empty to hold the unit.
 	Shard    string
@@ -86,12 +90,12 @@ type Snapshot struct {
 	Stale error
 }
 
-// Operator is what the proxies of a shard tell of its operator.
+// Operator is what the proxies of a shard report about its operator.
 type Operator struct {
 	// Runs has one sorted entry for each replica that is at work. The entry changes when that replica has had a break.
 	Runs []string
-	// Heard is the time up to which all of those are known to have been at work.
+	// Heard is the time up to which all replicas in Runs are known to have been at work.
 	Heard time.Time
-	// Outdated names a proxy that is too old to tell anything, if there is one.
+	// Outdated names a proxy of a release that does not report on its operator, if the shard has one.
 	Outdated string
 }

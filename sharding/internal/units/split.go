@@ -9,7 +9,8 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Mend describes an object that links to roots of several shards, and the reference that would keep them together.
+// Mend describes a split object, which links to roots in several shards. It suggests the reference that would keep those roots
+// in one unit.
 func (g *Graph) Mend(refs []rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment) string {
 	refs = slices.SortedFunc(slices.Values(refs), func(a, b rules.RootReference) int { return strings.Compare(a.String(), b.String()) })
 	shards := map[rules.RootReference]string{}
@@ -22,18 +23,19 @@ func (g *Graph) Mend(refs []rules.RootReference, assignment func(rules.RootRefer
 			places = append(places, fmt.Sprintf("%s in no shard", ref))
 		}
 	}
-	fault := "links to " + strings.Join(places, " and ")
+	problem := "links to " + strings.Join(places, " and ")
 	for _, from := range refs {
 		for _, to := range refs {
 			if root := g.Get(from); root != nil && shards[from] != shards[to] {
-				fields, _ := root.Content.Decode() // It has been decoded before.
+				// This cannot fail, because the content was decoded when the root was read.
+				fields, _ := root.Content.Decode()
 				if path := pathTo(to, "spec", fields["spec"], from.Namespace); path != "" {
-					return fmt.Sprintf("%s: give root %s the reference {path: %s, kind: %s}", fault, from.Kind, path, to.Kind)
+					return fmt.Sprintf("%s: give root %s the reference {path: %s, kind: %s}", problem, from.Kind, path, to.Kind)
 				}
 			}
 		}
 	}
-	return fmt.Sprintf("%s: no field of one names another, so join them with groupBy, a reference from %s to %s, or a rule", fault, refs[len(refs)-1].Kind, refs[0].Kind)
+	return fmt.Sprintf("%s: no field of one names another, so join them with groupBy, a reference from %s to %s, or a rule", problem, refs[len(refs)-1].Kind, refs[0].Kind)
 }
 
 // pathTo returns the path of a field that, as a reference, would lead to the target.

@@ -10,11 +10,12 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// ErrKindMissing is in every error of CheckKinds.
+// ErrKindMissing is wrapped by every error that CheckKinds returns.
 var ErrKindMissing = errors.New("not installed")
 
-// CheckKinds returns an error if a root kind is neither installed nor optional. It is fatal to the spec
-// when it may be a typo that would turn real roots into shared objects. lastGood may be nil.
+// CheckKinds returns an error if a root kind is neither installed nor optional. fatal means that the spec must not be used,
+// because the kind may be a typo that would turn real roots into shared objects: no root kind is installed, or the spec drops a
+// kind that lastGood has. lastGood may be nil.
 func CheckKinds(policy *rules.Policy, lastGood *rules.Configuration, installed func(rules.GroupKind) bool) (fatal bool, err error) {
 	roots := policy.Operator.Roots
 	i := slices.IndexFunc(roots, func(root rules.Root) bool { return !root.Optional && !installed(root.GroupKind) })
@@ -27,8 +28,10 @@ func CheckKinds(policy *rules.Policy, lastGood *rules.Configuration, installed f
 		schema.GroupKind(roots[i].GroupKind), ErrKindMissing)
 }
 
-// Adopt returns the state of adoption, or nil if the configuration calls for none. Acquired are the leases that
-// the proxies of the keepLeases shard report. A fleet that is sharded already is not pulled back.
+// Adopt returns how far adoption has come, or nil if the configuration needs none. During adoption an operator without a proxy
+// may still be running, so no other shard gets a unit until the keepLeases shard holds all of the operator's leader leases.
+// acquired lists the leases that this shard's proxies report. If another shard already has units, adoption counts as complete,
+// so that they are not taken back.
 func Adopt(config *rules.Configuration, before *rules.Adoption, acquired, occupiedShards []string) *rules.Adoption {
 	if config.KeepLeases == "" || len(config.Leases) == 0 {
 		return nil
@@ -50,7 +53,8 @@ func Adopt(config *rules.Configuration, before *rules.Adoption, acquired, occupi
 	return adoption
 }
 
-// Adopting returns the value of Judge.Adopting.
+// Adopting returns the only shard that may have units while adoption is incomplete, and otherwise "". It is the value for
+// Judge.Adopting.
 func Adopting(config *rules.Configuration, adoption *rules.Adoption) string {
 	if adoption == nil || adoption.Complete {
 		return ""

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	// confirmationLasts is how long a rollout may act on a confirmation, once it has it.
+	// confirmationLasts is how long after a Confirmation the rollout may act on the health that it confirmed.
 	confirmationLasts = 3 * time.Second
-	// confirmEvery makes a rollout that only waits notice a stuck watch too.
+	// confirmEvery is how often a rollout that is only waiting asks for a Confirmation, so that it too notices a stuck watch.
 	confirmEvery = 30 * time.Second
 
 	reasonHealthUnknown = "HealthUnknown"
@@ -21,13 +21,13 @@ const (
 
 // Confirmation is the outcome of comparing the controller's copy of the roots with a live read.
 type Confirmation struct {
-	// Began is the time up to which the copy was found to be complete, unless there is an Err.
+	// If Err is nil, the controller's copy has every change that was made before Began.
 	Began, Ended time.Time
 	Err          error
 }
 
-// unknown says why the health of moved units cannot be known at present, if it cannot.
-func (p *pass) unknown() string {
+// healthUnknown says why the health of moved units cannot be known at the moment. It returns "" if it can.
+func (p *planner) healthUnknown() string {
 	switch outdated := p.Fleet.Operators[p.Spec.To].Outdated; {
 	case p.Fleet.Stale != nil:
 		return fmt.Sprintf("the controller cannot refresh the units' health: %v", p.Fleet.Stale)
@@ -39,8 +39,9 @@ func (p *pass) unknown() string {
 	return ""
 }
 
-// restartDeadlines keeps a time in which nothing could be known from counting against the new version.
-func (p *pass) restartDeadlines() {
+// restartDeadlines starts each unit's progressDeadline again after a time in which health was unknown. That time says nothing
+// about the new version, so it must not count against it.
+func (p *planner) restartDeadlines() {
 	if ready := meta.FindStatusCondition(p.Status.Conditions, rules.ConditionReady); ready != nil && ready.Reason == reasonHealthUnknown {
 		for i := range p.Status.InFlight {
 			p.Status.InFlight[i].Since = p.now
@@ -48,24 +49,24 @@ func (p *pass) restartDeadlines() {
 	}
 }
 
-// confirmedWithin says whether the roots have lately been confirmed, and otherwise asks for that.
-func (p *pass) confirmedWithin(age time.Duration) bool {
+// confirmedWithin reports whether a Confirmation succeeded within the given time. If not, it asks for one.
+func (p *planner) confirmedWithin(age time.Duration) bool {
 	confirmed := p.Confirmation.Err == nil && p.now.Sub(p.Confirmation.Ended) <= age
 	p.confirm = p.confirm || !confirmed
 	return confirmed
 }
 
-// mayAct says whether the fleet is fresh enough to move a unit, pass a gate or fail on.
-func (p *pass) mayAct() bool { return p.confirmedWithin(confirmationLasts) }
+// rootsAreFresh reports whether the roots were confirmed recently enough to move a unit, pass a gate or fail the rollout.
+func (p *planner) rootsAreFresh() bool { return p.confirmedWithin(confirmationLasts) }
 
-func (p *pass) confirming() summary {
+func (p *planner) confirming() summary {
 	return p.progressing("Confirming", "reading the units' health afresh")
 }
 
-// knownUntil says whether both the operator of To and the roots have been heard of since a time. A wait ends
-// by this and not by the clock, since a dead proxy's last report and a stuck watch's last status stay as they were.
-func (p *pass) knownUntil(end time.Time) bool {
-	if p.now.Time.Before(end) || p.hasUnits() && p.Fleet.Operators[p.Spec.To].Heard.Before(end) {
+// observedUntil reports whether both To's operator and the roots have been observed up to the given time. Waits end by this and
+// not by the clock alone, because a dead proxy's last report and a stuck watch's last status would look healthy for ever.
+func (p *planner) observedUntil(end time.Time) bool {
+	if p.now.Time.Before(end) || p.targetHasUnits() && p.Fleet.Operators[p.Spec.To].Heard.Before(end) {
 		return false
 	}
 	known := p.Confirmation.Err == nil && !p.Confirmation.Began.Before(end)
@@ -73,13 +74,13 @@ func (p *pass) knownUntil(end time.Time) bool {
 	return known
 }
 
-// hasUnits says whether To has any unit of the rollout.
-func (p *pass) hasUnits() bool {
-	return slices.ContainsFunc(p.members, func(m *member) bool { return m.taken && m.Shard == p.Spec.To })
+// targetHasUnits reports whether any unit of the rollout has arrived in To.
+func (p *planner) targetHasUnits() bool {
+	return slices.ContainsFunc(p.candidates, func(c *candidate) bool { return c.taken && c.Shard == p.Spec.To })
 }
 
-// noteRestart records the runs of To's operator, and says whether one of them is new.
-func (p *pass) noteRestart() bool {
+// recordRestart stores the current runs of To's operator in the status, and reports whether one of them is new.
+func (p *planner) recordRestart() bool {
 	runs, before := p.Fleet.Operators[p.Spec.To].Runs, p.Status.Operator
 	if !slices.ContainsFunc(runs, func(run string) bool { return before == nil || !slices.Contains(before.Runs, run) }) {
 		return false
@@ -87,7 +88,7 @@ func (p *pass) noteRestart() bool {
 	p.Status.Operator = &rules.RolloutOperator{Runs: runs, Since: p.now}
 	if before != nil {
 		p.Status.Operator.Restarts = before.Restarts
-		if p.hasUnits() {
+		if p.targetHasUnits() {
 			p.Status.Operator.Restarts++
 		}
 	}
@@ -95,15 +96,16 @@ func (p *pass) noteRestart() bool {
 }
 
 // restartedSince says whether To's operator has been seen to restart at or after a time.
-func (p *pass) restartedSince(since time.Time) bool {
+func (p *planner) restartedSince(since time.Time) bool {
 	operator := p.Status.Operator
 	return operator != nil && operator.Restarts > 0 && !operator.Since.Time.Before(since)
 }
 
-// hindrance tells what the operator has to do with the wait for a unit. It is empty, or starts with a separator.
-func (p *pass) hindrance(f *flight) (text string) {
-	if f.member.Shard == p.Spec.To && f.member.Unattended != "" {
-		text = ": " + f.member.Unattended
+// operatorNote returns text to append to a message about a unit, if To's operator is absent or has restarted. The text starts
+// with its own separator.
+func (p *planner) operatorNote(f *flight) (text string) {
+	if f.candidate.Shard == p.Spec.To && f.candidate.Unattended != "" {
+		text = ": " + f.candidate.Unattended
 	}
 	if p.restartedSince(f.Since.Time) {
 		text += fmt.Sprintf("; the operator of %s has had %s, and restarts count towards progressDeadline", p.Spec.To, plural(int(p.Status.Operator.Restarts), "restart"))
