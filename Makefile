@@ -4,8 +4,9 @@ DIST ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64
 RELEASE_ENV ?= CGO_ENABLED=0
 RELEASE_FLAGS ?= -trimpath
+RELEASE_LDFLAGS ?= -s -w
 
-.PHONY: build image dist release-binaries test bench chaos fuzz demo tools generate lint
+.PHONY: build image dist release-binaries test bench chaos fuzz demo node tools generate lint
 
 # Writes bin/shardgate.
 build:
@@ -22,7 +23,7 @@ dist: release-binaries
 release-binaries:
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; \
-		$(RELEASE_ENV) GOOS=$$os GOARCH=$$arch go build $(RELEASE_FLAGS) -ldflags '-s -w -X main.version=$(VERSION)' \
+		$(RELEASE_ENV) GOOS=$$os GOARCH=$$arch go build $(RELEASE_FLAGS) -ldflags '$(RELEASE_LDFLAGS) -X main.version=$(VERSION)' \
 			-o '$(DIST)'/shardgate-$$os-$$arch ./cmd/shardgate; \
 	done
 
@@ -56,6 +57,10 @@ fuzz:
 # Runs two operator versions side by side. KEEP=1 leaves them running.
 demo:
 	go run ./test/demo $(if $(KEEP),--keep)
+
+# Runs a cluster with real Pods until it is interrupted, and prints how to use it.
+node:
+	go run ./test/node
 
 # Builds etcd, kube-apiserver and the controllers that tests run, unless they are cached.
 tools:

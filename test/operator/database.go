@@ -25,6 +25,7 @@ type databaseSpec struct {
 
 type databaseStatus struct {
 	OperatorVersion string             `json:"operatorVersion,omitempty"`
+	Settings        string             `json:"settings,omitempty"`
 	Conditions      []metav1.Condition `json:"conditions,omitempty"`
 }
 

@@ -1,13 +1,14 @@
 // Operator is a small database operator for tests and the demo. It knows nothing of Shardgate, and
 // has the habits that make real operators hard to run side by side: each version rewrites the
 // StatefulSet to its own liking, and deletes the password of a Database that it cannot see. Flags make
-// it slow, and give it worse habits.
+// it slow, and give it worse habits. The folder chart has its Helm chart.
 package main
 
 import (
 	"flag"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -28,6 +29,8 @@ type options struct {
 	group             string
 	namespace         string
 	versionAnnotation string
+	settingsFile      string
+	job               job
 	broken            bool
 	lease             string
 	leaseNamespace    string
@@ -40,12 +43,22 @@ type options struct {
 	logRequests       bool
 }
 
+func (o options) readSettings() (string, error) {
+	if o.settingsFile == "" {
+		return "", nil
+	}
+	settings, err := os.ReadFile(o.settingsFile)
+	return strings.TrimSpace(string(settings)), err
+}
+
 func main() {
 	var o options
 	flag.StringVar(&o.version, "version", "1.0.0", "the version to act as")
 	flag.StringVar(&o.group, "group", "example.com", "the API group of the kind Database")
 	flag.StringVar(&o.namespace, "namespace", "", "the only namespace to watch (default: all)")
 	flag.StringVar(&o.versionAnnotation, "version-annotation", "", "an annotation in which to record the version on each Database")
+	flag.StringVar(&o.settingsFile, "settings-file", "", "a file that is read at each reconcile, and whose text goes into each Database's status")
+	flag.Var(&o.job, "job", "passwords or databases, to do only that half of the work (default: both)")
 	flag.BoolVar(&o.broken, "broken", false, "act as a bad release, whose Databases are never Ready")
 	flag.StringVar(&o.lease, "lease", "database-operator", "the leader lease's name; empty for no election")
 	flag.StringVar(&o.leaseNamespace, "lease-namespace", "default", "the leader lease's namespace")
@@ -74,6 +87,14 @@ func run(o options) error {
 		return err
 	}
 	restConfig.UserAgent = "database-operator/" + o.version
+	if o.settingsFile != "" {
+		// The API server's audit log can then tell apart two releases that differ only in their settings.
+		settings, err := o.readSettings()
+		if err != nil {
+			return err
+		}
+		restConfig.UserAgent += " (" + settings + ")"
+	}
 	restConfig.QPS, restConfig.Burst = 50, 100
 	if o.secretLag > 0 {
 		restConfig.Wrap(withLateSecrets(o.secretLag))

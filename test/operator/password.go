@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,6 +27,10 @@ func (r *reconciler) ensurePassword(ctx context.Context, database *Database) err
 	}
 	return createOrUpdate(ctx, writer, "Secret", secret, func() error {
 		metav1.SetMetaDataLabel(&secret.ObjectMeta, r.nameLabel(), database.Name)
+		if r.job == passwordsJob {
+			// This job writes no status, so it shows its progress here.
+			metav1.SetMetaDataAnnotation(&secret.ObjectMeta, r.group+"/reconciled", fmt.Sprintf("generation %d by %s", database.Generation, r.version))
+		}
 		if secret.Data == nil || replace {
 			secret.Data = map[string][]byte{"password": []byte(rand.Text())}
 		}

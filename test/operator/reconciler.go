@@ -53,11 +53,14 @@ func (r *reconciler) labelledFor(_ context.Context, secret client.Object) []reco
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	var database Database
 	if err := r.client.Get(ctx, request.NamespacedName, &database); apierrors.IsNotFound(err) {
+		if r.job == databasesJob {
+			return reconcile.Result{}, nil
+		}
 		return reconcile.Result{}, r.deletePassword(ctx, request.NamespacedName)
 	} else if err != nil {
 		return reconcile.Result{}, err
 	}
-	for _, step := range []func(context.Context, *Database) error{r.ensurePassword, r.ensureStatefulSet, r.ensureParts, r.ensurePod, r.recordVersion, r.updateStatus} {
+	for _, step := range r.steps() {
 		if err := step(ctx, &database); err != nil {
 			return reconcile.Result{}, err
 		}
@@ -102,15 +105,20 @@ func (r *reconciler) recordVersion(ctx context.Context, database *Database) erro
 	return r.client.Patch(ctx, database, client.MergeFrom(before))
 }
 
-// No Pod runs without a kubelet, so a Database is Ready as soon as its objects are written.
+// Most tests have no kubelet to run Pods, so a Database is Ready as soon as its objects are written.
 func (r *reconciler) updateStatus(ctx context.Context, database *Database) error {
+	settings, err := r.readSettings()
+	if err != nil {
+		return err
+	}
 	ready := metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Reconciled", ObservedGeneration: database.Generation}
 	if r.broken || database.Spec.Broken {
 		ready.Status, ready.Reason = metav1.ConditionFalse, "Broken"
 	}
-	if changed := meta.SetStatusCondition(&database.Status.Conditions, ready); !changed && database.Status.OperatorVersion == r.version {
+	changed := meta.SetStatusCondition(&database.Status.Conditions, ready)
+	if !changed && database.Status.OperatorVersion == r.version && database.Status.Settings == settings {
 		return nil
 	}
-	database.Status.OperatorVersion = r.version
+	database.Status.OperatorVersion, database.Status.Settings = r.version, settings
 	return r.client.Status().Update(ctx, database)
 }

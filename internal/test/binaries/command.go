@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -21,7 +22,7 @@ var Root = sync.OnceValues(func() (string, error) {
 })
 
 var (
-	builtMu sync.Mutex
+	builtMu sync.Mutex // guards built
 	built   = map[string]func() (string, error){}
 )
 
@@ -29,22 +30,35 @@ var (
 // path. It has the race detector if the caller has. The path is the same for every caller, so the go
 // command links again only after a change.
 func Command(pkg string) (string, error) {
-	return once(pkg, func() (string, error) {
+	if raceDetector {
+		return build("test-race", pkg, "-race", "-ldflags=-s -w")
+	}
+	return build("test", pkg, "-ldflags=-s -w")
+}
+
+// StaticLinkerFlags link a program that needs no shared library, and so can be alone in an image. CGO_ENABLED=0
+// does that too, but compiles every dependency again.
+const StaticLinkerFlags = "-s -w -linkmode=external -extldflags=-static"
+
+// Static is Command for a program that runs on the test node. It needs a C compiler, and never has the race detector.
+func Static(pkg string) (string, error) {
+	return build("test-static", pkg, "-ldflags="+StaticLinkerFlags)
+}
+
+// build writes the program of a package into a folder under bin.
+func build(folder, pkg string, flags ...string) (string, error) {
+	return once(folder+" "+pkg, func() (string, error) {
 		root, err := Root()
 		if err != nil {
 			return "", err
 		}
-		dir, args := "test", []string{"build"}
-		if raceDetector {
-			dir, args = "test-race", append(args, "-race")
-		}
-		binary := filepath.Join(root, "bin", dir, path.Base(pkg))
+		binary := filepath.Join(root, "bin", folder, path.Base(pkg))
 		unlock, err := lock(binary)
 		if err != nil {
 			return "", err
 		}
 		defer unlock()
-		if _, err := goCommand(root, append(args, "-ldflags=-s -w", "-o", binary, "./"+pkg)...); err != nil {
+		if _, err := goCommand(root, slices.Concat([]string{"build", "-o", binary}, flags, []string{"./" + pkg})...); err != nil {
 			return "", err
 		}
 		return binary, dependOnSources(root)

@@ -1,7 +1,7 @@
 // Package controlplane runs a real etcd and a real kube-apiserver on loopback.
 //
 // RBAC is on. There is no controller manager and no kubelet: Pods never run, nothing is garbage
-// collected, and a deleted namespace stays Terminating.
+// collected, and a deleted namespace stays Terminating. Package node adds those parts.
 package controlplane
 
 import (
@@ -25,6 +25,9 @@ import (
 
 const startTimeout = 3 * time.Minute
 
+// ServiceIP is the address of the Service "kubernetes": the first of the service range.
+const ServiceIP = "10.0.0.1"
+
 // Options adjust a control plane. The zero value is ready to use.
 type Options struct {
 	// APIServerFlags come last, so they override the defaults.
@@ -33,6 +36,9 @@ type Options struct {
 	Users map[string][]string
 	// AuditPolicy, if set, is the YAML of an audit policy. AuditLog then names the log.
 	AuditPolicy string
+	// ServePods puts the API server at ServiceIP, port 443, where Pods look for it. It also keeps the admission
+	// plugins that need a controller manager. It is for the test node, which has a network of its own.
+	ServePods bool
 }
 
 // ControlPlane is a running etcd and API server.
@@ -102,21 +108,27 @@ func (c *ControlPlane) start(ctx context.Context, options Options) error {
 		return err
 	}
 
+	ip := "127.0.0.1"
+	if options.ServePods {
+		ip, port = ServiceIP, "443"
+	}
 	var err error
-	if c.APIServer.Args, err = c.writeCredentials("https://127.0.0.1:"+port, options.Users); err != nil {
+	if c.APIServer.Args, err = c.writeCredentials("https://"+net.JoinHostPort(ip, port), options.Users); err != nil {
 		return err
 	}
 	c.APIServer.Args = append(c.APIServer.Args,
 		"--etcd-servers="+etcdURL,
-		"--bind-address=127.0.0.1",
+		"--bind-address="+ip,
 		"--secure-port="+port,
-		"--advertise-address=127.0.0.1",
+		"--advertise-address="+ip,
 		"--endpoint-reconciler-type=none", // It refuses a loopback address.
 		"--service-cluster-ip-range=10.0.0.0/16",
 		"--authorization-mode=RBAC",
-		// Both wait for a controller manager: one to create accounts, one to remove finalizers.
-		"--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection",
 	)
+	if !options.ServePods {
+		// Both wait for a controller manager: one to create accounts, one to remove finalizers.
+		c.APIServer.Args = append(c.APIServer.Args, "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection")
+	}
 	if options.AuditPolicy != "" {
 		if err := os.WriteFile(c.file("audit-policy.yaml"), []byte(options.AuditPolicy), 0o600); err != nil {
 			return err
@@ -163,6 +175,14 @@ func (c *ControlPlane) Stop() {
 	c.APIServer.Kill()
 	c.Etcd.Kill()
 	_ = os.RemoveAll(c.dir)
+}
+
+// ControllerManagerFlags give a controller manager the API server's authority, and its key for service account tokens.
+func (c *ControlPlane) ControllerManagerFlags() []string {
+	return []string{
+		"--root-ca-file=" + c.file("tls-cert-file"),
+		"--service-account-private-key-file=" + c.file("service-account-signing-key-file"),
+	}
 }
 
 func (c *ControlPlane) file(name string) string { return filepath.Join(c.dir, name) }

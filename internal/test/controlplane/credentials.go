@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"maps"
+	"net"
 	"os"
 	"strings"
 
@@ -18,7 +19,7 @@ const adminUser = "admin"
 
 // writeCredentials fills in Config and Kubeconfig, and returns the API server's flags for them.
 func (c *ControlPlane) writeCredentials(host string, users map[string][]string) ([]string, error) {
-	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, []string{"localhost"})
+	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP(ServiceIP)}, []string{"localhost", "kubernetes.default.svc"})
 	if err != nil {
 		return nil, err
 	}

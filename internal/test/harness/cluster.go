@@ -65,6 +65,12 @@ func startCluster(ctx context.Context, options controlplane.Options) (*Cluster, 
 	return &Cluster{ControlPlane: plane, Clients: clients}, nil
 }
 
+// Connect returns the cluster of a control plane that someone else started and will stop, such as the test node's.
+func Connect(t T, plane *controlplane.ControlPlane) *Cluster {
+	t.Helper()
+	return &Cluster{ControlPlane: plane, Clients: NewClients(t, plane.Config)}
+}
+
 func (c *Cluster) stop() error {
 	defer c.Stop()
 	if c.controller == nil {

@@ -69,6 +69,7 @@ func WaitReconciling(t T, operator *Program) {
 // DatabaseStatus is what the operator reports.
 type DatabaseStatus struct {
 	OperatorVersion string             `json:"operatorVersion"`
+	Settings        string             `json:"settings"`
 	Conditions      []metav1.Condition `json:"conditions"`
 }
 
