@@ -61,7 +61,7 @@ type Sidecar struct {
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=65535
 	AdminPort int32 `json:"adminPort,omitempty"`
-	// Resources replaces the default, which requests 50m of CPU and 64Mi of memory, with limits of 2 CPUs and 1Gi.
+	// Resources replaces the default, which requests 50m of CPU and 64Mi of memory, with limits of 1 CPU and 512Mi.
 	Resources *corev1.ResourceRequirements `json:"resources,omitempty"`
 }
 

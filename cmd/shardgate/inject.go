@@ -2,27 +2,34 @@ package main
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"shardgate.dev/shardgate/internal/cli/inject"
 	"shardgate.dev/shardgate/internal/cli/manifest"
+	"shardgate.dev/shardgate/internal/sidecar"
 )
 
 func newInjectCommand(a *app) *cobra.Command {
 	var (
-		options  inject.Options
-		file     string
-		remove   bool
-		alsoRead []string
-		output   outputFormat
+		options          inject.Options
+		file             string
+		remove           bool
+		alsoRead         []string
+		requests, limits []string
+		output           outputFormat
 	)
 	cmd := &cobra.Command{
 		Use:   "inject [-f FILE] --rules NAME --shard NAME --image IMAGE",
 		Short: "Add the proxy to an operator's manifests",
 		Long: `Add the proxy to an operator's manifests, as a sidecar with the RBAC that it needs.
-The result goes to standard output, and the cluster is not contacted. Other documents pass unchanged.`,
+The result goes to standard output, and the cluster is not contacted. Other documents pass unchanged.
+Use it where the controller's webhook cannot be used. Otherwise ` + "`shardgate adopt`" + ` does the same without editing manifests.`,
 		Example: `  # Put a running operator behind the proxy
   shardgate inject -f operator.yaml --rules eck --shard stable --image "$IMAGE" | kubectl apply -f -
 
@@ -33,10 +40,18 @@ The result goes to standard output, and the cluster is not contacted. Other docu
   # Get the original manifests back
   shardgate inject --remove < injected.yaml`,
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			options.AnyPort = !cmd.Flags().Changed("port")
+			options.Resources = &corev1.ResourceRequirements{}
+			if options.Resources.Requests, err = parseResources("requests", requests); err != nil {
+				return err
+			}
+			if options.Resources.Limits, err = parseResources("limits", limits); err != nil {
+				return err
+			}
 			options.Namespace = a.overrides.Context.Namespace
-			for _, resource := range alsoRead {
-				options.AlsoRead = append(options.AlsoRead, schema.ParseGroupResource(resource))
+			for _, name := range alsoRead {
+				options.AlsoRead = append(options.AlsoRead, schema.ParseGroupResource(name))
 			}
 			if !remove {
 				if options.Rules == "" || options.Shard == "" || options.Image == "" {
@@ -75,16 +90,36 @@ The result goes to standard output, and the cluster is not contacted. Other docu
 	flags.StringVar(&options.Shard, "shard", "", "`Name` of the shard that this version of the operator serves")
 	flags.StringVar(&options.Image, "image", "", "Shardgate's container `image`")
 	flags.BoolVar(&options.Rename, "rename", false, "Add the shard to the workload's name and selector, so that it can run beside the original")
-	flags.BoolVar(&options.InCluster, "in-cluster", false, "Redirect an operator that ignores KUBECONFIG, by replacing its service account mount")
+	flags.BoolVar(&options.InCluster, "in-cluster", false, "Give the operator the proxy's token in place of its own, which also redirects clients that ignore KUBECONFIG")
 	flags.BoolVar(&remove, "remove", false, "Undo an earlier inject")
 	flags.StringSliceVar(&options.Workloads, "workload", nil, "`Names` of the operator's Deployments or StatefulSets, if the input has several")
 	flags.StringVar(&options.Container, "container", "", "`Name` of the operator's container, if its Pod has several")
 	flags.BoolVar(&options.KeepUser, "keep-user", false, "Set no runAsUser, for platforms such as OpenShift that give all containers of a Pod the same")
 	flags.StringSliceVar(&alsoRead, "also-read", nil, "Root or owner `resources` that the operator cannot read, such as k8ssandraclusters.k8ssandra.io")
-	flags.Int32Var(&options.Port, "port", 6444, "Loopback `port` on which the proxy serves the operator")
-	flags.Int32Var(&options.AdminPort, "admin-port", 6445, "`Port` of the proxy's metrics and probes")
+	flags.Int32Var(&options.Port, "port", sidecar.DefaultPort, "Loopback `port` on which the proxy serves the operator. With --in-cluster the default is 443, if the Pod can spare it")
+	flags.Int32Var(&options.AdminPort, "admin-port", sidecar.DefaultAdminPort, "`Port` of the proxy's metrics and probes")
+	flags.StringSliceVar(&requests, "requests", formatResources(sidecar.DefaultResources().Requests), "The sidecar's requests, as `pairs` of resource and quantity")
+	flags.StringSliceVar(&limits, "limits", formatResources(sidecar.DefaultResources().Limits), "The sidecar's limits, as `pairs` of resource and quantity. An empty value sets none")
 	addSystemNamespaceFlag(cmd, &options.SystemNamespace)
 	addOutputFlag(cmd, &output)
 	_ = cmd.MarkFlagFilename("filename", "yaml", "yml", "json")
 	return cmd
+}
+
+func parseResources(flag string, pairs []string) (corev1.ResourceList, error) {
+	list := corev1.ResourceList{}
+	known := []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
+	for _, pair := range pairs {
+		name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
+		quantity, err := resource.ParseQuantity(value)
+		if err != nil || quantity.Sign() < 0 || !slices.Contains(known, corev1.ResourceName(name)) {
+			return nil, usageErrorf("--%s %q: give cpu, memory or ephemeral-storage a quantity, as in cpu=500m,memory=256Mi", flag, pair)
+		}
+		list[corev1.ResourceName(name)] = quantity
+	}
+	return list, nil
+}
+
+func formatResources(list corev1.ResourceList) []string {
+	return []string{"cpu=" + list.Cpu().String(), "memory=" + list.Memory().String()}
 }

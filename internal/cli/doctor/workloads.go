@@ -10,9 +10,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/cli/inject"
+	"shardgate.dev/shardgate/internal/cli/grants"
 	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/internal/sidecar"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -52,7 +53,7 @@ func (e *examination) checkWorkload(ctx context.Context, r *rules.ShardRules, ki
 		e.add("proxies", Problem, "add the shard to spec.shards, or delete the workload", "%s serves shard %q, which ShardRules %s does not have", name, shard, r.Name)
 		return
 	}
-	if !slices.ContainsFunc(template.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == inject.SidecarName && c.RestartPolicy != nil }) {
+	if !slices.ContainsFunc(template.Spec.InitContainers, func(c corev1.Container) bool { return c.Name == sidecar.Name && c.RestartPolicy != nil }) {
 		e.add("proxies", Problem, "run `shardgate inject` again; sidecars need Kubernetes 1.29 or later", "%s is labelled for shard %s, and has no proxy sidecar", name, shard)
 	}
 
@@ -63,7 +64,7 @@ func (e *examination) checkWorkload(ctx context.Context, r *rules.ShardRules, ki
 		e.unchecked("permissions", "the permissions of "+name, err)
 		return
 	}
-	needs := slices.Concat(needsOfRule(inject.LedgerAccess, ""), needsOfRule(inject.MemberAccess, e.systemNamespace), leases, lookups)
+	needs := slices.Concat(needsOfRule(grants.ReadAssignments, ""), needsOfRule(grants.HoldProxyLease, e.systemNamespace), leases, lookups)
 	e.checkAccess(ctx, name, a, needs, "run `shardgate inject` on manifests that include the operator's RBAC, and apply all of its output; --also-read adds a root or owner resource")
 }
 

@@ -1,4 +1,5 @@
 // Package inject adds the proxy to an operator's manifests, and takes it out again. It needs no cluster.
+// The changes to the Pod come from package sidecar, and the roles from package grants. Start at Add.
 package inject
 
 import (
@@ -6,11 +7,15 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"shardgate.dev/shardgate/internal/cli/grants"
 	"shardgate.dev/shardgate/internal/cli/manifest"
+	"shardgate.dev/shardgate/internal/sidecar"
+	"shardgate.dev/shardgate/rules"
 )
 
 // Options say which proxy goes into which workloads.
@@ -19,15 +24,19 @@ type Options struct {
 	SystemNamespace     string
 	// Port and AdminPort are where the proxy listens inside the Pod.
 	Port, AdminPort int32
+	// AnyPort ignores Port, so that with InCluster the proxy can take the port of the kubernetes Service.
+	AnyPort bool
+	// Resources are the sidecar's. Nil means the default.
+	Resources *corev1.ResourceRequirements
 
 	// Workloads names the operator's Deployments or StatefulSets. Empty means the obvious ones.
 	Workloads []string
 	// Container names the operator's container. Empty means the obvious one.
 	Container string
-	// Namespace stands in where a workload names none.
+	// Namespace is the namespace of workloads that name none.
 	Namespace string
 
-	// InCluster also redirects clients that ignore KUBECONFIG.
+	// InCluster replaces the operator's token, which also redirects clients that ignore KUBECONFIG.
 	InCluster bool
 	// Rename makes a copy that can run beside the original.
 	Rename bool
@@ -60,10 +69,21 @@ func (o Options) Validate() error {
 	case o.Port == o.AdminPort:
 		return errors.New("--port and --admin-port must differ")
 	}
-	return nil
+	return o.settings().Sidecar.Validate()
 }
 
-// Result is the output, with what its user should know about it.
+// settings returns the options as the entry of spec.pods that has the same effect.
+func (o Options) settings() rules.OperatorPods {
+	if o.AnyPort {
+		o.Port = 0
+	}
+	return rules.OperatorPods{
+		Container: o.Container, KeepToken: !o.InCluster, KeepUser: o.KeepUser,
+		Sidecar: rules.Sidecar{Port: o.Port, AdminPort: o.AdminPort, Resources: o.Resources},
+	}
+}
+
+// Result is the changed manifests, with notes for the user.
 type Result struct {
 	// Manifests is a stream of YAML documents, and List has the same objects.
 	Manifests []byte
@@ -78,50 +98,66 @@ func Add(documents []manifest.Document, options Options) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-
-	var notes []string
-	accounts := make([]*account, len(workloads))
+	accounts := make([]*grants.Account, len(workloads))
 	for i, w := range workloads {
 		if err := undo(stream, w); err != nil {
-			return Result{}, err
+			return Result{}, fmt.Errorf("%s: %w", w, err)
 		}
-		if accounts[i], err = findAccount(stream, w, options.Namespace); err != nil {
+		if accounts[i], err = w.account(stream, options.Namespace); err != nil {
 			return Result{}, fmt.Errorf("%s: %w", w, err)
 		}
 	}
+	var notes []string
 	for i, w := range workloads {
-		original := w.String()
-		done := record{}
-		if options.Rename {
-			if done.Renamed, err = rename(w, options.Shard); err != nil {
-				return Result{}, fmt.Errorf("%s: %w", original, err)
-			}
-		}
-		sidecarNotes, err := addSidecar(w, options, &done)
+		name := w.String() // before any renaming
+		added, err := addTo(stream, w, accounts[i], accounts, options)
 		if err != nil {
-			return Result{}, fmt.Errorf("%s: %w", original, err)
+			return Result{}, fmt.Errorf("%s: %w", name, err)
 		}
-		notes = append(notes, sidecarNotes...)
-		done.RBAC = "shardgate:" + accounts[i].namespace + ":" + w.GetName()
-		if err := done.write(w, options); err != nil {
-			return Result{}, fmt.Errorf("%s: %w", original, err)
-		}
-		roles, err := proxyGrants(accounts[i], accounts, options).objects(done.RBAC, accounts[i], options)
-		if err != nil {
-			return Result{}, err
-		}
-		stream.insertBefore(w.Unstructured, roles)
-
-		if done.SetUser {
-			notes = append(notes, fmt.Sprintf("%s: container %s now runs as user %d, so that it can read the proxy's kubeconfig. "+
-				"Set its runAsUser to choose another, or pass --keep-user on OpenShift", w, done.Container, defaultUser))
-		}
-		if len(accounts[i].bindings) == 0 {
-			notes = append(notes, fmt.Sprintf("%s: the input binds no role to service account %s, so the proxy may read workloads in every "+
-				"namespace, and no renamed lease is granted. Include the operator's RBAC, or run `shardgate doctor` afterwards", w, accounts[i].name))
+		for _, note := range added {
+			notes = append(notes, w.String()+": "+note)
 		}
 	}
 	return stream.result(notes)
+}
+
+// addTo adds the proxy to one workload, and its roles to the stream.
+func addTo(stream *stream, w workload, account *grants.Account, chain []*grants.Account, options Options) (notes []string, err error) {
+	spec, err := w.spec()
+	if err != nil {
+		return nil, err
+	}
+	operator, err := sidecar.OperatorContainer(&spec.Template, options.Container)
+	if err != nil {
+		return nil, err
+	}
+	r := record{Empty: w.emptyFields(operator.Name)}
+	if options.Rename {
+		if r.Renamed, err = rename(w, spec.Selector, options.Shard); err != nil {
+			return nil, err
+		}
+	}
+	proxy := sidecar.Proxy{Rules: options.Rules, Shard: options.Shard, SystemNamespace: options.SystemNamespace, Image: options.Image}
+	if r.Changes, err = sidecar.Add(w.template(), proxy, options.settings()); err != nil {
+		return nil, err
+	}
+	r.RBAC = "shardgate:" + account.Namespace + ":" + w.GetName()
+	if err := w.writeRecord(r, proxy.Labels()); err != nil {
+		return nil, err
+	}
+	needed := grants.ForProxy(account, chain, grants.Options{SystemNamespace: options.SystemNamespace, Shards: []string{options.Shard}, AlsoRead: options.AlsoRead})
+	roles, err := needed.Objects(r.RBAC, account.Namespace, account.Name, proxy.Labels())
+	if err != nil {
+		return nil, err
+	}
+	stream.insertBefore(w.Unstructured, roles)
+
+	notes = sidecar.Notes(&spec.Template, r.Changes)
+	if !account.HasRoles() {
+		notes = append(notes, fmt.Sprintf("the input binds no role to service account %s, so the proxy may read workloads in every "+
+			"namespace, and no renamed lease is granted. Include the operator's RBAC, or run `shardgate doctor` afterwards", account.Name))
+	}
+	return notes, nil
 }
 
 // Remove returns the documents as they were before Add, for the named workloads or for all.
@@ -136,7 +172,7 @@ func Remove(documents []manifest.Document, names []string) (Result, error) {
 	}
 	for _, w := range workloads {
 		if err := undo(stream, w); err != nil {
-			return Result{}, err
+			return Result{}, fmt.Errorf("%s: %w", w, err)
 		}
 	}
 	return stream.result(nil)
@@ -146,17 +182,19 @@ func undo(stream *stream, w workload) error {
 	if !w.injected() {
 		return nil
 	}
-	done, shard, err := takeRecord(w)
+	r, shard, err := w.readRecord()
 	if err != nil {
-		return fmt.Errorf("%s: %w", w, err)
+		return err
 	}
-	stream.touch(w.Unstructured)
-	stream.deleteRBAC(done.RBAC)
-	if err := removeSidecar(w, done); err != nil {
-		return fmt.Errorf("%s: %w", w, err)
+	if err := sidecar.Remove(w.template(), r.Changes); err != nil {
+		return err
 	}
-	if len(done.Renamed) > 0 {
-		return unrename(w, shard, done.Renamed)
+	w.deleteRecord()
+	w.restoreEmptyFields(r)
+	stream.markChanged(w.Unstructured)
+	stream.deleteRBAC(r.RBAC)
+	if len(r.Renamed) > 0 {
+		unrename(w, shard, r.Renamed)
 	}
 	return nil
 }

@@ -12,10 +12,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	k8slabels "k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/yaml"
 
 	"shardgate.dev/shardgate/internal/cli/manifest"
+	"shardgate.dev/shardgate/internal/sidecar"
 )
 
 func defaults() Options {
@@ -71,7 +73,32 @@ func deployment(text string) appsv1.Deployment {
 	return must(decodeAll[appsv1.Deployment](objects(text, "Deployment")))[0]
 }
 
+func decodeAll[T any](objects []*unstructured.Unstructured) ([]T, error) {
+	typed := make([]T, len(objects))
+	for i, object := range objects {
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &typed[i]); err != nil {
+			return nil, err
+		}
+	}
+	return typed, nil
+}
+
+func userOf(pod corev1.PodSpec, container corev1.Container) *int64 {
+	if own := container.SecurityContext; own != nil && own.RunAsUser != nil {
+		return own.RunAsUser
+	}
+	if pod.SecurityContext != nil {
+		return pod.SecurityContext.RunAsUser
+	}
+	return nil
+}
+
 const (
+	kubeconfig         = "/var/run/shardgate/kubeconfig"
+	accountVolume      = "shardgate-service-account"
+	accountDirOfClient = "/var/run/secrets/kubernetes.io/serviceaccount"
+	hostVariable       = "KUBERNETES_SERVICE_HOST"
+
 	podAnchor     = "      serviceAccountName: operator\n"
 	managerAnchor = "        image: operator\n"
 	ownToken      = managerAnchor + "        volumeMounts: [{name: token, mountPath: " + accountDirOfClient + "}, {name: b, mountPath: /b}]\n"
@@ -79,19 +106,28 @@ const (
 
 func TestAddIsIdempotentAndRemoveUndoesIt(t *testing.T) {
 	inputs := map[string]string{
-		"plain":       fixture(t),
-		"StatefulSet": fixture(t, "kind: Deployment", "kind: StatefulSet"),
-		"bare":        fixture(t, "      terminationGracePeriodSeconds: 10\n", "", "      initContainers:\n      - {name: migrate, image: migrate}\n", ""),
-		"long grace":  fixture(t, "Seconds: 10", "Seconds: 300"),
-		"no grace":    fixture(t, "Seconds: 10", "Seconds: 0"),
-		"own user":    fixture(t, managerAnchor, managerAnchor+"        securityContext: {runAsUser: 1000}\n"),
-		"own token":   fixture(t, managerAnchor, ownToken, "name: ENABLED", "name: "+hostVariable),
+		"plain":              fixture(t),
+		"StatefulSet":        fixture(t, "kind: Deployment", "kind: StatefulSet"),
+		"bare":               fixture(t, "      terminationGracePeriodSeconds: 10\n", "", "      initContainers:\n      - {name: migrate, image: migrate}\n", ""),
+		"long grace":         fixture(t, "Seconds: 10", "Seconds: 300"),
+		"no grace":           fixture(t, "Seconds: 10", "Seconds: 0"),
+		"own user":           fixture(t, managerAnchor, managerAnchor+"        securityContext: {runAsUser: 1000}\n"),
+		"own token":          fixture(t, managerAnchor, ownToken, "name: ENABLED", "name: "+hostVariable),
+		"token with a slash": fixture(t, managerAnchor, strings.Replace(ownToken, "serviceaccount", "serviceaccount/", 1)),
+		"empty mappings": fixture(t, managerAnchor, managerAnchor+"        securityContext: {}\n", podAnchor, podAnchor+"      securityContext: {}\n",
+			"kind: Deployment\nmetadata: {", "kind: Deployment\nmetadata: {annotations: {}, labels: {}, "),
+		"empty lists": fixture(t, managerAnchor, managerAnchor+"        volumeMounts: []\n",
+			podAnchor, podAnchor+"      volumes: []\n      hostAliases: []\n      securityContext: {sysctls: []}\n"),
+		"nulls": fixture(t, managerAnchor, managerAnchor+"        securityContext: {runAsUser: null}\n        volumeMounts:\n",
+			podAnchor, podAnchor+"      volumes:\n      securityContext:\n", "Seconds: 10", "Seconds: null"),
+		"own aliases": fixture(t, podAnchor, podAnchor+"      hostAliases: [{ip: 127.0.0.1, hostnames: [db]}]\n"+
+			"      securityContext: {sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: '0'}]}\n"),
 	}
 	for name, input := range inputs {
-		for flags := range 8 {
+		for flags := range 16 {
 			options := defaults()
 			options.Rename, options.InCluster, options.KeepUser = flags&1 != 0, flags&2 != 0, flags&4 != 0
-			options.Workloads = []string{"operator"}
+			options.AnyPort, options.Workloads = flags&8 != 0, []string{"operator"}
 			once := add(t, input, options)
 			if diff := cmp.Diff(once, add(t, once, options)); diff != "" {
 				t.Errorf("%s, %+v: a second run changed the output:\n%s", name, options, diff)
@@ -141,7 +177,7 @@ func TestFilesAsUsersKeepThem(t *testing.T) {
 
 func TestSidecarStartsFirstAndOnlyTheOperatorUsesIt(t *testing.T) {
 	pod := deployment(add(t, fixture(t), defaults())).Spec.Template.Spec
-	if first := pod.InitContainers[0]; first.Name != SidecarName || *first.RestartPolicy != corev1.ContainerRestartPolicyAlways || first.StartupProbe == nil {
+	if first := pod.InitContainers[0]; first.Name != sidecar.Name || *first.RestartPolicy != corev1.ContainerRestartPolicyAlways || first.StartupProbe == nil {
 		t.Errorf("the first init container is not a sidecar that others wait for: %+v", first)
 	}
 	want := []corev1.EnvVar{{Name: "ENABLED", Value: "yes"}, {Name: "KUBECONFIG", Value: kubeconfig}}
@@ -160,7 +196,7 @@ func TestProxyAndOperatorRunAsOneUser(t *testing.T) {
 		want     *int64
 		noted    bool
 	}{
-		"the image's": {input: fixture(t), want: new(defaultUser), noted: true},
+		"the image's": {input: fixture(t), want: new(sidecar.DefaultUser), noted: true},
 		"platform's":  {input: fixture(t), keepUser: true},
 		"the Pod's":   {input: fixture(t, podAnchor, podAnchor+"      securityContext: {runAsUser: 7}\n"), want: new(int64(7))},
 		"root":        {input: fixture(t, managerAnchor, managerAnchor+"        securityContext: {runAsUser: 0}\n"), want: new(int64(0))},
@@ -207,7 +243,7 @@ func TestRenamedCopiesSelectOnlyTheirOwnPods(t *testing.T) {
 		}
 		selector := must(metav1.LabelSelectorAsSelector(owner.Spec.Selector))
 		for j, other := range copies {
-			if selects := selector.Matches(k8slabels.Set(other.Spec.Template.Labels)); selects != (i == j) || (owner.Name == other.Name) != (i == j) {
+			if selects := selector.Matches(labels.Set(other.Spec.Template.Labels)); selects != (i == j) || (owner.Name == other.Name) != (i == j) {
 				t.Errorf("%s selects the Pods of %s: %t", owner.Name, other.Name, selects)
 			}
 		}

@@ -13,12 +13,12 @@ import (
 	"shardgate.dev/shardgate/internal/cli/manifest"
 )
 
-// stream is the output in the making, one entry for each document.
+// stream holds the documents while they are edited. Those that do not change keep their text, comments included.
 type stream struct{ entries []entry }
 
 type entry struct {
 	object *unstructured.Unstructured // nil for a document of comments
-	raw    []byte                     // nil unless the user's text can go out as it came
+	raw    []byte                     // the user's text, or nil if the object must be encoded
 }
 
 func newStream(documents []manifest.Document) *stream {
@@ -51,11 +51,10 @@ func isPlainYAML(document manifest.Document) bool {
 	return top.Kind == document.Objects[0].GetKind()
 }
 
-// objects returns those of an API group that have one of the kinds.
-func (s *stream) objects(group string, kinds ...string) []*unstructured.Unstructured {
+func (s *stream) objects() []*unstructured.Unstructured {
 	var found []*unstructured.Unstructured
 	for _, e := range s.entries {
-		if e.object != nil && e.object.GroupVersionKind().Group == group && slices.Contains(kinds, e.object.GetKind()) {
+		if e.object != nil {
 			found = append(found, e.object)
 		}
 	}
@@ -66,12 +65,12 @@ func (s *stream) index(object *unstructured.Unstructured) int {
 	return slices.IndexFunc(s.entries, func(e entry) bool { return e.object == object })
 }
 
-// touch says that an object no longer matches its text.
-func (s *stream) touch(object *unstructured.Unstructured) { s.entries[s.index(object)].raw = nil }
+// markChanged drops an object's original text, so that the object is encoded anew.
+func (s *stream) markChanged(object *unstructured.Unstructured) { s.entries[s.index(object)].raw = nil }
 
 // insertBefore puts new objects ahead of a changed one, so that they are applied first.
 func (s *stream) insertBefore(changed *unstructured.Unstructured, objects []*unstructured.Unstructured) {
-	s.touch(changed)
+	s.markChanged(changed)
 	for _, object := range objects {
 		s.entries = slices.Insert(s.entries, s.index(changed), entry{object: object})
 	}

@@ -12,6 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
+
+	"shardgate.dev/shardgate/internal/cli/grants"
+	"shardgate.dev/shardgate/internal/jsonobject"
 )
 
 // workload is a Deployment or a StatefulSet.
@@ -23,9 +26,9 @@ type workloadSpec struct {
 	Template corev1.PodTemplateSpec `json:"template"`
 }
 
-func (w workload) String() string { return w.GetKind() + " " + w.GetName() }
-func (w workload) root() node     { return w.Object }
-func (w workload) pod() node      { return w.root().at("spec", "template", "spec") }
+func (w workload) String() string              { return w.GetKind() + " " + w.GetName() }
+func (w workload) root() jsonobject.Object     { return w.Object }
+func (w workload) template() jsonobject.Object { return w.root().At("spec", "template") }
 
 func (w workload) spec() (spec workloadSpec, err error) {
 	encoded, err := json.Marshal(w.Object["spec"])
@@ -41,15 +44,26 @@ func (w workload) spec() (spec workloadSpec, err error) {
 	return spec, nil
 }
 
+func (w workload) account(stream *stream, defaultNamespace string) (*grants.Account, error) {
+	spec, err := w.spec()
+	if err != nil {
+		return nil, err
+	}
+	pod := spec.Template.Spec
+	return grants.NewAccount(cmp.Or(w.GetNamespace(), defaultNamespace), cmp.Or(pod.ServiceAccountName, pod.DeprecatedServiceAccount), stream.objects())
+}
+
 func allWorkloads(stream *stream) []workload {
 	var all []workload
-	for _, object := range stream.objects(appsv1.GroupName, "Deployment", "StatefulSet") {
-		all = append(all, workload{object})
+	for _, object := range stream.objects() {
+		if kind := object.GroupVersionKind(); kind.Group == appsv1.GroupName && (kind.Kind == "Deployment" || kind.Kind == "StatefulSet") {
+			all = append(all, workload{object})
+		}
 	}
 	return all
 }
 
-// chooseWorkloads returns the named ones; with no names, those that have a proxy, else the only one.
+// chooseWorkloads returns the workloads with the names. With no names it returns the only one, or those that have a proxy.
 func chooseWorkloads(stream *stream, names []string) ([]workload, error) {
 	all := allWorkloads(stream)
 	if len(all) == 0 {
@@ -79,25 +93,8 @@ func chooseWorkloads(stream *stream, names []string) ([]workload, error) {
 
 // isCalled accepts the name from before --rename too, so that a command can be repeated on its own output.
 func (w workload) isCalled(name string) bool {
-	if done, shard, err := readRecord(w); err == nil && len(done.Renamed) > 0 && w.GetName() == name+"-"+shard {
+	if r, shard, err := w.readRecord(); err == nil && len(r.Renamed) > 0 && w.GetName() == name+"-"+shard {
 		return true
 	}
 	return w.GetName() == name
-}
-
-func operatorContainer(template corev1.PodTemplateSpec, name string) (corev1.Container, error) {
-	containers := template.Spec.Containers
-	if name == "" && len(containers) == 1 {
-		return containers[0], nil
-	}
-	// Kubebuilder's projects call it manager.
-	name = cmp.Or(name, template.Annotations["kubectl.kubernetes.io/default-container"], "manager")
-	var known []string
-	for _, container := range containers {
-		if container.Name == name {
-			return container, nil
-		}
-		known = append(known, container.Name)
-	}
-	return corev1.Container{}, fmt.Errorf("its containers are %s: name the operator's with --container", strings.Join(known, ", "))
 }

@@ -209,8 +209,8 @@ spec:
                           type: integer
                         resources:
                           description: Resources replaces the default, which requests
-                            50m of CPU and 64Mi of memory, with limits of 2 CPUs and
-                            1Gi.
+                            50m of CPU and 64Mi of memory, with limits of 1 CPU and
+                            512Mi.
                           properties:
                             claims:
                               description: |-
