@@ -2,39 +2,43 @@ package rules
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Configuration is all that a proxy knows of a ShardRules. Only the controller writes it.
+// Configuration is the part of a ShardRules that proxies follow. The controller derives it from the last valid spec, and
+// proxies never read the spec itself.
 type Configuration struct {
-	// Revision differs whenever another field does, also between two ShardRules of one name.
+	// Revision identifies this configuration. It differs whenever another field does, even between two ShardRules that
+	// have had the same name.
 	Revision string `json:"revision"`
-	// Draining shuts every fence of every shard. It precedes each change of Links or DefaultShard.
+	// Draining tells the proxies of every shard to refuse writes. The controller sets it before it changes links or
+	// defaultShard, so that two proxies never write by different configurations.
 	Draining bool `json:"draining,omitempty"`
-	// Links says what belongs to what.
+	// Links says how to find the roots that an object belongs to.
 	Links Links `json:"links"`
-	// Shards names the shards. A removed one stays until it is empty.
+	// Shards names the shards. A shard that was removed from the spec stays here until it has no units.
 	Shards []string `json:"shards"`
-	// DefaultShard writes singletons, and orphans that have no last shard.
+	// DefaultShard is the shard that may write singletons, and orphans whose root has no assignment any more.
 	DefaultShard string `json:"defaultShard"`
-	// KeepLeases names the shard, if any, whose leases are not renamed.
+	// KeepLeases names the shard, if any, whose leader leases are not renamed.
 	KeepLeases string `json:"keepLeases,omitempty"`
 	// Leases are the names of the operator's leader leases.
 	Leases []string `json:"leases,omitempty"`
-	// Singletons are written by the default shard alone.
+	// Singletons are the objects that only the default shard may change.
 	Singletons []Singleton `json:"singletons,omitempty"`
-	// Settle is the wait between the operator reading a unit's children and being shown its roots.
+	// Settle is how long a proxy waits between its operator reading a unit's children and being shown the unit's roots.
 	Settle metav1.Duration `json:"settle"`
 }
 
-// Links is the part of a configuration that decides which roots an object belongs to, and who sees it.
+// Links is the part of a configuration that decides which roots an object belongs to, and so which shard sees it.
 type Links struct {
-	// Roots are all root kinds, installed or not, so that a kind is filtered from its first object on.
+	// Roots lists every root kind, even one that is not installed yet, so that the very first object of that kind is
+	// filtered.
 	Roots []RootLinks `json:"roots"`
-	// Owners are the kinds that links pass through, besides the built-in ones.
+	// Owners are the kinds whose ownerReferences are followed, besides the built-in workloads and Services.
 	Owners []GroupKind `json:"owners,omitempty"`
-	// Children says whether other shards' children can be read.
+	// Children says whether a shard can read the children of other shards' roots.
 	Children ChildVisibility `json:"children,omitempty"`
 }
 
-// RootLinks is a root kind with the labels that link to it.
+// RootLinks is a root kind, with the labels that link an object to a root of that kind.
 type RootLinks struct {
 	GroupKind `json:",inline"`
 	// ChildLabels are labels whose value is the name of a root of this kind.

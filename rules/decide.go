@@ -14,18 +14,21 @@ import (
 //
 // +kubebuilder:object:generate=false
 type Decision struct {
-	// Shard is empty for a held unit.
+	// Shard is the shard that gets the unit. It is empty if the unit is held.
 	Shard string
-	// Rule names the rule that won, if one did.
-	Rule   string
+	// Rule names the rule that placed the unit. It is empty if no rule did.
+	Rule string
+	// Reason explains the decision to users.
 	Reason string
-	// Refused names, in order, the shards that would have had the unit but for their `accepts`.
+	// Refused names, in order, the shards that would have got the unit if their `accepts` had allowed its version.
 	Refused []string
-	// Overlooked, if not empty, says that a rule would have placed the unit elsewhere had another of its roots been the lead.
+	// Overlooked is a warning, if not empty: a rule matches a root of the unit other than its lead, and would have
+	// placed the unit elsewhere.
 	Overlooked string
 }
 
-// Decide applies the rules. It fails if a rule cannot tell whether it matches.
+// Decide returns the shard for a unit. It fails if a rule cannot be evaluated for the unit, because trying the later
+// rules instead could move a unit that this one was meant to keep.
 func (p *Policy) Decide(facts Facts) (Decision, error) {
 	var refused []string
 	decide := func(shard, rule, reason string) (Decision, error) {
@@ -64,8 +67,8 @@ func (p *Policy) Decide(facts Facts) (Decision, error) {
 	return decide("", "", "held")
 }
 
-// overlooked describes the first rule before the winning one that matches a root of the unit but not its lead,
-// and that would not give the unit to the same shard.
+// overlooked looks for a rule, before the winning one, that matches some root of the unit but not its lead, and that
+// would have placed the unit elsewhere. It describes the first such rule, or returns "".
 func (p *Policy) overlooked(facts Facts, winner, shard string) string {
 	if len(facts.OtherRoots) == 0 {
 		return ""
@@ -76,7 +79,7 @@ func (p *Policy) overlooked(facts Facts, winner, shard string) string {
 			break
 		}
 		sameOutcome := rule.Hold && shard == "" || slices.Contains(rule.candidates(facts.Lead), shard)
-		// A percent is meant to leave units out, whatever the names of their other roots hash to.
+		// A percent is meant to leave some units out, so it is no mistake if another root happens to hash into it.
 		outsideShare := rule.Match.Percent != nil && facts.Lead.Share()*100 >= float64(*rule.Match.Percent)
 		if sameOutcome || outsideShare {
 			continue
@@ -90,7 +93,7 @@ func (p *Policy) overlooked(facts Facts, winner, shard string) string {
 	return ""
 }
 
-// Accepts says whether a shard is listed, and may be given a unit with these versions.
+// Accepts says whether the spec lists a shard, and the shard accepts the version of every root of the unit.
 func (p *Policy) Accepts(shard string, facts Facts) bool {
 	accepted, listed := p.accepts[shard]
 	if accepted == nil {
@@ -115,8 +118,8 @@ func (f Facts) versionsText() string {
 	return strings.Join(slices.Compact(texts), " with ")
 }
 
-// candidates returns the rule's shards, the preferred one first. A spread is weighted rendezvous
-// hashing: a shard's score depends on its own weight alone, so changing one moves units only to or from it.
+// candidates returns the rule's shards for a unit, the preferred one first. A spread uses weighted rendezvous hashing. A
+// shard's score depends only on its own weight, so changing that weight moves units only to or from it.
 func (r *Rule) candidates(lead RootReference) []string {
 	if r.Shard != "" {
 		return []string{r.Shard}

@@ -9,13 +9,13 @@ import (
 	"k8s.io/apiserver/pkg/cel/environment"
 )
 
-// Kubernetes' own environment brings its function libraries and its limit on cost.
+// celEnvironment extends the one that Kubernetes uses, so expressions have the same functions and the same cost limit.
 var celEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	base := environment.MustBaseEnvSet(environment.DefaultCompatibilityVersion())
 	return base.StoredExpressionsEnv().Extend(cel.Variable("self", cel.DynType))
 })
 
-// expression is a CEL condition over self.
+// expression is a compiled CEL condition over a root, which it calls self.
 type expression struct {
 	source  string
 	program cel.Program
@@ -54,14 +54,14 @@ func (e *expression) holds(self map[string]any) (bool, error) {
 	return result, nil
 }
 
-// Content is one version of a root. It is kept as JSON, a fraction of its decoded size,
-// and remembers what each expression made of it.
+// Content is a root at one resourceVersion. It is kept as JSON, which takes a fraction of the memory of the decoded
+// object. It caches the result of each expression, so that an edit of the rules does not decode every root again.
 //
 // +kubebuilder:object:generate=false
 type Content struct {
 	JSON []byte
 
-	outcomes sync.Map // expression source to outcome
+	outcomes sync.Map // The keys are the sources of expressions, and the values are outcomes.
 }
 
 type outcome struct {

@@ -9,7 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// globs keeps plain names apart, because a long list of them is common and is tried on every unit.
+// globs is a compiled list of globs. Plain names go in a set, because long lists of them are common and the list is
+// tried on every unit.
 type globs struct {
 	names    sets.Set[string]
 	patterns []string
@@ -32,7 +33,7 @@ func compileGlobs(list []string) (globs, error) {
 
 func (g globs) match(name string) bool {
 	return g.names.Has(name) || name != "" && slices.ContainsFunc(g.patterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name) // compileGlobs has checked it.
+		matched, _ := path.Match(pattern, name) // compileGlobs has checked the pattern.
 		return matched
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 )
 
-// Facts is what a unit is judged by.
+// Facts is what a rule can know about a unit. Labels, Content and Version are those of its lead.
 //
 // +kubebuilder:object:generate=false
 type Facts struct {
@@ -20,9 +20,9 @@ type Facts struct {
 	// NamespaceLabels is nil if the lead's namespace is not known to exist.
 	NamespaceLabels map[string]string
 	Content         *Content
-	// Version is the lead's, or nil if it has none.
+	// Version is nil if the lead has no version.
 	Version *semver.Version
-	// OtherVersions are those of the unit's other roots. A shard must accept them too.
+	// OtherVersions are the versions of the unit's other roots. A shard must accept them too.
 	OtherVersions []*semver.Version
 	// OtherRoots describes each of the unit's other roots as if it were a lead.
 	OtherRoots []Facts
@@ -40,7 +40,7 @@ type Matcher struct {
 	expression        *expression
 }
 
-// Compile checks the match. An error starts with the name of the field at fault.
+// Compile validates the match. An error starts with the name of the field at fault.
 func (m *Match) Compile() (*Matcher, error) {
 	matcher := &Matcher{match: *m}
 	for i, list := range [][]string{m.Namespaces, m.Names, m.Kinds} {
@@ -75,8 +75,8 @@ func (m *Match) Compile() (*Matcher, error) {
 	return matcher, nil
 }
 
-// Matches says whether every field holds. The fields that can fail come last,
-// so that they fail only on units that the others select.
+// Matches says whether every field of the match holds for the unit's lead. The fields that can return an error are
+// checked last, so that they do so only for units that the other fields select.
 func (m *Matcher) Matches(facts Facts) (bool, error) {
 	match, lead := &m.match, facts.Lead
 	switch {
@@ -107,8 +107,8 @@ func (m *Matcher) Matches(facts Facts) (bool, error) {
 	return holds, nil
 }
 
-// MatchesOtherRoot returns the first root of a unit, apart from its lead, that the match holds for.
-// It fails if there is none, and the match cannot tell for one of them.
+// MatchesOtherRoot returns the first root of a unit, apart from its lead, that the match holds for. If there is none,
+// and the match could not be evaluated for one of those roots, it returns that error.
 func (m *Matcher) MatchesOtherRoot(facts Facts) (root *RootReference, doubt error) {
 	for i := range facts.OtherRoots {
 		other := &facts.OtherRoots[i]
@@ -121,10 +121,10 @@ func (m *Matcher) MatchesOtherRoot(facts Facts) (root *RootReference, doubt erro
 	return nil, doubt
 }
 
-// Share is the root's fixed place between 0 and 1. A percent of p selects the leads below p/100.
+// Share hashes the root to a fixed number between 0 and 1. A percent of p selects the leads whose share is below p/100.
 func (r RootReference) Share() float64 { return uniform(r.key()) }
 
-// uniform hashes text into the open interval from 0 to 1. Changing it would move users' units.
+// uniform hashes text to a number strictly between 0 and 1. It must never change, because that would move users' units.
 func uniform(text string) float64 {
 	digest := sha256.Sum256([]byte(text))
 	return (float64(binary.BigEndian.Uint64(digest[:])>>24) + 0.5) / (1 << 40)

@@ -2,97 +2,115 @@ package rules
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Operator describes how an operator works. A preset is one of these.
+// Operator describes which objects an operator manages, and how they belong together. Each preset is an Operator.
 type Operator struct {
-	// Roots are the kinds that the operator reconciles. An earlier kind leads a unit before a later one.
+	// Roots are the kinds that the operator reconciles. When a unit has roots of several kinds, the order of this list
+	// helps to choose its lead.
 	// +kubebuilder:validation:MaxItems=128
 	Roots []Root `json:"roots,omitempty"`
-	// Leases are the names of the operator's leader leases. Each shard gets its own copy.
-	// Write configmaps/NAME or endpoints/NAME for a lock that is kept in such an object.
+	// Leases are the names of the operator's leader leases. Each shard gets its own copy of each, so that every version
+	// can lead at once. Write configmaps/NAME or endpoints/NAME for a lock that is kept in such an object.
 	// +kubebuilder:validation:MaxItems=32
 	Leases []string `json:"leases,omitempty"`
-	// Singletons are objects that every version rewrites. Only the default shard's writes are stored.
-	// Another shard reads its own writes back from its proxy.
+	// Singletons are objects that every version of the operator rewrites, such as a webhook's certificate. Only the
+	// default shard's writes to them are stored. Any other shard reads its own writes back from its proxy.
 	// +kubebuilder:validation:MaxItems=128
 	Singletons []Singleton `json:"singletons,omitempty"`
-	// Owners are kinds that links pass through, besides the built-in workloads and Services.
+	// Owners are kinds that stand between a root and its children in a chain of ownerReferences. The built-in workloads
+	// and Services are always followed, and need not be listed.
 	// +kubebuilder:validation:MaxItems=128
 	Owners []GroupKind `json:"owners,omitempty"`
-	// Children says whether other shards' children can be read. They can never be written. Default: Hidden.
+	// Children says whether a shard can read the children of other shards' roots. It can never write them. Default:
+	// Hidden.
 	Children ChildVisibility `json:"children,omitempty"`
-	// Settle is how long a shard waits between its operator reading the children of a unit that it gains
-	// and being shown the roots. Default: 1s.
+	// Settle gives an operator time to cache the children of a unit that moves to it. The proxy waits this long after
+	// the operator has read the children, and only then shows it the roots and lets it write. At most 10m. Default: 1s,
+	// or the preset's value.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) <= duration('10m')",message="write a duration of at most 10m, such as 500ms or 2s"
 	Settle *metav1.Duration `json:"settle,omitempty"`
 }
 
-// GroupKind names a kind in any of its versions.
+// GroupKind names a kind, in any of its API versions.
 type GroupKind struct {
-	// Group is the API group, empty for the core group.
+	// Group is the API group, such as apps. It is empty for the core group.
 	Group string `json:"group,omitempty"`
-	// Kind is the kind, such as Elasticsearch.
+	// Kind is the name of the kind, such as Elasticsearch.
+	// +required
 	// +kubebuilder:validation:MinLength=1
 	Kind string `json:"kind"`
 }
 
-// Root is a kind that the operator reconciles.
+// Root describes a kind that the operator reconciles. The controller reads it in the API server's preferred version.
 type Root struct {
 	GroupKind `json:",inline"`
-	// Optional skips the kind without complaint until it is installed. Kinds from a preset always are.
+	// Optional lets the ShardRules be Ready while the kind is not installed. A preset's kinds are always optional.
 	Optional bool `json:"optional,omitempty"`
-	// ChildLabels are labels whose value is the name of a root of this kind.
+	// ChildLabels are the labels with which the operator marks an object as belonging to a root of this kind. Objects
+	// that an ownerReference links to the root need none.
 	ChildLabels []ChildLabel `json:"childLabels,omitempty"`
-	// References are fields that name other roots, which must stay in the same shard.
+	// References are the fields in which a root of this kind names another root. The two then always share a shard.
 	References []Reference `json:"references,omitempty"`
-	// GroupBy is a field path. Roots of one namespace with equal values stay together.
+	// GroupBy is a dotted field path, such as spec.clusterName. Roots of one namespace that have the same value there
+	// always share a shard, whatever their kinds.
 	GroupBy string `json:"groupBy,omitempty"`
-	// Healthy is CEL over self. Default: a true Ready condition, at the current generation.
+	// Healthy is a CEL condition over the root, which is called self. A root is unhealthy if the condition is false or
+	// cannot be evaluated. By default a root is healthy if its Ready condition is true for its current generation, going
+	// by the observedGeneration of the condition, or else by that of the status if there is one.
 	// +kubebuilder:validation:MaxLength=4096
 	Healthy string `json:"healthy,omitempty"`
 }
 
-// ChildLabel links the objects that carry it to a root.
+// ChildLabel describes a label that makes an object the child of a root.
 type ChildLabel struct {
-	// Name is the key of the label that holds the root's name.
+	// Name is the key of the label whose value is the root's name.
+	// +required
 	Name string `json:"name"`
-	// Namespace is the key of the label that holds the root's namespace. Default: the child's own namespace.
+	// Namespace is the key of the label whose value is the root's namespace. Default: the root is in the child's
+	// namespace.
 	Namespace string `json:"namespace,omitempty"`
-	// When lists labels that the child must also have.
+	// When lists other labels that an object must have to count as a child. Use it if objects that the operator does not
+	// manage can carry the label too.
 	When map[string]string `json:"when,omitempty"`
 }
 
 // Reference is a field of a root that names another root.
 type Reference struct {
-	// Path leads to a name, or to an object with name and namespace. Lists on the way are flattened.
+	// Path is a dotted field path, such as spec.clusterRef. It leads to a name, or to an object that has a name and may
+	// have a namespace. If it passes through a list, every item is followed.
+	// +required
 	// +kubebuilder:validation:MinLength=1
 	Path string `json:"path"`
-	// Kind is the root kind referred to.
+	// Kind is the kind of the root that the field names. It must be a root kind.
+	// +required
 	Kind string `json:"kind"`
-	// Group is that kind's group, needed only when two root kinds share a name.
+	// Group is the API group of that kind. It is needed only if two root kinds have the same name.
 	Group string `json:"group,omitempty"`
 }
 
-// Singleton is an object of which there is one for all shards.
+// Singleton names an object that all shards see, and that only the default shard may change.
 type Singleton struct {
-	// Group is the API group, empty for the core group.
+	// Group is the API group. It is empty for the core group.
 	Group string `json:"group,omitempty"`
 	// Resource is the plural resource name, such as configmaps.
+	// +required
 	Resource string `json:"resource"`
-	// Namespace narrows the entry to one namespace. Default: any.
+	// Namespace limits the entry to one namespace. Default: every namespace.
 	Namespace string `json:"namespace,omitempty"`
 	// Name is the object's name.
+	// +required
 	Name string `json:"name"`
 }
 
-// ChildVisibility says whether a shard can read other shards' children.
+// ChildVisibility says whether a shard can read the children of other shards' roots.
 //
 // +kubebuilder:validation:Enum=Hidden;Visible
 type ChildVisibility string
 
-// The values of ChildVisibility.
 const (
-	ChildrenHidden  ChildVisibility = "Hidden"
+	// ChildrenHidden leaves them out of lists and watches, and answers a get with 404.
+	ChildrenHidden ChildVisibility = "Hidden"
+	// ChildrenVisible lets every shard read them.
 	ChildrenVisible ChildVisibility = "Visible"
 )

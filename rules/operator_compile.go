@@ -98,8 +98,8 @@ func compileRoot(rank int, root Root) (kind *rootKind, err error) {
 	return kind, nil
 }
 
-// Configuration returns what proxies need of the policy, with no Revision.
-// Its lists are sorted, so that reordering the spec changes nothing.
+// Configuration returns the part of the policy that proxies need. The caller sets its Revision. Its lists are sorted, so
+// that reordering the spec does not count as a change.
 func (p *Policy) Configuration() *Configuration {
 	operator := p.Operator.DeepCopy()
 	config := &Configuration{
@@ -122,7 +122,8 @@ func (p *Policy) Configuration() *Configuration {
 	return config
 }
 
-// sortedSet orders values by their printed form, in which fmt sorts the keys of maps.
+// sortedSet sorts values in place and removes duplicates. It compares their printed form, which is stable because fmt
+// sorts the keys of maps.
 func sortedSet[T any](values []T) []T {
 	compare := func(a, b T) int { return cmp.Compare(fmt.Sprint(a), fmt.Sprint(b)) }
 	slices.SortFunc(values, compare)

@@ -6,8 +6,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// ParseLease returns the object that an entry of Operator.Leases names. NAME is a Lease.
-// Older operators keep their leader lock in configmaps/NAME or endpoints/NAME.
+// ParseLease returns the object that an entry of Operator.Leases names. A plain name is a Lease. The forms
+// configmaps/NAME and endpoints/NAME are for older operators, which keep their leader lock in such an object.
 func ParseLease(entry string) (resource schema.GroupResource, name string) {
 	if prefix, name, found := strings.Cut(entry, "/"); found && (prefix == "configmaps" || prefix == "endpoints") {
 		return schema.GroupResource{Resource: prefix}, name

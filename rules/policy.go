@@ -11,22 +11,22 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// Policy is a valid spec, compiled. It never changes, and is safe for concurrent use.
+// Policy is a valid spec, compiled. It is immutable, and so safe for concurrent use.
 //
 // +kubebuilder:object:generate=false
 type Policy struct {
 	Spec *ShardRulesSpec
-	// Operator is the spec's EffectiveOperator.
+	// Operator is the spec's own description of the operator, merged with its presets.
 	Operator Operator
-	// Assumed is the version of an old root without the annotation, or nil if the spec has no `unmarked`.
+	// Assumed is the version of a root that predates the version annotation. It is nil if the spec has no `unmarked`.
 	Assumed *semver.Version
 
-	accepts  map[string]*semver.Constraints // has every shard; nil accepts all
-	matchers []*Matcher                     // one for each of Spec.Rules
+	accepts  map[string]*semver.Constraints // Every shard has an entry, which is nil if it accepts any version.
+	matchers []*Matcher                     // The matchers are in the order of Spec.Rules.
 	kinds    map[GroupKind]*rootKind
 }
 
-// Compile validates a spec. The error is one sentence that names the first fault and its remedy.
+// Compile validates and compiles a spec. The error is one sentence that names the first mistake and its remedy.
 func (s *ShardRulesSpec) Compile() (*Policy, error) {
 	operator, err := s.EffectiveOperator()
 	if err != nil {
@@ -123,7 +123,7 @@ func (p *Policy) compileRules() error {
 	return nil
 }
 
-// CompileMatch is Match.Compile, and also refuses a match that could never hold under this policy.
+// CompileMatch is like Match.Compile, but also refuses a match that could never hold under this policy.
 func (p *Policy) CompileMatch(match *Match) (*Matcher, error) {
 	if match.Version != "" && p.Spec.Versioning == nil {
 		return nil, errors.New("version needs spec.versioning, which says where versions are recorded")

@@ -16,7 +16,7 @@ var presetFiles embed.FS
 
 // Presets returns the names of the built-in operator descriptions.
 func Presets() []string {
-	entries, _ := presetFiles.ReadDir("presets") // The embed directive has matched it.
+	entries, _ := presetFiles.ReadDir("presets") // The folder is embedded, so reading it cannot fail.
 	names := make([]string, len(entries))
 	for i, entry := range entries {
 		names[i] = strings.TrimSuffix(entry.Name(), ".yaml")
@@ -24,8 +24,8 @@ func Presets() []string {
 	return names
 }
 
-// EffectiveOperator returns the presets, in order, with the spec's own fields added.
-// Each kind appears once, and each reference has its group.
+// EffectiveOperator merges the presets, in order, and then the spec's own fields. In the result each root kind appears
+// once, and each reference has its group filled in.
 func (s *ShardRulesSpec) EffectiveOperator() (Operator, error) {
 	var parts []*Operator
 	for _, name := range s.Preset {
@@ -52,7 +52,7 @@ func (s *ShardRulesSpec) EffectiveOperator() (Operator, error) {
 				if err != nil && part == own {
 					return Operator{}, err
 				}
-				// A preset may refer to a kind of another that is not selected.
+				// A preset may refer to a kind from a preset that is not selected. Such a reference is dropped.
 				if err == nil {
 					reference.Group = target.Group
 					root.References = append(root.References, reference)
@@ -84,6 +84,8 @@ func loadPreset(name string) (*Operator, error) {
 	return &preset, nil
 }
 
+// referredKind finds the root kind that a reference names. If several have that name, it prefers the one in the
+// referring root's own group.
 func referredKind(from Root, reference Reference, roots []Root) (GroupKind, error) {
 	var found []GroupKind
 	for _, root := range roots {
@@ -104,6 +106,7 @@ func referredKind(from Root, reference Reference, roots []Root) (GroupKind, erro
 	}
 }
 
+// addRoot merges a root into the entry for its kind. Lists are added to, and a single value replaces the earlier one.
 func (o *Operator) addRoot(root Root) {
 	i := slices.IndexFunc(o.Roots, func(known Root) bool { return known.GroupKind == root.GroupKind })
 	if i < 0 {
@@ -118,6 +121,7 @@ func (o *Operator) addRoot(root Root) {
 	known.Healthy = cmp.Or(root.Healthy, known.Healthy)
 }
 
+// appendNew appends the items that the list does not have yet.
 func appendNew[T any](list, more []T) []T {
 	for _, item := range more {
 		if !slices.ContainsFunc(list, func(known T) bool { return reflect.DeepEqual(known, item) }) {

@@ -9,7 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// ShardAssignment records which shard has one root. Only the controller writes it.
+// ShardAssignment records which shard has one root. The controller writes it and the proxies obey it. Do not edit it,
+// because that could give a unit two writers.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=shardgate
@@ -27,6 +28,7 @@ type ShardAssignment struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// Spec is the controller's decision.
 	Spec ShardAssignmentSpec `json:"spec"`
 }
 
@@ -41,51 +43,54 @@ type ShardAssignmentList struct {
 
 // ShardAssignmentSpec is the controller's decision about one root.
 type ShardAssignmentSpec struct {
-	// Root is the root that was judged.
+	// Root is the root that this assignment is for.
 	Root RootReference `json:"root"`
-	// UID is that root's UID. A root of the same name and another UID is hidden and fenced.
+	// UID is that root's UID. If the root is created again with another UID, no shard can see or write it until the
+	// controller has updated the assignment.
 	UID types.UID `json:"uid"`
-	// Shard has the root, or is giving it up while Draining. It is empty for a held root.
+	// Shard is the shard that has the root, or that is giving it up if draining is true. It is empty for a held root.
 	Shard string `json:"shard,omitempty"`
-	// Draining tells Shard's proxies to stop writing, hide the root, and acknowledge.
+	// Draining tells the shard's proxies to stop writing the root's unit, to hide it, and to acknowledge that in their
+	// Leases.
 	Draining bool `json:"draining,omitempty"`
-	// Grant is 1 at first, and rises each time a drain ends or a held root gets a shard.
-	// It tells a proxy that missed events that the root was away.
+	// Grant starts at 1, and rises each time a drain ends or a held root gets a shard. A proxy that has missed some
+	// events can tell from it that the root left its shard and came back.
 	Grant int64 `json:"grant"`
-	// Deleted is when the root was found gone. Its children are orphans, and Shard may clean them up.
+	// Deleted is when the controller found that the root no longer exists. Its children are then orphans, which this
+	// shard may clean up.
 	Deleted *metav1.Time `json:"deleted,omitempty"`
-	// Unit identifies the roots that stay together. It is absent for a root that stands alone.
+	// Unit identifies the unit that the root is part of. It is absent if the root is the only one in its unit.
 	Unit *Unit `json:"unit,omitempty"`
-	// Reason says why the root is where it is.
+	// Reason says in words why the root is in this shard, or is held.
 	Reason string `json:"reason,omitempty"`
-	// Rule names the rule that put the root there. It is empty for the default shard.
+	// Rule names the rule that placed the root. It is empty if the default shard took it.
 	Rule string `json:"rule,omitempty"`
-	// Since is when the drain began or, if there is none, when the root was last granted or held.
+	// Since is when the drain began or, if there is no drain, when the root was last given to a shard or held.
 	Since *metav1.MicroTime `json:"since,omitempty"`
-	// Previous names the last few shards that gave the root up, the latest first.
-	// It is empty only if none ever has.
+	// Previous names the last few shards that gave the root up, the latest first. It is empty only if no shard ever has.
 	Previous []string `json:"previous,omitempty"`
-	// Finding is what the root was when first seen without the version annotation.
+	// Finding records whether the root was old or new when it was first seen without the annotation of spec.versioning.
 	Finding Finding `json:"finding,omitempty"`
-	// Rollouts holds the UIDs of the rollouts that took the root's unit, the earliest first.
+	// Rollouts lists the UIDs of the rollouts that have moved the root's unit, the earliest first.
 	Rollouts []string `json:"rollouts,omitempty"`
 }
 
-// Finding tells a root that predates the version annotation from a new one.
+// Finding says why a root lacks the annotation that holds its version.
 //
 // +kubebuilder:validation:Enum=New;Old
 type Finding string
 
-// The values of Finding.
 const (
+	// FindingNew means that no operator has reconciled the root yet, so it has no version.
 	FindingNew Finding = "New"
+	// FindingOld means that the root already had children, so it has the version in versioning.unmarked.assume.
 	FindingOld Finding = "Old"
 )
 
 // RootReference names a root.
 type RootReference struct {
 	GroupKind `json:",inline"`
-	// Namespace is empty for a cluster-scoped root.
+	// Namespace is the root's namespace. It is empty for a cluster-scoped root.
 	Namespace string `json:"namespace,omitempty"`
 	// Name is the root's name.
 	Name string `json:"name"`
@@ -99,18 +104,19 @@ func (r RootReference) String() string {
 	return r.Kind + " " + r.Namespace + "/" + r.Name
 }
 
-// Unit identifies a set of several roots. A fence opens only when Size assignments carry an equal
-// Unit, and all give their root to the same shard.
+// Unit identifies a unit of several roots. A proxy lets its operator write such a unit only when all the unit's
+// assignments carry an equal value here and name the proxy's shard, since the controller updates them one at a time.
 type Unit struct {
 	// Lead is the root that rules are matched against.
 	Lead RootReference `json:"lead"`
-	// Size counts the roots.
+	// Size is the number of roots, and so of assignments.
 	Size int32 `json:"size"`
 	// Digest is a hash of the roots' names and UIDs.
 	Digest string `json:"digest"`
 }
 
-// AssignmentName returns the name of the assignment that a ShardRules has for a root.
+// AssignmentName returns the name of the assignment that a ShardRules has for a root: a prefix for people to read, and a
+// hash that makes it unique.
 func AssignmentName(shardRules string, root RootReference) string {
 	readable := strings.Join(strings.FieldsFunc(strings.ToLower(shardRules+" "+root.String()), func(r rune) bool {
 		return (r < 'a' || r > 'z') && (r < '0' || r > '9')
@@ -119,7 +125,7 @@ func AssignmentName(shardRules string, root RootReference) string {
 	return fmt.Sprintf("%s-%x", strings.TrimRight(readable[:min(len(readable), 46)], "-"), digest[:8])
 }
 
-// key is unambiguous, since no part may hold a slash.
+// key identifies the root. No two roots have the same key, because none of its parts can contain a slash.
 func (r RootReference) key() string {
 	return r.Group + "/" + r.Kind + "/" + r.Namespace + "/" + r.Name
 }

@@ -2,10 +2,10 @@ package rules
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// RolloutFinalizer keeps a ShardRollout for as long as some unit's shard depends on it.
+// RolloutFinalizer keeps a deleted ShardRollout in existence for as long as some unit's shard depends on it.
 const RolloutFinalizer = "shardgate.dev/rollout"
 
-// ShardRollout moves the units that a ShardRules gives to one shard to another, in gated steps.
+// ShardRollout moves units from one shard to another in steps, and stops if they turn unhealthy.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=shardgate
@@ -25,7 +25,9 @@ type ShardRollout struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// Spec is the plan of the rollout, and the fields that steer it.
 	Spec ShardRolloutSpec `json:"spec"`
+	// Status is the rollout's progress.
 	// +optional
 	Status ShardRolloutStatus `json:"status,omitzero"`
 }
@@ -39,87 +41,100 @@ type ShardRolloutList struct {
 	Items           []ShardRollout `json:"items"`
 }
 
-// ShardRolloutSpec says what moves where, how fast, and on what evidence.
+// ShardRolloutSpec says which units move, how fast, and what must hold before each step passes.
 //
 // +kubebuilder:validation:XValidation:rule="self.from != self.to",message="from and to must be different shards"
 type ShardRolloutSpec struct {
-	// ShardRules names the rules whose units are moved. Their spec is never edited.
+	// ShardRules names the ShardRules whose units are moved. The rollout never edits it. This field, from and to cannot
+	// change once the rollout has started.
+	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	ShardRules string `json:"shardRules"`
-	// From is the shard that the rules, or a completed rollout, give the units to.
+	// From is the shard that the units leave. The rollout covers every unit that the rules, or an earlier completed
+	// rollout, give to this shard.
+	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	From string `json:"from"`
-	// To is the shard that they move to.
+	// To is the shard that the units move to.
+	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	To string `json:"to"`
-	// ValidationMode says what passes a step. Default: the controller's.
+	// ValidationMode says whether a step passes by itself or waits for a promotion. Default: the controller's
+	// --default-validation-mode.
 	ValidationMode ValidationMode `json:"validationMode,omitempty"`
-	// Steps are cumulative: each includes the units of those before it.
+	// Steps say which units move before each gate. They are cumulative, so each includes the units of the steps before
+	// it.
+	// +required
 	// +kubebuilder:validation:MinItems=1
 	// +kubebuilder:validation:MaxItems=50
 	Steps []Step `json:"steps"`
-	// Last keeps a unit for the final step if it matches any of its roots. Each group starts when all before it has moved and is healthy.
+	// Last keeps important units for the final step. A unit belongs to an entry if the entry matches any of its roots.
+	// The units of each entry start to move when all the units before them have moved and are healthy.
 	// +kubebuilder:validation:MaxItems=16
 	Last []Match `json:"last,omitempty"`
-	// MaxInFlight limits the units that have moved and not yet been healthy for minHealthy. Default: 1.
+	// MaxInFlight is how many units may be moving, or waiting to have been healthy for minHealthy, at one time. Default:
+	// 1.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=500
 	MaxInFlight int32 `json:"maxInFlight,omitempty"`
-	// MinHealthy is how long a moved unit must stay healthy, while the new shard's operator has it and runs without a break. Default: 30s.
+	// MinHealthy is how long a moved unit must stay healthy while the new operator runs without interruption. Set it
+	// above the time that the new version takes to start changing a unit, because until then the unit shows the health
+	// that the old version left. Default: 30s.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')",message="write a duration such as 30s, 10m or 1h30m"
 	MinHealthy *metav1.Duration `json:"minHealthy,omitempty"`
-	// ProgressDeadline is how long one unit may take to become healthy. A restart of the operator does not reset it. Default: 30m.
+	// ProgressDeadline is how long one unit may take to become healthy before the rollout fails. A restart of the
+	// operator does not reset it. Default: 30m.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')",message="write a duration such as 30s, 10m or 1h30m"
 	ProgressDeadline *metav1.Duration `json:"progressDeadline,omitempty"`
-	// OnFailure says what a missed deadline or a failed analysis does. Default: Pause.
+	// OnFailure says what happens when a unit misses progressDeadline or an analysis fails. Default: Pause.
 	OnFailure FailurePolicy `json:"onFailure,omitempty"`
-	// Analysis lists checks, each of which must pass before a step does.
+	// Analysis lists checks that run at the end of every step. The step passes only if all of them do.
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=map
 	// +listMapKey=name
 	Analysis []Analysis `json:"analysis,omitempty"`
 
-	// Promote is the number of a step, from 1. It opens the manual gate after that step, and no other.
+	// Promote opens the manual gate after the step with this number, counting from 1. It opens no other gate.
 	// +kubebuilder:validation:Minimum=0
 	Promote int32 `json:"promote,omitempty"`
-	// Paused stops new moves. Handovers that have begun finish.
+	// Paused stops the rollout from starting moves or analysis. Handovers that have begun still finish.
 	Paused bool `json:"paused,omitempty"`
-	// Retry resumes after a failure when it equals status.failures.
+	// Retry resumes a rollout that a failure has paused. Set it to the value of status.failures.
 	// +kubebuilder:validation:Minimum=0
 	Retry int32 `json:"retry,omitempty"`
-	// Abort returns the moved units. It cannot be undone, and does nothing to a completed rollout.
+	// Abort returns the moved units to the old shard. It cannot be undone, and does nothing to a completed rollout.
 	Abort bool `json:"abort,omitempty"`
 }
 
-// Step names units by exactly one of match, count and percent.
+// Step says which units have moved by the end of one step. Set exactly one of match, count and percent.
 //
 // +kubebuilder:validation:XValidation:rule="(has(self.match) ? 1 : 0) + (has(self.count) ? 1 : 0) + (has(self.percent) ? 1 : 0) == 1",message="a step needs exactly one of match, count and percent"
 type Step struct {
-	// Match adds the units whose lead it matches.
+	// Match moves the units whose lead it matches.
 	Match *Match `json:"match,omitempty"`
-	// Count brings the number of moved units up to this.
+	// Count moves units until this many have moved in all.
 	// +kubebuilder:validation:Minimum=1
 	Count int32 `json:"count,omitempty"`
-	// Percent brings the share of moved units up to this, rounded up to a whole unit.
+	// Percent moves units until this share of them has moved, rounded up to a whole unit.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	Percent int32 `json:"percent,omitempty"`
-	// Soak is the wait between the step's last unit being healthy and the analysis. It starts again when the new
-	// shard's operator restarts. Manual mode ignores it.
+	// Soak is how long to wait once all the step's units are healthy, before the analysis runs and the step passes. It
+	// starts again if the new operator restarts. Manual mode ignores it.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')",message="write a duration such as 30s, 10m or 1h30m"
 	Soak *metav1.Duration `json:"soak,omitempty"`
 }
 
-// ValidationMode says what passes a step.
+// ValidationMode says whether a step passes by itself or waits for a promotion.
 //
 // +kubebuilder:validation:Enum=auto;manual
 type ValidationMode string
@@ -136,8 +151,9 @@ const (
 // +kubebuilder:validation:Enum=Pause;Abort
 type FailurePolicy string
 
-// The values of FailurePolicy.
 const (
+	// PauseOnFailure leaves every unit where it is, until the rollout is resumed or aborted.
 	PauseOnFailure FailurePolicy = "Pause"
+	// AbortOnFailure returns the moved units to the old shard.
 	AbortOnFailure FailurePolicy = "Abort"
 )

@@ -2,21 +2,23 @@ package rules
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// Analysis is a check by exactly one of prometheus, webhook and kayenta.
+// Analysis is a check that runs at the end of each step. Set exactly one of prometheus, webhook and kayenta.
 //
 // +kubebuilder:validation:XValidation:rule="(has(self.prometheus) ? 1 : 0) + (has(self.webhook) ? 1 : 0) + (has(self.kayenta) ? 1 : 0) == 1",message="an analysis needs exactly one of prometheus, webhook and kayenta"
 type Analysis struct {
-	// Name identifies the analysis in the status.
+	// Name identifies the check in the status.
+	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=63
 	Name string `json:"name"`
-	// Prometheus judges the result of an instant query.
+	// Prometheus checks the result of an instant query.
 	Prometheus *PrometheusAnalysis `json:"prometheus,omitempty"`
-	// Webhook posts the rollout's state. A 2xx answer passes.
+	// Webhook posts the rollout's state to a URL, whose answer decides.
 	Webhook *WebhookAnalysis `json:"webhook,omitempty"`
 	// Kayenta compares the two shards in a standalone canary analysis.
 	Kayenta *KayentaAnalysis `json:"kayenta,omitempty"`
-	// SecretName names a Secret in the system namespace, with token, or username and password, or ca.crt.
+	// SecretName names a Secret with credentials, in Shardgate's system namespace. Its key token is sent as a bearer
+	// token, or username and password as basic authentication. Its key ca.crt replaces the trusted roots.
 	// +kubebuilder:validation:MaxLength=253
 	SecretName string `json:"secretName,omitempty"`
 	// Timeout limits each request. Default: 30s.
@@ -24,7 +26,8 @@ type Analysis struct {
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')",message="write a duration such as 30s, 10m or 1h30m"
 	Timeout *metav1.Duration `json:"timeout,omitempty"`
-	// Retries is how often an error, an empty result or NaN is retried before the analysis fails. Default: 3.
+	// Retries is how many more attempts follow one that gives no verdict, such as an error or an empty result. When they
+	// are used up, the rollout fails. Default: 3.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	Retries *int32 `json:"retries,omitempty"`
@@ -35,41 +38,50 @@ type Analysis struct {
 	Interval *metav1.Duration `json:"interval,omitempty"`
 }
 
-// PrometheusAnalysis passes when every sample of a query does.
+// PrometheusAnalysis runs an instant query, and passes if every sample meets a condition.
 type PrometheusAnalysis struct {
-	// Address is the server's base URL.
+	// Address is the base URL of Prometheus.
+	// +required
 	// +kubebuilder:validation:MaxLength=2048
 	Address string `json:"address"`
-	// Query is PromQL, in which ${rules}, ${from}, ${to} and ${rollout} stand for those names.
+	// Query is PromQL. In it, ${rules}, ${from}, ${to} and ${rollout} stand for the names of the ShardRules, the two
+	// shards and the rollout.
+	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=16384
 	Query string `json:"query"`
-	// Pass is CEL over a sample's value, called result, such as "result < 0.01".
+	// Pass is a CEL condition over a sample's value, which is called result. An example is "result < 0.01".
+	// +required
 	// +kubebuilder:validation:MaxLength=1024
 	Pass string `json:"pass"`
 }
 
-// WebhookAnalysis leaves the verdict to a service of the user's.
+// WebhookAnalysis asks a service of your own whether the step passes.
 type WebhookAnalysis struct {
-	// URL gets a POST. 2xx passes; 408, 429, 5xx and redirects are retried; any other answer fails.
+	// URL gets a POST with the rollout's state as JSON. A 2xx answer passes. 408, 429, 5xx and redirects give no
+	// verdict, and any other answer fails.
+	// +required
 	// +kubebuilder:validation:MaxLength=2048
 	URL string `json:"url"`
 }
 
-// KayentaAnalysis has from as the control scope, to as the experiment scope, and the rules' name as the location.
+// KayentaAnalysis has Kayenta compare the old shard, as the control, with the new shard, as the experiment.
 type KayentaAnalysis struct {
-	// Address is the server's base URL.
+	// Address is the base URL of Kayenta.
+	// +required
 	// +kubebuilder:validation:MaxLength=2048
 	Address string `json:"address"`
 	// CanaryConfigID names a canary config stored in Kayenta.
+	// +required
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=256
 	CanaryConfigID string `json:"canaryConfigId"`
-	// LifetimeMinutes is how long Kayenta gathers metrics. Default: 5.
+	// LifetimeMinutes is how long Kayenta gathers metrics. A run that has not ended 10 minutes after that gives no
+	// verdict. Default: 5.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=10080
 	LifetimeMinutes int32 `json:"lifetimeMinutes,omitempty"`
-	// PassScore is the least score that passes. Default: 95.
+	// PassScore is the lowest score that passes. Default: 95.
 	// +kubebuilder:validation:Minimum=1
 	// +kubebuilder:validation:Maximum=100
 	PassScore int32 `json:"passScore,omitempty"`
@@ -79,13 +91,13 @@ type KayentaAnalysis struct {
 	StorageAccount string `json:"storageAccount,omitempty"`
 }
 
-// AnalysisResult is where one analysis stands.
+// AnalysisResult is the state of one check.
 type AnalysisResult struct {
-	// Name is the analysis's name.
+	// Name is the check's name in spec.analysis.
 	Name string `json:"name"`
 	// Step is the number of the step that was analysed.
 	Step int32 `json:"step"`
-	// Outcome is that of the latest attempt.
+	// Outcome is the result of the latest attempt.
 	Outcome AnalysisOutcome `json:"outcome"`
 	// Message gives the value, the score or the error.
 	Message string `json:"message,omitempty"`
@@ -97,7 +109,7 @@ type AnalysisResult struct {
 	Execution *KayentaExecution `json:"execution,omitempty"`
 }
 
-// KayentaExecution is a run that has been started.
+// KayentaExecution identifies a run that Kayenta has started.
 type KayentaExecution struct {
 	// ID is Kayenta's canaryAnalysisExecutionId.
 	ID string `json:"id"`
@@ -110,10 +122,13 @@ type KayentaExecution struct {
 // +kubebuilder:validation:Enum=Running;Error;Passed;Failed
 type AnalysisOutcome string
 
-// The values of AnalysisOutcome. Running and Error are followed by another attempt.
 const (
+	// AnalysisRunning means that the provider is still working, and will be asked again.
 	AnalysisRunning AnalysisOutcome = "Running"
-	AnalysisError   AnalysisOutcome = "Error"
-	AnalysisPassed  AnalysisOutcome = "Passed"
-	AnalysisFailed  AnalysisOutcome = "Failed"
+	// AnalysisError means that the attempt gave no verdict, and another will follow.
+	AnalysisError AnalysisOutcome = "Error"
+	// AnalysisPassed means that the check has passed for this step.
+	AnalysisPassed AnalysisOutcome = "Passed"
+	// AnalysisFailed means that the check has failed, and so has the rollout.
+	AnalysisFailed AnalysisOutcome = "Failed"
 )

@@ -4,103 +4,112 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 // The conditions of a ShardRollout, besides Ready, which is true once it has completed.
 const (
-	// ConditionAccepted is false, with the reason, for a rollout that is refused.
+	// ConditionAccepted is false if the rollout is refused, and its reason says why.
 	ConditionAccepted = "Accepted"
 	// ConditionReconciling is true while the rollout goes on by itself.
 	ConditionReconciling = "Reconciling"
 	// ConditionAwaitingPromotion is true at a manual gate.
 	ConditionAwaitingPromotion = "AwaitingPromotion"
-	// ConditionStalled is true when the rollout is refused, has a step with nothing to try, has failed, or is aborted.
+	// ConditionStalled is true if the rollout is refused, is at a step that selects no unit, has failed, or is aborted.
 	ConditionStalled = "Stalled"
 	// ConditionInForce is true while the rollout overrides the rules.
 	ConditionInForce = "InForce"
 )
 
-// ShardRolloutStatus is a rollout's progress. Which units it has moved is recorded in their ShardAssignments.
+// ShardRolloutStatus is a rollout's progress. The units that it has moved are recorded in their ShardAssignments.
 type ShardRolloutStatus struct {
 	// ObservedGeneration is the generation that this status describes.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// Phase sums up the rollout. A refused one is Paused, and one that is returning its units is Progressing.
+	// Phase sums up the rollout in one word.
 	Phase RolloutPhase `json:"phase,omitempty"`
-	// Conditions has Ready, Accepted, Reconciling, AwaitingPromotion, Stalled and InForce.
+	// Conditions are Ready, Accepted, Reconciling, AwaitingPromotion, Stalled and InForce. The message of Ready always
+	// says where the rollout stands.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// Sequence orders the rollouts of one ShardRules. It is absent until the rollout starts.
+	// Sequence numbers the rollouts of one ShardRules in the order in which they started. It is absent until this one
+	// starts.
 	Sequence int32 `json:"sequence,omitempty"`
-	// ValidationMode is the mode in use.
+	// ValidationMode is the mode in use, from the spec or from the controller's default.
 	ValidationMode ValidationMode `json:"validationMode,omitempty"`
-	// Step is the number of the current step, from 1.
+	// Step is the number of the current step, counting from 1.
 	Step int32 `json:"step,omitempty"`
-	// MatchedStep is the number of the latest step whose match has selected a unit.
+	// MatchedStep is the number of the latest step whose match has selected a unit. That step does not count as empty if
+	// the new operator later changes the unit so that it no longer matches.
 	MatchedStep int32 `json:"matchedStep,omitempty"`
-	// Operator is what has been seen of the operator of to.
+	// Operator records how long the new shard's operator has run without interruption.
 	Operator *RolloutOperator `json:"operator,omitempty"`
-	// GateReached is when the current step's units had all moved and were healthy.
+	// GateReached is when all the units of the current step had moved and were healthy.
 	GateReached *metav1.MicroTime `json:"gateReached,omitempty"`
-	// Units counts the units that the rollout is about.
+	// Units counts the units that the rollout covers.
 	// +optional
 	Units RolloutUnits `json:"units"`
 	// InFlight lists the units that the rollout is waiting for. A unit is listed before it is moved.
 	InFlight []UnitInFlight `json:"inFlight,omitempty"`
-	// PassedOver samples the units that are due to move, or to return, and cannot.
+	// PassedOver lists the first 20 units that are due to move, or to return, but cannot.
 	PassedOver []UnitPassedOver `json:"passedOver,omitempty"`
-	// KeptApart samples the units that are linked to a root which the rollout has not brought to the same shard.
+	// KeptApart lists the first 20 units that are linked to a root in another shard, because the rollout has moved only
+	// one of the two.
 	KeptApart []UnitKeptApart `json:"keptApart,omitempty"`
 	// Analysis has the results for the latest step that was analysed.
 	Analysis []AnalysisResult `json:"analysis,omitempty"`
 	// Failure is what paused or aborted the rollout.
 	Failure *RolloutFailure `json:"failure,omitempty"`
-	// Failures counts the failures so far. Set spec.retry to it to resume.
+	// Failures counts the failures so far. To resume after one, set spec.retry to this value.
 	Failures int32 `json:"failures,omitempty"`
-	// Aborting is true from the start of an abort on.
+	// Aborting turns true when an abort starts, and stays true.
 	Aborting bool `json:"aborting,omitempty"`
 	// Retired is true once a finished or deleted rollout no longer overrides the rules. It never turns false again.
 	Retired bool `json:"retired,omitempty"`
 }
 
-// RolloutPhase sums up a rollout.
+// RolloutPhase sums up a rollout in one word.
 //
 // +kubebuilder:validation:Enum=Progressing;AwaitingPromotion;Paused;Completed;Aborted
 type RolloutPhase string
 
-// The values of RolloutPhase. Completed and Aborted are final.
 const (
-	PhaseProgressing       RolloutPhase = "Progressing"
+	// PhaseProgressing means that the rollout is moving units, waiting for them, or returning them in an abort.
+	PhaseProgressing RolloutPhase = "Progressing"
+	// PhaseAwaitingPromotion means that it waits at a manual gate.
 	PhaseAwaitingPromotion RolloutPhase = "AwaitingPromotion"
-	PhasePaused            RolloutPhase = "Paused"
-	PhaseCompleted         RolloutPhase = "Completed"
-	PhaseAborted           RolloutPhase = "Aborted"
+	// PhasePaused means that it was paused or deleted, has failed, is at an empty step, or is refused.
+	PhasePaused RolloutPhase = "Paused"
+	// PhaseCompleted means that every step has passed. No other phase follows.
+	PhaseCompleted RolloutPhase = "Completed"
+	// PhaseAborted means that an abort has returned all the units that it could. No other phase follows.
+	PhaseAborted RolloutPhase = "Aborted"
 )
 
 // Final says whether no other phase can follow.
 func (p RolloutPhase) Final() bool { return p == PhaseCompleted || p == PhaseAborted }
 
-// RolloutUnits counts units. The last four add up to the first.
+// RolloutUnits counts a rollout's units. The other four counts add up to total.
 type RolloutUnits struct {
-	// Total counts the units that would be in from without the rollout.
+	// Total counts the units that would be in the old shard without the rollout.
 	Total int32 `json:"total"`
-	// Moved counts those that are in to, and no longer in flight.
+	// Moved counts the units that are in the new shard, and no longer in flight.
 	Moved int32 `json:"moved"`
-	// InFlight counts those that the rollout is waiting for.
+	// InFlight counts the units that the rollout is waiting for.
 	InFlight int32 `json:"inFlight"`
-	// PassedOver counts those that are due to move, or to return, and cannot.
+	// PassedOver counts the units that are due to move, or to return, but cannot.
 	PassedOver int32 `json:"passedOver"`
-	// Pending counts the rest, which are in from.
+	// Pending counts the remaining units, which are in the old shard.
 	Pending int32 `json:"pending"`
 }
 
 // RolloutOperator is what a rollout has seen of the operator that it moves units to.
 type RolloutOperator struct {
-	// Runs identifies the unbroken runs of the operator's working replicas. A restart gives a replica another.
+	// Runs has an identifier for each working replica of the operator. A replica gets a new one whenever it restarts or
+	// is otherwise interrupted.
 	Runs []string `json:"runs"`
-	// Since is when the newest of them was first seen. Health from before does not count.
+	// Since is when the newest of those runs was first seen. A unit's health before then does not count.
 	Since metav1.MicroTime `json:"since"`
 	// Restarts counts the restarts and other interruptions that were seen while the operator had units of the rollout.
 	Restarts int32 `json:"restarts,omitempty"`
 }
 
-// UnitKeptApart is a unit that will be joined with another once both are in one shard.
+// UnitKeptApart is a unit that is linked to another, and will be joined with it once both are in one shard.
 type UnitKeptApart struct {
 	// Lead is the unit's lead.
 	Lead RootReference `json:"lead"`
@@ -112,15 +121,16 @@ type UnitKeptApart struct {
 type UnitInFlight struct {
 	// Lead is the unit's lead.
 	Lead RootReference `json:"lead"`
-	// State says what is awaited.
+	// State says what the rollout is waiting for.
 	State FlightState `json:"state"`
-	// Since is when the state was entered. progressDeadline counts from it.
+	// Since is when the unit entered this state. The progressDeadline counts from then.
 	Since metav1.MicroTime `json:"since"`
-	// HealthySince is when the unit's present spell of health under the new shard began.
+	// HealthySince is when the unit last turned healthy in the new shard. The wait of minHealthy counts from then.
 	HealthySince *metav1.MicroTime `json:"healthySince,omitempty"`
 }
 
-// FlightState says what a unit in flight is waiting for.
+// FlightState says what a rollout is waiting for. The progressDeadline counts from the start of each state but
+// Returning.
 //
 // +kubebuilder:validation:Enum=Moving;Verifying;Relapsed;Starting;Returning
 type FlightState string
@@ -128,28 +138,29 @@ type FlightState string
 const (
 	// FlightMoving lasts until the new shard may write the unit.
 	FlightMoving FlightState = "Moving"
-	// FlightVerifying lasts until the unit has been healthy for minHealthy.
+	// FlightVerifying lasts until the unit has been healthy for minHealthy. While it is unhealthy, no other unit moves.
 	FlightVerifying FlightState = "Verifying"
-	// FlightRelapsed is a unit of the new shard that turned unhealthy, or whose operator stopped or restarted.
-	// It stops all moves until it has been healthy for minHealthy.
+	// FlightRelapsed is for a unit that had passed and then turned unhealthy, or whose operator stopped or restarted. No
+	// other unit moves, and no step passes, until it has been healthy for minHealthy again.
 	FlightRelapsed FlightState = "Relapsed"
-	// FlightStarting is a unit that was created in the new shard, until it is healthy. It takes no place of maxInFlight.
+	// FlightStarting is for a unit that was created in the new shard less than progressDeadline ago, until it is first
+	// healthy. It does not count towards maxInFlight, and delays only the groups of spec.last and completion.
 	FlightStarting FlightState = "Starting"
-	// FlightReturning lasts until the old shard may write the unit again.
+	// FlightReturning lasts, in an abort, until the old shard may write the unit again.
 	FlightReturning FlightState = "Returning"
 )
 
-// UnitPassedOver is a unit that stays where it is for now.
+// UnitPassedOver is a unit that a rollout cannot move for now.
 type UnitPassedOver struct {
 	// Lead is the unit's lead.
 	Lead RootReference `json:"lead"`
 	// Reason is Unhealthy, NotAccepted, Unwatched or InDoubt.
 	Reason string `json:"reason"`
-	// Message says the same in words.
+	// Message explains the reason in words.
 	Message string `json:"message"`
 }
 
-// RolloutFailure is what stopped a rollout.
+// RolloutFailure says what stopped a rollout.
 type RolloutFailure struct {
 	// Reason is ProgressDeadlineExceeded, AnalysisFailed, Competing or Restored.
 	Reason string `json:"reason"`

@@ -9,18 +9,19 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// Traits is what a policy reads from one root.
+// Traits is what the controller needs from one root to put it in a unit and to tell its health and version.
 //
 // +kubebuilder:object:generate=false
 type Traits struct {
-	// Rank is the kind's place among the roots. The lowest leads.
+	// Rank is the position of the root's kind in the list of roots. A lower rank is preferred as a unit's lead.
 	Rank int
-	// References have the namespace that the root implies, also for cluster-scoped kinds.
+	// References are the roots that this one names. One with no namespace of its own gets this root's, even if its kind
+	// is cluster-scoped, because this package cannot know a kind's scope.
 	References []RootReference
 	// Group is the value at groupBy, if there is one.
 	Group   string
 	Healthy bool
-	// Version is nil for a root without the annotation, and with VersionError.
+	// Version is nil if the root lacks the version annotation, or if VersionError says that it cannot be read.
 	Version      *semver.Version
 	VersionError error
 }
@@ -41,7 +42,7 @@ type compiledReference struct {
 // IsRoot says whether a kind is a root kind.
 func (p *Policy) IsRoot(kind GroupKind) bool { return p.kinds[kind] != nil }
 
-// Traits reads a root, whose kind must be a root kind.
+// Traits reads the traits of a root. IsRoot must hold for its kind.
 func (p *Policy) Traits(kind GroupKind, root *unstructured.Unstructured) Traits {
 	compiled := p.kinds[kind]
 	traits := Traits{Rank: compiled.rank, Healthy: compiled.isHealthy(root)}
@@ -76,7 +77,7 @@ func (p *Policy) Traits(kind GroupKind, root *unstructured.Unstructured) Traits 
 
 func (k *rootKind) isHealthy(root *unstructured.Unstructured) bool {
 	if k.healthy != nil {
-		healthy, _ := k.healthy.holds(root.Object) // A root that has no status yet is not healthy.
+		healthy, _ := k.healthy.holds(root.Object) // An error means unhealthy, as for a root with no status yet.
 		return healthy
 	}
 	healthy := false
@@ -94,10 +95,10 @@ func (k *rootKind) isHealthy(root *unstructured.Unstructured) bool {
 	return healthy
 }
 
-// fieldPath leads through maps. Lists on the way, and at the end, are flattened.
+// fieldPath is a list of field names that leads into an object.
 type fieldPath []string
 
-// parsePath also takes the leading dot and the [*] of kubectl's JSONPath.
+// parsePath parses a dotted path. It tolerates the leading dot and the [*] that users know from kubectl's JSONPath.
 func parsePath(text string) (fieldPath, error) {
 	plain := strings.NewReplacer("[*]", "", "[]", "").Replace(strings.TrimPrefix(text, "."))
 	path := strings.Split(plain, ".")
@@ -109,6 +110,7 @@ func parsePath(text string) (fieldPath, error) {
 	return path, nil
 }
 
+// visit calls found with each value at the path. Where the path meets a list, it follows every item.
 func (p fieldPath) visit(value any, found func(any)) {
 	if list, ok := value.([]any); ok {
 		for _, item := range list {

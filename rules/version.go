@@ -7,7 +7,7 @@ import (
 	"github.com/Masterminds/semver/v3"
 )
 
-// parseVersion returns the release, so that a pre-release is in the range that its release is in.
+// parseVersion drops any pre-release suffix, so that 1.2.0-rc1 is in every range that 1.2.0 is in.
 func parseVersion(text string) (*semver.Version, error) {
 	version, err := semver.NewVersion(strings.ToLower(strings.TrimSpace(text)))
 	if err != nil {

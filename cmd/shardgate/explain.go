@@ -19,7 +19,18 @@ func newExplainCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain KIND/NAME",
 		Short: "Say which shard has an object, and why",
-		Long:  "Say which shard has an object, and why: its links, its root, the unit's lead, the rule, and the shards that had it before.",
+		Long: `Say which shard has an object, and why. The answer follows the object's links to its root, and
+names the unit's lead, the rule that placed the unit, and the shards that had it before. It comes
+from the ShardAssignments, which are what the proxies obey.
+
+KIND is written as for kubectl. If the object belongs to several ShardRules, the answer is for
+the first, and names the others.
+
+With -o json, "reason" is always present, and "shard" depends on "role":
+
+- For a root or a child it is the unit's shard, or empty if the unit is held or not assigned yet.
+- For an orphan or a singleton it is the one shard that may write the object.
+- It is empty for a split object, which no shard may write, and for a shared one, which all may.`,
 		Example: `  shardgate explain elasticsearch/logs -n observability
   shardgate explain secret/logs-es-elastic-user -n observability -o json`,
 		Args:              cobra.RangeArgs(1, 2),
@@ -43,45 +54,45 @@ func newExplainCommand(a *app) *cobra.Command {
 			return output.print(a.Out, answer, func(out io.Writer) error { return printExplanation(out, answer) })
 		},
 	}
-	cmd.Flags().StringVar(&question.Rules, "rules", "", "`Name` of the ShardRules to answer for, if several have a say")
+	cmd.Flags().StringVar(&question.Rules, "rules", "", "`Name` of the ShardRules to answer for, if the object belongs to several")
 	_ = cmd.RegisterFlagCompletionFunc("rules", a.completeRules)
 	addOutputFlag(cmd, &output)
 	return cmd
 }
 
-func printExplanation(out io.Writer, x *sharding.Explanation) error {
+func printExplanation(out io.Writer, answer *sharding.Explanation) error {
 	var text table
 	field := func(name, value string) {
 		if value != "" {
 			text.row(name+":", value)
 		}
 	}
-	field("Object", fmt.Sprintf("%s (%s)", x.Object, x.Role))
-	field("Rules", x.Rules)
-	for _, root := range x.Links {
+	field("Object", fmt.Sprintf("%s (%s)", answer.Object, answer.Role))
+	field("Rules", answer.Rules)
+	for _, root := range answer.Links {
 		note := ""
 		if !root.Exists {
 			note = " (does not exist)"
-		} else if x.Role == sharding.RoleSplit {
+		} else if answer.Role == sharding.RoleSplit {
 			note = " (" + shardText(root.Shard) + ")"
 		}
 		field("Link", strings.Join(root.Via, ", then ")+note)
 	}
-	shard := x.Shard
-	if x.Root != nil {
-		field("Root", x.Root.String())
+	shard := answer.Shard
+	if answer.Root != nil {
+		field("Root", answer.Root.String())
 	}
-	if x.Lead != nil {
-		field("Lead", x.Lead.String())
-		field("Rule", cmp.Or(x.Rule, "none"))
+	if answer.Lead != nil {
+		field("Lead", answer.Lead.String())
+		field("Rule", cmp.Or(answer.Rule, "none"))
 		shard = shardText(shard)
 	}
-	if x.Draining {
+	if answer.Draining {
 		shard += " (draining)"
 	}
 	field("Shard", shard)
-	field("Reason", x.Reason)
-	field("Before", strings.Join(x.Previous, ", "))
-	field("Also in", strings.Join(x.AlsoIn, ", "))
+	field("Reason", answer.Reason)
+	field("Before", strings.Join(answer.Previous, ", "))
+	field("Also in", strings.Join(answer.AlsoIn, ", "))
 	return text.write(out)
 }

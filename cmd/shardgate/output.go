@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// outputFormat is the value of -o. Empty means text for people.
+// outputFormat is the value of the flag -o. It is empty when the output is text for people.
 type outputFormat string
 
 func addOutputFlag(cmd *cobra.Command, format *outputFormat) {
@@ -30,7 +30,7 @@ func (f *outputFormat) Set(value string) error {
 	return nil
 }
 
-// print writes value in the chosen format, or calls text if there is none.
+// print writes value in the chosen format, or calls text if no format was chosen.
 func (f *outputFormat) print(out io.Writer, value any, text func(io.Writer) error) error {
 	switch *f {
 	case "json":
@@ -64,7 +64,7 @@ const (
 	yellow colour = "33"
 )
 
-// paint colours text that is bound for a terminal, unless NO_COLOR is set.
+// paint colours text if out is a terminal and NO_COLOR is not set.
 func (c colour) paint(out io.Writer, text string) string {
 	if !isTerminal(out) || os.Getenv("NO_COLOR") != "" {
 		return text

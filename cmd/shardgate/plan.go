@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -21,7 +22,21 @@ func newPlanCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan -f FILE",
 		Short: "Show what a ShardRules or a ShardRollout would move",
-		Long:  "Show what a ShardRules or a ShardRollout would move, and why. It judges with the controller's own code, and changes nothing.",
+		Long: `Show what a ShardRules or a ShardRollout would move, and why. This reads the cluster and changes
+nothing. It decides with the controller's own code, and takes the rollouts in force into account.
+
+For a ShardRules it lists each shard's units now and afterwards, every move with its reason, the
+five largest units that have several roots, and the rules that match nothing. It warns about units
+that would wait, would be unwatched, or for which a rule cannot be evaluated.
+
+For a ShardRollout it lists what each step would move or pass over. A ShardRules in the same input
+is used in place of the stored one. It is an error if another rollout of those rules is active.
+
+A file may hold up to 64 MiB of YAML or JSON, with several documents, comments and Lists. Objects
+of other API groups are ignored. An unknown field or an invalid spec is an error that names it.
+
+You must be allowed to list the root kinds, namespaces, Shardgate's kinds, the Leases of the system
+namespace, and any resources in versioning.unmarked.withChildren.`,
 		Example: `  shardgate plan -f rules.yaml
   kustomize build . | shardgate plan -f - -o json`,
 		Args: cobra.NoArgs,
@@ -67,11 +82,11 @@ func printPreview(out io.Writer, preview *sharding.Preview) error {
 			text.paragraph("UNIT", "ROOTS", "FROM", "TO", "REASON")
 		}
 		for _, move := range planned.Moves {
-			from := []string{"(new)"}
-			for i, shard := range move.From {
-				from = append(from[:i], shardText(shard))
+			var from []string
+			for _, shard := range move.From {
+				from = append(from, shardText(shard))
 			}
-			text.row(move.Lead, move.Roots, strings.Join(from, ","), shardText(move.To), move.Reason)
+			text.row(move.Lead, move.Roots, cmp.Or(strings.Join(from, ","), "(new)"), shardText(move.To), move.Reason)
 		}
 		if len(planned.Largest) > 0 {
 			text.paragraph("LARGEST UNITS", "ROOTS", "SHARD")

@@ -15,8 +15,14 @@ func newProxyCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "proxy --rules NAME --shard NAME --write-kubeconfig FILE",
 		Short: "Serve the Kubernetes API to one shard",
-		Long: `Serve the Kubernetes API to one shard, on loopback. Point the operator's KUBECONFIG at the
-file that appears once the proxy is ready. The operator then acts with the proxy's credentials.`,
+		Long: `Serve the Kubernetes API to one shard, on loopback. In a cluster this runs as the operator's
+sidecar, and you need not start it yourself.
+
+The proxy writes a kubeconfig once it is ready. Point the operator's KUBECONFIG at that file. The
+operator then acts with the proxy's credentials, and sees only the units of this shard.
+
+The proxy exits with 1 if it finds that etcd has been restored, so run it under something that
+starts it again.`,
 		Example: `  shardgate proxy --rules eck --shard canary --write-kubeconfig /tmp/canary/kubeconfig &
   KUBECONFIG=/tmp/canary/kubeconfig kubectl get elasticsearches -A`,
 		Args: cobra.NoArgs,
@@ -34,7 +40,7 @@ file that appears once the proxy is ready. The operator then acts with the proxy
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Rules, "rules", "", "`Name` of the ShardRules")
+	flags.StringVar(&options.Rules, "rules", "", "`Name` of the ShardRules that has the shard")
 	flags.StringVar(&options.Shard, "shard", "", "`Name` of the shard to serve")
 	flags.StringVar(&options.Kubeconfig, "write-kubeconfig", "", "`File` to write for the operator. The proxy keeps its state beside it")
 	flags.StringVar(&options.ServiceAccountDir, "write-service-account", "", "`Folder` that also gets token, ca.crt and namespace, for operators that ignore KUBECONFIG")
@@ -45,7 +51,7 @@ file that appears once the proxy is ready. The operator then acts with the proxy
 	return cmd
 }
 
-// readsKubeconfig guards the user's own kubeconfig from being replaced.
+// readsKubeconfig says whether path is a kubeconfig that this program reads, which the proxy must not overwrite.
 func (a *app) readsKubeconfig(path string) bool {
 	written, err := os.Stat(path)
 	if err != nil {

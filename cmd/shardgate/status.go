@@ -20,7 +20,7 @@ import (
 	"shardgate.dev/shardgate/sharding"
 )
 
-const statusEvery = 500 * time.Millisecond
+const statusPollInterval = 500 * time.Millisecond
 
 func newStatusCommand(a *app) *cobra.Command {
 	var (
@@ -30,7 +30,11 @@ func newStatusCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [NAME]",
 		Short: "Show each shard's units and proxies",
-		Long:  "Show each shard's units and proxies, for one ShardRules or for all, whether its operators can write their units, and how old those facts are.",
+		Long: `Show each shard's units and proxies, for the ShardRules called NAME or for all of them. It also
+says whether every operator can write its units, and how old these facts are.
+
+With -o, it prints the objects as kubectl get would. The exit code does not depend on readiness.
+For that, use "kubectl wait --for=condition=Ready shardrules/NAME".`,
 		Example: `  shardgate status
   shardgate status eck --watch`,
 		Args:              cobra.MaximumNArgs(1),
@@ -43,9 +47,10 @@ func newStatusCommand(a *app) *cobra.Command {
 			name := strings.Join(args, "")
 			var shown []statusKey
 			var separator string
-			err = wait.PollUntilContextCancel(cmd.Context(), statusEvery, true, func(ctx context.Context) (bool, error) {
+			err = wait.PollUntilContextCancel(cmd.Context(), statusPollInterval, true, func(ctx context.Context) (bool, error) {
 				all, err := sharding.ListRules(ctx, cluster, name)
 				if err != nil {
+					// A watch that has printed once outlasts an outage of the API server.
 					if shown != nil && ctx.Err() == nil {
 						a.log.Warn("cannot read the status", "error", err)
 						return false, nil
@@ -75,7 +80,8 @@ func newStatusCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// statusKey is the part of a ShardRules whose change makes --watch print again. A heartbeat is no change, but its stopping is.
+// statusKey is the part of a ShardRules whose change makes --watch print again. It leaves out the time of the
+// heartbeat, which changes every few seconds, and keeps only whether the heartbeat has stopped.
 type statusKey struct {
 	Name       string
 	Generation int64
@@ -92,7 +98,7 @@ func statusKeys(all []rules.ShardRules) []statusKey {
 	return keys
 }
 
-// statusValue is what kubectl get would print: the one object that was named, else a list.
+// statusValue returns what kubectl get would print: the object if one was named, and otherwise a list.
 func statusValue(all []rules.ShardRules, name string) any {
 	for i := range all {
 		all[i].SetGroupVersionKind(rules.GroupVersion.WithKind("ShardRules"))
@@ -106,6 +112,7 @@ func statusValue(all []rules.ShardRules, name string) any {
 	return list
 }
 
+// statusText lays out the status for people. It writes nothing to terminal, which only decides whether to use colour.
 func statusText(all []rules.ShardRules, terminal io.Writer) *table {
 	text := &table{}
 	if len(all) == 0 {
@@ -148,7 +155,7 @@ func operatorText(shard rules.ShardStatus, status *rules.ShardRulesStatus) strin
 		return "-"
 	case shard.NoClientSince != nil:
 		return "absent for " + duration.HumanDuration(time.Since(shard.NoClientSince.Time))
-	case status.LastHeartbeatTime == nil: // An older controller does not look.
+	case status.LastHeartbeatTime == nil: // A controller too old to write heartbeats does not report clients either.
 		return "unknown"
 	default:
 		return "connected"

@@ -8,7 +8,7 @@ import (
 	"text/tabwriter"
 )
 
-// table gathers lines of text. The cells of neighbouring rows line up.
+// table collects lines of text, and writes them with the cells of neighbouring rows aligned.
 type table struct{ lines strings.Builder }
 
 func (t *table) row(cells ...any) {
@@ -21,7 +21,7 @@ func (t *table) row(cells ...any) {
 	t.lines.WriteByte('\n')
 }
 
-// paragraph is a row that a blank line parts from those before.
+// paragraph adds a row after a blank line, which also starts a new set of columns.
 func (t *table) paragraph(cells ...any) {
 	if t.lines.Len() > 0 {
 		t.row()
@@ -35,4 +35,5 @@ func (t *table) write(out io.Writer) error {
 	return cmp.Or(err, aligned.Flush())
 }
 
+// shardText names a shard for people. A unit with no shard is held.
 func shardText(shard string) string { return cmp.Or(shard, "(held)") }

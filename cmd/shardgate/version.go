@@ -9,9 +9,10 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// version is stamped in with -ldflags "-X main.version=...".
+// version is set at build time, with -ldflags "-X main.version=...".
 var version string
 
+// buildVersion falls back on the module's version, which `go install` records.
 func buildVersion() string {
 	if version != "" {
 		return version

@@ -31,7 +31,7 @@ func (d *demo) table(rows [][]string) {
 	d.printf("\n")
 }
 
-// apply does what the command that it prints would do, so that the demo needs no kubectl.
+// apply prints a kubectl command, and creates the object itself so that the demo needs no kubectl.
 func (d *demo) apply(manifest string) {
 	d.command("kubectl apply -f - <<EOF\n" + manifest + "EOF")
 	var object unstructured.Unstructured
@@ -39,6 +39,7 @@ func (d *demo) apply(manifest string) {
 	d.cluster.Create(d.t, &object)
 }
 
+// shardgate runs the real command line, and prints the command with its output.
 func (d *demo) shardgate(wantExitCode int, args ...string) {
 	d.command("shardgate " + strings.Join(args, " "))
 	result := d.cluster.Shardgate(d.t, args...)
@@ -48,8 +49,9 @@ func (d *demo) shardgate(wantExitCode int, args ...string) {
 	}
 }
 
-// showOwners asks each proxy what it serves, and the API server what has been written.
-func (d *demo) showOwners() {
+// showDatabases prints which shard's proxy serves each Database, and what its StatefulSet has become.
+// It ends the demo if a password has been deleted or created anew.
+func (d *demo) showDatabases() {
 	servedBy := map[types.UID][]string{}
 	for _, shard := range shards {
 		list, err := d.proxies[shard].Dynamic.Resource(kind.GVR()).List(d.t.Context(), metav1.ListOptions{})
@@ -116,5 +118,5 @@ func (d *demo) showMetrics() {
 		rows = append(rows, row)
 	}
 	d.table(rows)
-	d.printf("The fenced writes were tried too soon after gaining a Database, or were deletes of a password after losing one.\n")
+	d.printf("The proxies refused the fenced writes. During a move, an operator sees a password without its Database and tries to delete it.\n")
 }

@@ -35,6 +35,7 @@ var (
 	kind       = harness.Databases{Kind: harness.Kind{Group: "example.com", Kind: "Database"}}
 )
 
+// demo is one run of the demo. Start reading at play.
 type demo struct {
 	t   harness.T
 	out io.Writer
@@ -43,7 +44,7 @@ type demo struct {
 	controller *harness.Server
 	proxies    map[string]*harness.Proxy
 	databases  []*unstructured.Unstructured
-	passwords  map[types.NamespacedName]types.UID
+	passwords  map[types.NamespacedName]types.UID // The UID of each Database's first password Secret.
 }
 
 func (d *demo) play() {
@@ -85,21 +86,21 @@ func (d *demo) createDatabases() {
 	}
 	d.awaitCanary()
 	d.passwords = d.passwordUIDs()
-	d.showOwners()
+	d.showDatabases()
 }
 
 func (d *demo) moveAndReturn() {
 	d.heading("Moving the namespace staging to the new version")
 	d.patchRules(`{"spec":{"rules":[{"name":"try","match":{"namespaces":["staging"]},"shard":"canary"}]}}`)
 	d.awaitCanary(staging)
-	d.showOwners()
+	d.showDatabases()
 	d.shardgate(0, "explain", "secret/orders-password", "-n", staging)
 	d.shardgate(0, "status", rulesName)
 
 	d.heading("Moving it back")
 	d.patchRules(`{"spec":{"rules":null}}`)
 	d.awaitCanary()
-	d.showOwners()
+	d.showDatabases()
 }
 
 func (d *demo) rollOut() {
@@ -108,14 +109,14 @@ func (d *demo) rollOut() {
 	d.apply(rolloutManifest)
 	d.shardgate(awaitingPromotion, "rollout", "status", rolloutName, "--wait")
 	d.awaitCanary(staging)
-	d.showOwners()
+	d.showDatabases()
 	d.shardgate(0, "rollout", "promote", rolloutName, "--wait")
 	d.awaitCanary(namespaces...)
-	d.showOwners()
+	d.showDatabases()
 	d.printf("The fleet is on version %s. No operator restarted, and every password is the one first made.\n", versions[harness.Canary])
 }
 
-// awaitCanary waits until the new version has reconciled these namespaces, and the old one all others.
+// awaitCanary waits until the new version has reconciled the Databases of these namespaces, and the old version all others.
 func (d *demo) awaitCanary(namespaces ...string) {
 	for _, database := range d.databases {
 		shard := harness.Stable

@@ -52,8 +52,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ShardAssignment records which shard has one root. Only the controller
-          writes it.
+        description: |-
+          ShardAssignment records which shard has one root. The controller writes it and the proxies obey it. Do not edit it,
+          because that could give a unit two writers.
         properties:
           apiVersion:
             description: |-
@@ -73,87 +74,91 @@ spec:
           metadata:
             type: object
           spec:
-            description: ShardAssignmentSpec is the controller's decision about one
-              root.
+            description: Spec is the controller's decision.
             properties:
               deleted:
-                description: Deleted is when the root was found gone. Its children
-                  are orphans, and Shard may clean them up.
+                description: |-
+                  Deleted is when the controller found that the root no longer exists. Its children are then orphans, which this
+                  shard may clean up.
                 format: date-time
                 type: string
               draining:
-                description: Draining tells Shard's proxies to stop writing, hide
-                  the root, and acknowledge.
+                description: |-
+                  Draining tells the shard's proxies to stop writing the root's unit, to hide it, and to acknowledge that in their
+                  Leases.
                 type: boolean
               finding:
-                description: Finding is what the root was when first seen without
-                  the version annotation.
+                description: Finding records whether the root was old or new when
+                  it was first seen without the annotation of spec.versioning.
                 enum:
                 - New
                 - Old
                 type: string
               grant:
                 description: |-
-                  Grant is 1 at first, and rises each time a drain ends or a held root gets a shard.
-                  It tells a proxy that missed events that the root was away.
+                  Grant starts at 1, and rises each time a drain ends or a held root gets a shard. A proxy that has missed some
+                  events can tell from it that the root left its shard and came back.
                 format: int64
                 type: integer
               previous:
-                description: |-
-                  Previous names the last few shards that gave the root up, the latest first.
-                  It is empty only if none ever has.
+                description: Previous names the last few shards that gave the root
+                  up, the latest first. It is empty only if no shard ever has.
                 items:
                   type: string
                 type: array
               reason:
-                description: Reason says why the root is where it is.
+                description: Reason says in words why the root is in this shard, or
+                  is held.
                 type: string
               rollouts:
-                description: Rollouts holds the UIDs of the rollouts that took the
-                  root's unit, the earliest first.
+                description: Rollouts lists the UIDs of the rollouts that have moved
+                  the root's unit, the earliest first.
                 items:
                   type: string
                 type: array
               root:
-                description: Root is the root that was judged.
+                description: Root is the root that this assignment is for.
                 properties:
                   group:
-                    description: Group is the API group, empty for the core group.
+                    description: Group is the API group, such as apps. It is empty
+                      for the core group.
                     type: string
                   kind:
-                    description: Kind is the kind, such as Elasticsearch.
+                    description: Kind is the name of the kind, such as Elasticsearch.
                     minLength: 1
                     type: string
                   name:
                     description: Name is the root's name.
                     type: string
                   namespace:
-                    description: Namespace is empty for a cluster-scoped root.
+                    description: Namespace is the root's namespace. It is empty for
+                      a cluster-scoped root.
                     type: string
                 required:
                 - kind
                 - name
                 type: object
               rule:
-                description: Rule names the rule that put the root there. It is empty
-                  for the default shard.
+                description: Rule names the rule that placed the root. It is empty
+                  if the default shard took it.
                 type: string
               shard:
-                description: Shard has the root, or is giving it up while Draining.
-                  It is empty for a held root.
+                description: Shard is the shard that has the root, or that is giving
+                  it up if draining is true. It is empty for a held root.
                 type: string
               since:
-                description: Since is when the drain began or, if there is none, when
-                  the root was last granted or held.
+                description: Since is when the drain began or, if there is no drain,
+                  when the root was last given to a shard or held.
                 format: date-time
                 type: string
               uid:
-                description: UID is that root's UID. A root of the same name and another
-                  UID is hidden and fenced.
+                description: |-
+                  UID is that root's UID. If the root is created again with another UID, no shard can see or write it until the
+                  controller has updated the assignment.
                 type: string
               unit:
-                description: Unit identifies the roots that stay together. It is absent
-                  for a root that stands alone.
+                description: Unit identifies the unit that the root is part of. It
+                  is absent if the root is the only one in its unit.
                 properties:
                   digest:
                     description: Digest is a hash of the roots' names and UIDs.
@@ -162,24 +167,26 @@ spec:
                     description: Lead is the root that rules are matched against.
                     properties:
                       group:
-                        description: Group is the API group, empty for the core group.
+                        description: Group is the API group, such as apps. It is empty
+                          for the core group.
                         type: string
                       kind:
-                        description: Kind is the kind, such as Elasticsearch.
+                        description: Kind is the name of the kind, such as Elasticsearch.
                         minLength: 1
                         type: string
                       name:
                         description: Name is the root's name.
                         type: string
                       namespace:
-                        description: Namespace is empty for a cluster-scoped root.
+                        description: Namespace is the root's namespace. It is empty
+                          for a cluster-scoped root.
                         type: string
                     required:
                     - kind
                     - name
                     type: object
                   size:
-                    description: Size counts the roots.
+                    description: Size is the number of roots, and so of assignments.
                     format: int32
                     type: integer
                 required:

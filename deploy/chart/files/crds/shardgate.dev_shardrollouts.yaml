@@ -47,8 +47,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ShardRollout moves the units that a ShardRules gives to one shard
-          to another, in gated steps.
+        description: ShardRollout moves units from one shard to another in steps,
+          and stops if they turn unhealthy.
         properties:
           apiVersion:
             description: |-
@@ -68,19 +68,19 @@ spec:
           metadata:
             type: object
           spec:
-            description: ShardRolloutSpec says what moves where, how fast, and on
-              what evidence.
+            description: Spec is the plan of the rollout, and the fields that steer
+              it.
             properties:
               abort:
-                description: Abort returns the moved units. It cannot be undone, and
-                  does nothing to a completed rollout.
+                description: Abort returns the moved units to the old shard. It cannot
+                  be undone, and does nothing to a completed rollout.
                 type: boolean
               analysis:
-                description: Analysis lists checks, each of which must pass before
-                  a step does.
+                description: Analysis lists checks that run at the end of every step.
+                  The step passes only if all of them do.
                 items:
-                  description: Analysis is a check by exactly one of prometheus, webhook
-                    and kayenta.
+                  description: Analysis is a check that runs at the end of each step.
+                    Set exactly one of prometheus, webhook and kayenta.
                   properties:
                     interval:
                       description: 'Interval is the wait before a retry, and between
@@ -95,7 +95,7 @@ spec:
                         canary analysis.
                       properties:
                         address:
-                          description: Address is the server's base URL.
+                          description: Address is the base URL of Kayenta.
                           maxLength: 2048
                           type: string
                         canaryConfigId:
@@ -105,8 +105,9 @@ spec:
                           minLength: 1
                           type: string
                         lifetimeMinutes:
-                          description: 'LifetimeMinutes is how long Kayenta gathers
-                            metrics. Default: 5.'
+                          description: |-
+                            LifetimeMinutes is how long Kayenta gathers metrics. A run that has not ended 10 minutes after that gives no
+                            verdict. Default: 5.
                           format: int32
                           maximum: 10080
                           minimum: 1
@@ -116,7 +117,7 @@ spec:
                             Default: Kayenta''s choice.'
                           type: string
                         passScore:
-                          description: 'PassScore is the least score that passes.
+                          description: 'PassScore is the lowest score that passes.
                             Default: 95.'
                           format: int32
                           maximum: 100
@@ -131,25 +132,26 @@ spec:
                       - canaryConfigId
                       type: object
                     name:
-                      description: Name identifies the analysis in the status.
+                      description: Name identifies the check in the status.
                       maxLength: 63
                       minLength: 1
                       type: string
                     prometheus:
-                      description: Prometheus judges the result of an instant query.
+                      description: Prometheus checks the result of an instant query.
                       properties:
                         address:
-                          description: Address is the server's base URL.
+                          description: Address is the base URL of Prometheus.
                           maxLength: 2048
                           type: string
                         pass:
-                          description: Pass is CEL over a sample's value, called result,
-                            such as "result < 0.01".
+                          description: Pass is a CEL condition over a sample's value,
+                            which is called result. An example is "result < 0.01".
                           maxLength: 1024
                           type: string
                         query:
-                          description: Query is PromQL, in which ${rules}, ${from},
-                            ${to} and ${rollout} stand for those names.
+                          description: |-
+                            Query is PromQL. In it, ${rules}, ${from}, ${to} and ${rollout} stand for the names of the ShardRules, the two
+                            shards and the rollout.
                           maxLength: 16384
                           minLength: 1
                           type: string
@@ -159,15 +161,17 @@ spec:
                       - query
                       type: object
                     retries:
-                      description: 'Retries is how often an error, an empty result
-                        or NaN is retried before the analysis fails. Default: 3.'
+                      description: |-
+                        Retries is how many more attempts follow one that gives no verdict, such as an error or an empty result. When they
+                        are used up, the rollout fails. Default: 3.
                       format: int32
                       maximum: 100
                       minimum: 0
                       type: integer
                     secretName:
-                      description: SecretName names a Secret in the system namespace,
-                        with token, or username and password, or ca.crt.
+                      description: |-
+                        SecretName names a Secret with credentials, in Shardgate's system namespace. Its key token is sent as a bearer
+                        token, or username and password as basic authentication. Its key ca.crt replaces the trusted roots.
                       maxLength: 253
                       type: string
                     timeout:
@@ -178,12 +182,13 @@ spec:
                       - message: write a duration such as 30s, 10m or 1h30m
                         rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
                     webhook:
-                      description: Webhook posts the rollout's state. A 2xx answer
-                        passes.
+                      description: Webhook posts the rollout's state to a URL, whose
+                        answer decides.
                       properties:
                         url:
-                          description: URL gets a POST. 2xx passes; 408, 429, 5xx
-                            and redirects are retried; any other answer fails.
+                          description: |-
+                            URL gets a POST with the rollout's state as JSON. A 2xx answer passes. 408, 429, 5xx and redirects give no
+                            verdict, and any other answer fails.
                           maxLength: 2048
                           type: string
                       required:
@@ -203,15 +208,16 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               from:
-                description: From is the shard that the rules, or a completed rollout,
-                  give the units to.
+                description: |-
+                  From is the shard that the units leave. The rollout covers every unit that the rules, or an earlier completed
+                  rollout, give to this shard.
                 maxLength: 63
                 minLength: 1
                 type: string
               last:
-                description: Last keeps a unit for the final step if it matches any
-                  of its roots. Each group starts when all before it has moved and
-                  is healthy.
+                description: |-
+                  Last keeps important units for the final step. A unit belongs to an entry if the entry matches any of its roots.
+                  The units of each entry start to move when all the units before them have moved and are healthy.
                 items:
                   description: Match holds for a unit's lead when all of its fields
                     do.
@@ -352,70 +358,78 @@ spec:
                 maxItems: 16
                 type: array
               maxInFlight:
-                description: 'MaxInFlight limits the units that have moved and not
-                  yet been healthy for minHealthy. Default: 1.'
+                description: |-
+                  MaxInFlight is how many units may be moving, or waiting to have been healthy for minHealthy, at one time. Default:
+                  1.
                 format: int32
                 maximum: 500
                 minimum: 1
                 type: integer
               minHealthy:
-                description: 'MinHealthy is how long a moved unit must stay healthy,
-                  while the new shard''s operator has it and runs without a break.
-                  Default: 30s.'
+                description: |-
+                  MinHealthy is how long a moved unit must stay healthy while the new operator runs without interruption. Set it
+                  above the time that the new version takes to start changing a unit, because until then the unit shows the health
+                  that the old version left. Default: 30s.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
                 - message: write a duration such as 30s, 10m or 1h30m
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
               onFailure:
-                description: 'OnFailure says what a missed deadline or a failed analysis
-                  does. Default: Pause.'
+                description: 'OnFailure says what happens when a unit misses progressDeadline
+                  or an analysis fails. Default: Pause.'
                 enum:
                 - Pause
                 - Abort
                 type: string
               paused:
-                description: Paused stops new moves. Handovers that have begun finish.
+                description: Paused stops the rollout from starting moves or analysis.
+                  Handovers that have begun still finish.
                 type: boolean
               progressDeadline:
-                description: 'ProgressDeadline is how long one unit may take to become
-                  healthy. A restart of the operator does not reset it. Default: 30m.'
+                description: |-
+                  ProgressDeadline is how long one unit may take to become healthy before the rollout fails. A restart of the
+                  operator does not reset it. Default: 30m.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
                 - message: write a duration such as 30s, 10m or 1h30m
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
               promote:
-                description: Promote is the number of a step, from 1. It opens the
-                  manual gate after that step, and no other.
+                description: Promote opens the manual gate after the step with this
+                  number, counting from 1. It opens no other gate.
                 format: int32
                 minimum: 0
                 type: integer
               retry:
-                description: Retry resumes after a failure when it equals status.failures.
+                description: Retry resumes a rollout that a failure has paused. Set
+                  it to the value of status.failures.
                 format: int32
                 minimum: 0
                 type: integer
               shardRules:
-                description: ShardRules names the rules whose units are moved. Their
-                  spec is never edited.
+                description: |-
+                  ShardRules names the ShardRules whose units are moved. The rollout never edits it. This field, from and to cannot
+                  change once the rollout has started.
                 maxLength: 63
                 minLength: 1
                 type: string
               steps:
-                description: 'Steps are cumulative: each includes the units of those
-                  before it.'
+                description: |-
+                  Steps say which units move before each gate. They are cumulative, so each includes the units of the steps before
+                  it.
                 items:
-                  description: Step names units by exactly one of match, count and
-                    percent.
+                  description: Step says which units have moved by the end of one
+                    step. Set exactly one of match, count and percent.
                   properties:
                     count:
-                      description: Count brings the number of moved units up to this.
+                      description: Count moves units until this many have moved in
+                        all.
                       format: int32
                       minimum: 1
                       type: integer
                     match:
-                      description: Match adds the units whose lead it matches.
+                      description: Match moves the units whose lead it matches.
                       properties:
                         expression:
                           description: Expression is CEL over the lead, called self.
@@ -551,16 +565,16 @@ spec:
                           type: string
                       type: object
                     percent:
-                      description: Percent brings the share of moved units up to this,
-                        rounded up to a whole unit.
+                      description: Percent moves units until this share of them has
+                        moved, rounded up to a whole unit.
                       format: int32
                       maximum: 100
                       minimum: 1
                       type: integer
                     soak:
                       description: |-
-                        Soak is the wait between the step's last unit being healthy and the analysis. It starts again when the new
-                        shard's operator restarts. Manual mode ignores it.
+                        Soak is how long to wait once all the step's units are healthy, before the analysis runs and the step passes. It
+                        starts again if the new operator restarts. Manual mode ignores it.
                       maxLength: 32
                       type: string
                       x-kubernetes-validations:
@@ -575,13 +589,14 @@ spec:
                 minItems: 1
                 type: array
               to:
-                description: To is the shard that they move to.
+                description: To is the shard that the units move to.
                 maxLength: 63
                 minLength: 1
                 type: string
               validationMode:
-                description: 'ValidationMode says what passes a step. Default: the
-                  controller''s.'
+                description: |-
+                  ValidationMode says whether a step passes by itself or waits for a promotion. Default: the controller's
+                  --default-validation-mode.
                 enum:
                 - auto
                 - manual
@@ -596,17 +611,16 @@ spec:
             - message: from and to must be different shards
               rule: self.from != self.to
           status:
-            description: ShardRolloutStatus is a rollout's progress. Which units it
-              has moved is recorded in their ShardAssignments.
+            description: Status is the rollout's progress.
             properties:
               aborting:
-                description: Aborting is true from the start of an abort on.
+                description: Aborting turns true when an abort starts, and stays true.
                 type: boolean
               analysis:
                 description: Analysis has the results for the latest step that was
                   analysed.
                 items:
-                  description: AnalysisResult is where one analysis stands.
+                  description: AnalysisResult is the state of one check.
                   properties:
                     errors:
                       description: Errors counts the attempts that gave no verdict.
@@ -630,10 +644,10 @@ spec:
                       description: Message gives the value, the score or the error.
                       type: string
                     name:
-                      description: Name is the analysis's name.
+                      description: Name is the check's name in spec.analysis.
                       type: string
                     outcome:
-                      description: Outcome is that of the latest attempt.
+                      description: Outcome is the result of the latest attempt.
                       enum:
                       - Running
                       - Error
@@ -656,8 +670,9 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Conditions has Ready, Accepted, Reconciling, AwaitingPromotion,
-                  Stalled and InForce.
+                description: |-
+                  Conditions are Ready, Accepted, Reconciling, AwaitingPromotion, Stalled and InForce. The message of Ready always
+                  says where the rollout stands.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -732,13 +747,13 @@ spec:
                 - reason
                 type: object
               failures:
-                description: Failures counts the failures so far. Set spec.retry to
-                  it to resume.
+                description: Failures counts the failures so far. To resume after
+                  one, set spec.retry to this value.
                 format: int32
                 type: integer
               gateReached:
-                description: GateReached is when the current step's units had all
-                  moved and were healthy.
+                description: GateReached is when all the units of the current step
+                  had moved and were healthy.
                 format: date-time
                 type: string
               inFlight:
@@ -748,38 +763,39 @@ spec:
                   description: UnitInFlight is a unit that a rollout is waiting for.
                   properties:
                     healthySince:
-                      description: HealthySince is when the unit's present spell of
-                        health under the new shard began.
+                      description: HealthySince is when the unit last turned healthy
+                        in the new shard. The wait of minHealthy counts from then.
                       format: date-time
                       type: string
                     lead:
                       description: Lead is the unit's lead.
                       properties:
                         group:
-                          description: Group is the API group, empty for the core
-                            group.
+                          description: Group is the API group, such as apps. It is
+                            empty for the core group.
                           type: string
                         kind:
-                          description: Kind is the kind, such as Elasticsearch.
+                          description: Kind is the name of the kind, such as Elasticsearch.
                           minLength: 1
                           type: string
                         name:
                           description: Name is the root's name.
                           type: string
                         namespace:
-                          description: Namespace is empty for a cluster-scoped root.
+                          description: Namespace is the root's namespace. It is empty
+                            for a cluster-scoped root.
                           type: string
                       required:
                       - kind
                       - name
                       type: object
                     since:
-                      description: Since is when the state was entered. progressDeadline
-                        counts from it.
+                      description: Since is when the unit entered this state. The
+                        progressDeadline counts from then.
                       format: date-time
                       type: string
                     state:
-                      description: State says what is awaited.
+                      description: State says what the rollout is waiting for.
                       enum:
                       - Moving
                       - Verifying
@@ -794,28 +810,30 @@ spec:
                   type: object
                 type: array
               keptApart:
-                description: KeptApart samples the units that are linked to a root
-                  which the rollout has not brought to the same shard.
+                description: |-
+                  KeptApart lists the first 20 units that are linked to a root in another shard, because the rollout has moved only
+                  one of the two.
                 items:
-                  description: UnitKeptApart is a unit that will be joined with another
-                    once both are in one shard.
+                  description: UnitKeptApart is a unit that is linked to another,
+                    and will be joined with it once both are in one shard.
                   properties:
                     from:
                       description: From is a root of the other unit.
                       properties:
                         group:
-                          description: Group is the API group, empty for the core
-                            group.
+                          description: Group is the API group, such as apps. It is
+                            empty for the core group.
                           type: string
                         kind:
-                          description: Kind is the kind, such as Elasticsearch.
+                          description: Kind is the name of the kind, such as Elasticsearch.
                           minLength: 1
                           type: string
                         name:
                           description: Name is the root's name.
                           type: string
                         namespace:
-                          description: Namespace is empty for a cluster-scoped root.
+                          description: Namespace is the root's namespace. It is empty
+                            for a cluster-scoped root.
                           type: string
                       required:
                       - kind
@@ -825,18 +843,19 @@ spec:
                       description: Lead is the unit's lead.
                       properties:
                         group:
-                          description: Group is the API group, empty for the core
-                            group.
+                          description: Group is the API group, such as apps. It is
+                            empty for the core group.
                           type: string
                         kind:
-                          description: Kind is the kind, such as Elasticsearch.
+                          description: Kind is the name of the kind, such as Elasticsearch.
                           minLength: 1
                           type: string
                         name:
                           description: Name is the root's name.
                           type: string
                         namespace:
-                          description: Namespace is empty for a cluster-scoped root.
+                          description: Namespace is the root's namespace. It is empty
+                            for a cluster-scoped root.
                           type: string
                       required:
                       - kind
@@ -848,8 +867,9 @@ spec:
                   type: object
                 type: array
               matchedStep:
-                description: MatchedStep is the number of the latest step whose match
-                  has selected a unit.
+                description: |-
+                  MatchedStep is the number of the latest step whose match has selected a unit. That step does not count as empty if
+                  the new operator later changes the unit so that it no longer matches.
                 format: int32
                 type: integer
               observedGeneration:
@@ -858,7 +878,8 @@ spec:
                 format: int64
                 type: integer
               operator:
-                description: Operator is what has been seen of the operator of to.
+                description: Operator records how long the new shard's operator has
+                  run without interruption.
                 properties:
                   restarts:
                     description: Restarts counts the restarts and other interruptions
@@ -866,14 +887,15 @@ spec:
                     format: int32
                     type: integer
                   runs:
-                    description: Runs identifies the unbroken runs of the operator's
-                      working replicas. A restart gives a replica another.
+                    description: |-
+                      Runs has an identifier for each working replica of the operator. A replica gets a new one whenever it restarts or
+                      is otherwise interrupted.
                     items:
                       type: string
                     type: array
                   since:
-                    description: Since is when the newest of them was first seen.
-                      Health from before does not count.
+                    description: Since is when the newest of those runs was first
+                      seen. A unit's health before then does not count.
                     format: date-time
                     type: string
                 required:
@@ -881,35 +903,36 @@ spec:
                 - since
                 type: object
               passedOver:
-                description: PassedOver samples the units that are due to move, or
-                  to return, and cannot.
+                description: PassedOver lists the first 20 units that are due to move,
+                  or to return, but cannot.
                 items:
-                  description: UnitPassedOver is a unit that stays where it is for
-                    now.
+                  description: UnitPassedOver is a unit that a rollout cannot move
+                    for now.
                   properties:
                     lead:
                       description: Lead is the unit's lead.
                       properties:
                         group:
-                          description: Group is the API group, empty for the core
-                            group.
+                          description: Group is the API group, such as apps. It is
+                            empty for the core group.
                           type: string
                         kind:
-                          description: Kind is the kind, such as Elasticsearch.
+                          description: Kind is the name of the kind, such as Elasticsearch.
                           minLength: 1
                           type: string
                         name:
                           description: Name is the root's name.
                           type: string
                         namespace:
-                          description: Namespace is empty for a cluster-scoped root.
+                          description: Namespace is the root's namespace. It is empty
+                            for a cluster-scoped root.
                           type: string
                       required:
                       - kind
                       - name
                       type: object
                     message:
-                      description: Message says the same in words.
+                      description: Message explains the reason in words.
                       type: string
                     reason:
                       description: Reason is Unhealthy, NotAccepted, Unwatched or
@@ -922,8 +945,7 @@ spec:
                   type: object
                 type: array
               phase:
-                description: Phase sums up the rollout. A refused one is Paused, and
-                  one that is returning its units is Progressing.
+                description: Phase sums up the rollout in one word.
                 enum:
                 - Progressing
                 - AwaitingPromotion
@@ -936,39 +958,42 @@ spec:
                   longer overrides the rules. It never turns false again.
                 type: boolean
               sequence:
-                description: Sequence orders the rollouts of one ShardRules. It is
-                  absent until the rollout starts.
+                description: |-
+                  Sequence numbers the rollouts of one ShardRules in the order in which they started. It is absent until this one
+                  starts.
                 format: int32
                 type: integer
               step:
-                description: Step is the number of the current step, from 1.
+                description: Step is the number of the current step, counting from
+                  1.
                 format: int32
                 type: integer
               units:
-                description: Units counts the units that the rollout is about.
+                description: Units counts the units that the rollout covers.
                 properties:
                   inFlight:
-                    description: InFlight counts those that the rollout is waiting
+                    description: InFlight counts the units that the rollout is waiting
                       for.
                     format: int32
                     type: integer
                   moved:
-                    description: Moved counts those that are in to, and no longer
-                      in flight.
+                    description: Moved counts the units that are in the new shard,
+                      and no longer in flight.
                     format: int32
                     type: integer
                   passedOver:
-                    description: PassedOver counts those that are due to move, or
-                      to return, and cannot.
+                    description: PassedOver counts the units that are due to move,
+                      or to return, but cannot.
                     format: int32
                     type: integer
                   pending:
-                    description: Pending counts the rest, which are in from.
+                    description: Pending counts the remaining units, which are in
+                      the old shard.
                     format: int32
                     type: integer
                   total:
-                    description: Total counts the units that would be in from without
-                      the rollout.
+                    description: Total counts the units that would be in the old shard
+                      without the rollout.
                     format: int32
                     type: integer
                 required:
@@ -979,7 +1004,8 @@ spec:
                 - total
                 type: object
               validationMode:
-                description: ValidationMode is the mode in use.
+                description: ValidationMode is the mode in use, from the spec or from
+                  the controller's default.
                 enum:
                 - auto
                 - manual

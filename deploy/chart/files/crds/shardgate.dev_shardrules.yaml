@@ -67,8 +67,9 @@ spec:
               describes the operator.
             properties:
               children:
-                description: 'Children says whether other shards'' children can be
-                  read. They can never be written. Default: Hidden.'
+                description: |-
+                  Children says whether a shard can read the children of other shards' roots. It can never write them. Default:
+                  Hidden.
                 enum:
                 - Hidden
                 - Visible
@@ -80,23 +81,25 @@ spec:
                 type: string
               leases:
                 description: |-
-                  Leases are the names of the operator's leader leases. Each shard gets its own copy.
-                  Write configmaps/NAME or endpoints/NAME for a lock that is kept in such an object.
+                  Leases are the names of the operator's leader leases. Each shard gets its own copy of each, so that every version
+                  can lead at once. Write configmaps/NAME or endpoints/NAME for a lock that is kept in such an object.
                 items:
                   type: string
                 maxItems: 32
                 type: array
               owners:
-                description: Owners are kinds that links pass through, besides the
-                  built-in workloads and Services.
+                description: |-
+                  Owners are kinds that stand between a root and its children in a chain of ownerReferences. The built-in workloads
+                  and Services are always followed, and need not be listed.
                 items:
-                  description: GroupKind names a kind in any of its versions.
+                  description: GroupKind names a kind, in any of its API versions.
                   properties:
                     group:
-                      description: Group is the API group, empty for the core group.
+                      description: Group is the API group, such as apps. It is empty
+                        for the core group.
                       type: string
                     kind:
-                      description: Kind is the kind, such as Elasticsearch.
+                      description: Kind is the name of the kind, such as Elasticsearch.
                       minLength: 1
                       type: string
                   required:
@@ -284,73 +287,84 @@ spec:
                 maxItems: 32
                 type: array
               roots:
-                description: Roots are the kinds that the operator reconciles. An
-                  earlier kind leads a unit before a later one.
+                description: |-
+                  Roots are the kinds that the operator reconciles. When a unit has roots of several kinds, the order of this list
+                  helps to choose its lead.
                 items:
-                  description: Root is a kind that the operator reconciles.
+                  description: Root describes a kind that the operator reconciles.
+                    The controller reads it in the API server's preferred version.
                   properties:
                     childLabels:
-                      description: ChildLabels are labels whose value is the name
-                        of a root of this kind.
+                      description: |-
+                        ChildLabels are the labels with which the operator marks an object as belonging to a root of this kind. Objects
+                        that an ownerReference links to the root need none.
                       items:
-                        description: ChildLabel links the objects that carry it to
-                          a root.
+                        description: ChildLabel describes a label that makes an object
+                          the child of a root.
                         properties:
                           name:
-                            description: Name is the key of the label that holds the
-                              root's name.
+                            description: Name is the key of the label whose value
+                              is the root's name.
                             type: string
                           namespace:
-                            description: 'Namespace is the key of the label that holds
-                              the root''s namespace. Default: the child''s own namespace.'
+                            description: |-
+                              Namespace is the key of the label whose value is the root's namespace. Default: the root is in the child's
+                              namespace.
                             type: string
                           when:
                             additionalProperties:
                               type: string
-                            description: When lists labels that the child must also
-                              have.
+                            description: |-
+                              When lists other labels that an object must have to count as a child. Use it if objects that the operator does not
+                              manage can carry the label too.
                             type: object
                         required:
                         - name
                         type: object
                       type: array
                     group:
-                      description: Group is the API group, empty for the core group.
+                      description: Group is the API group, such as apps. It is empty
+                        for the core group.
                       type: string
                     groupBy:
-                      description: GroupBy is a field path. Roots of one namespace
-                        with equal values stay together.
+                      description: |-
+                        GroupBy is a dotted field path, such as spec.clusterName. Roots of one namespace that have the same value there
+                        always share a shard, whatever their kinds.
                       type: string
                     healthy:
-                      description: 'Healthy is CEL over self. Default: a true Ready
-                        condition, at the current generation.'
+                      description: |-
+                        Healthy is a CEL condition over the root, which is called self. A root is unhealthy if the condition is false or
+                        cannot be evaluated. By default a root is healthy if its Ready condition is true for its current generation, going
+                        by the observedGeneration of the condition, or else by that of the status if there is one.
                       maxLength: 4096
                       type: string
                     kind:
-                      description: Kind is the kind, such as Elasticsearch.
+                      description: Kind is the name of the kind, such as Elasticsearch.
                       minLength: 1
                       type: string
                     optional:
-                      description: Optional skips the kind without complaint until
-                        it is installed. Kinds from a preset always are.
+                      description: Optional lets the ShardRules be Ready while the
+                        kind is not installed. A preset's kinds are always optional.
                       type: boolean
                     references:
-                      description: References are fields that name other roots, which
-                        must stay in the same shard.
+                      description: References are the fields in which a root of this
+                        kind names another root. The two then always share a shard.
                       items:
                         description: Reference is a field of a root that names another
                           root.
                         properties:
                           group:
-                            description: Group is that kind's group, needed only when
-                              two root kinds share a name.
+                            description: Group is the API group of that kind. It is
+                              needed only if two root kinds have the same name.
                             type: string
                           kind:
-                            description: Kind is the root kind referred to.
+                            description: Kind is the kind of the root that the field
+                              names. It must be a root kind.
                             type: string
                           path:
-                            description: Path leads to a name, or to an object with
-                              name and namespace. Lists on the way are flattened.
+                            description: |-
+                              Path is a dotted field path, such as spec.clusterRef. It leads to a name, or to an object that has a name and may
+                              have a namespace. If it passes through a list, every item is followed.
                             minLength: 1
                             type: string
                         required:
@@ -545,8 +559,9 @@ spec:
                   rule: self.all(a, self.exists_one(b, a.name == b.name))
               settle:
                 description: |-
-                  Settle is how long a shard waits between its operator reading the children of a unit that it gains
-                  and being shown the roots. Default: 1s.
+                  Settle gives an operator time to cache the children of a unit that moves to it. The proxy waits this long after
+                  the operator has read the children, and only then shows it the roots and lets it write. At most 10m. Default: 1s,
+                  or the preset's value.
                 maxLength: 32
                 type: string
                 x-kubernetes-validations:
@@ -597,21 +612,22 @@ spec:
                     1
               singletons:
                 description: |-
-                  Singletons are objects that every version rewrites. Only the default shard's writes are stored.
-                  Another shard reads its own writes back from its proxy.
+                  Singletons are objects that every version of the operator rewrites, such as a webhook's certificate. Only the
+                  default shard's writes to them are stored. Any other shard reads its own writes back from its proxy.
                 items:
-                  description: Singleton is an object of which there is one for all
-                    shards.
+                  description: Singleton names an object that all shards see, and
+                    that only the default shard may change.
                   properties:
                     group:
-                      description: Group is the API group, empty for the core group.
+                      description: Group is the API group. It is empty for the core
+                        group.
                       type: string
                     name:
                       description: Name is the object's name.
                       type: string
                     namespace:
-                      description: 'Namespace narrows the entry to one namespace.
-                        Default: any.'
+                      description: 'Namespace limits the entry to one namespace. Default:
+                        every namespace.'
                       type: string
                     resource:
                       description: Resource is the plural resource name, such as configmaps.
@@ -765,16 +781,17 @@ spec:
                   follow.
                 properties:
                   defaultShard:
-                    description: DefaultShard writes singletons, and orphans that
-                      have no last shard.
+                    description: DefaultShard is the shard that may write singletons,
+                      and orphans whose root has no assignment any more.
                     type: string
                   draining:
-                    description: Draining shuts every fence of every shard. It precedes
-                      each change of Links or DefaultShard.
+                    description: |-
+                      Draining tells the proxies of every shard to refuse writes. The controller sets it before it changes links or
+                      defaultShard, so that two proxies never write by different configurations.
                     type: boolean
                   keepLeases:
-                    description: KeepLeases names the shard, if any, whose leases
-                      are not renamed.
+                    description: KeepLeases names the shard, if any, whose leader
+                      leases are not renamed.
                     type: string
                   leases:
                     description: Leases are the names of the operator's leader leases.
@@ -782,27 +799,28 @@ spec:
                       type: string
                     type: array
                   links:
-                    description: Links says what belongs to what.
+                    description: Links says how to find the roots that an object belongs
+                      to.
                     properties:
                       children:
-                        description: Children says whether other shards' children
-                          can be read.
+                        description: Children says whether a shard can read the children
+                          of other shards' roots.
                         enum:
                         - Hidden
                         - Visible
                         type: string
                       owners:
-                        description: Owners are the kinds that links pass through,
-                          besides the built-in ones.
+                        description: Owners are the kinds whose ownerReferences are
+                          followed, besides the built-in workloads and Services.
                         items:
-                          description: GroupKind names a kind in any of its versions.
+                          description: GroupKind names a kind, in any of its API versions.
                           properties:
                             group:
-                              description: Group is the API group, empty for the core
-                                group.
+                              description: Group is the API group, such as apps. It
+                                is empty for the core group.
                               type: string
                             kind:
-                              description: Kind is the kind, such as Elasticsearch.
+                              description: Kind is the name of the kind, such as Elasticsearch.
                               minLength: 1
                               type: string
                           required:
@@ -810,44 +828,46 @@ spec:
                           type: object
                         type: array
                       roots:
-                        description: Roots are all root kinds, installed or not, so
-                          that a kind is filtered from its first object on.
+                        description: |-
+                          Roots lists every root kind, even one that is not installed yet, so that the very first object of that kind is
+                          filtered.
                         items:
-                          description: RootLinks is a root kind with the labels that
-                            link to it.
+                          description: RootLinks is a root kind, with the labels that
+                            link an object to a root of that kind.
                           properties:
                             childLabels:
                               description: ChildLabels are labels whose value is the
                                 name of a root of this kind.
                               items:
-                                description: ChildLabel links the objects that carry
-                                  it to a root.
+                                description: ChildLabel describes a label that makes
+                                  an object the child of a root.
                                 properties:
                                   name:
-                                    description: Name is the key of the label that
-                                      holds the root's name.
+                                    description: Name is the key of the label whose
+                                      value is the root's name.
                                     type: string
                                   namespace:
-                                    description: 'Namespace is the key of the label
-                                      that holds the root''s namespace. Default: the
-                                      child''s own namespace.'
+                                    description: |-
+                                      Namespace is the key of the label whose value is the root's namespace. Default: the root is in the child's
+                                      namespace.
                                     type: string
                                   when:
                                     additionalProperties:
                                       type: string
-                                    description: When lists labels that the child
-                                      must also have.
+                                    description: |-
+                                      When lists other labels that an object must have to count as a child. Use it if objects that the operator does not
+                                      manage can carry the label too.
                                     type: object
                                 required:
                                 - name
                                 type: object
                               type: array
                             group:
-                              description: Group is the API group, empty for the core
-                                group.
+                              description: Group is the API group, such as apps. It
+                                is empty for the core group.
                               type: string
                             kind:
-                              description: Kind is the kind, such as Elasticsearch.
+                              description: Kind is the name of the kind, such as Elasticsearch.
                               minLength: 1
                               type: string
                           required:
@@ -858,35 +878,37 @@ spec:
                     - roots
                     type: object
                   revision:
-                    description: Revision differs whenever another field does, also
-                      between two ShardRules of one name.
+                    description: |-
+                      Revision identifies this configuration. It differs whenever another field does, even between two ShardRules that
+                      have had the same name.
                     type: string
                   settle:
-                    description: Settle is the wait between the operator reading a
-                      unit's children and being shown its roots.
+                    description: Settle is how long a proxy waits between its operator
+                      reading a unit's children and being shown the unit's roots.
                     type: string
                   shards:
-                    description: Shards names the shards. A removed one stays until
-                      it is empty.
+                    description: Shards names the shards. A shard that was removed
+                      from the spec stays here until it has no units.
                     items:
                       type: string
                     type: array
                   singletons:
-                    description: Singletons are written by the default shard alone.
+                    description: Singletons are the objects that only the default
+                      shard may change.
                     items:
-                      description: Singleton is an object of which there is one for
-                        all shards.
+                      description: Singleton names an object that all shards see,
+                        and that only the default shard may change.
                       properties:
                         group:
-                          description: Group is the API group, empty for the core
-                            group.
+                          description: Group is the API group. It is empty for the
+                            core group.
                           type: string
                         name:
                           description: Name is the object's name.
                           type: string
                         namespace:
-                          description: 'Namespace narrows the entry to one namespace.
-                            Default: any.'
+                          description: 'Namespace limits the entry to one namespace.
+                            Default: every namespace.'
                           type: string
                         resource:
                           description: Resource is the plural resource name, such
