@@ -9,93 +9,95 @@ import (
 )
 
 // Configuration returns the configuration in force, which callers must not change.
-func (l *Tracker) Configuration() *rules.Configuration {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.config
+func (t *Tracker) Configuration() *rules.Configuration {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.config
 }
 
-// Epoch counts the changes of links and of the default shard. A write that was judged in another epoch is refused.
-func (l *Tracker) Epoch() int {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.epoch
+// Epoch counts the changes of the links and of the default shard. A caller reads it before it resolves
+// a write's roots, and passes it to BeginWrite, which reports whether it has changed since.
+func (t *Tracker) Epoch() int {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.epoch
 }
 
-// Configure takes a published configuration.
-func (l *Tracker) Configure(config *rules.Configuration) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	previous := l.config
+// Configure applies a configuration that the controller has published.
+func (t *Tracker) Configure(config *rules.Configuration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	previous := t.config
 	if previous != nil && previous.Revision == config.Revision {
 		return
 	}
-	l.config = config
-	l.log.Info("following a configuration", "revision", config.Revision, "draining", config.Draining)
+	t.config = config
+	t.log.Info("following a configuration", "revision", config.Revision, "draining", config.Draining)
 	if config.Draining {
-		l.closeStreams(func(*Request) bool { return true })
+		t.closeStreams(func(*Request) bool { return true })
 	}
 	if previous == nil || !equality.Semantic.DeepEqual(previous.Links, config.Links) {
-		l.epoch++
-		l.keepNewKindsShown(previous)
-		l.relink(config.Links)
-		if l.audience.Rebuilding() {
-			l.goBlind()
+		t.epoch++
+		t.keepNewKindsShown(previous)
+		t.relink(config.Links)
+		if t.views.NeedsRelist() {
+			t.beginRelist()
 		}
 	} else if previous.DefaultShard != config.DefaultShard {
-		l.epoch++
+		t.epoch++
 	}
-	l.changed.signal()
-	l.NotifyReportChanged()
+	t.writableChanged.signal()
+	t.NotifyReportChanged()
 }
 
-// keepNewKindsShown ends the gains of the roots whose kind was no root kind before. The clients have had them
-// as shared objects, so to hide them until they have settled would tell the clients that they had been deleted.
-func (l *Tracker) keepNewKindsShown(previous *rules.Configuration) {
+// keepNewKindsShown skips the gain of each root whose kind has only now become a root kind. The clients already
+// have these as shared objects, and would take them for deleted if they were hidden until they had settled.
+func (t *Tracker) keepNewKindsShown(previous *rules.Configuration) {
 	if previous == nil {
 		return
 	}
 	before := ownership.NewTable(previous.Links)
-	for ref, r := range l.roots {
-		if r.givenTo(l.shard) && !before.IsRoot(ref.Value().GroupKind) {
+	for ref, r := range t.roots {
+		if r.givenTo(t.shard) && !before.IsRoot(ref.Value().GroupKind) {
 			r.interrupt()
-			r.guard = nil // The rebuild that follows brings one.
-			l.setStage(r, delivered)
+			r.guard = nil // The relist that follows gives it a guard.
+			t.setStage(r, delivered)
 		}
 	}
 }
 
-// writable says whether a write to an open unit would be accepted.
-func (l *Tracker) writable() bool { return l.synced && !l.blind && !l.config.Draining }
+// writable says whether a write to a unit with an open fence would be accepted.
+func (t *Tracker) writable() bool { return t.synced && !t.relisting && !t.config.Draining }
 
-// goBlind shuts every unit's fence until the clients have rebuilt their caches. They relist one resource at
-// a time, each after its own backoff, and so see half of any unit for a while. That is why all units get a guard.
-func (l *Tracker) goBlind() {
-	guard, settle, rebuilt := newGuard(), l.config.Settle.Duration, l.audience.Rebuild(l.alive)
-	l.blind, l.rebuild = true, guard
-	for _, r := range l.roots {
+// beginRelist shuts every fence until the clients have listed everything again. They list one resource at a time,
+// each after its own back-off, so they can see half of any unit meanwhile. That is why every unit gets a guard.
+func (t *Tracker) beginRelist() {
+	guard, settle, relisted := newGuard(), t.config.Settle.Duration, t.views.RequestRelist(t.lifetime)
+	t.relisting, t.relistGuard = true, guard
+	for _, r := range t.roots {
 		if r.stage >= rootShown || r.stage >= showingChildren && r.guard == nil {
 			r.guard = guard
 		}
 	}
-	l.transitions.Go(func() {
-		rebuilt.AwaitPrompt()
-		if pause.For(l.alive, settle) {
-			l.endBlindness(guard)
+	t.transitions.Go(func() {
+		relisted.AwaitUnlessOverdue()
+		if pause.For(t.lifetime, settle) {
+			t.endRelist(guard)
 		}
-		rebuilt.AwaitAll()
-		l.relax(l.alive, guard)
+		relisted.AwaitAll()
+		t.noteDeliveredAfterLag(t.lifetime, guard)
 	})
 }
 
-func (l *Tracker) endBlindness(guard *Guard) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// endRelist opens the fences again, unless a later change of links has started another relist.
+func (t *Tracker) endRelist(guard *Guard) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	guard.noteOpened()
-	if l.rebuild == guard { // The links may have changed again.
-		l.blind = false
-		l.log.Info("every watch has been rebuilt")
-		l.changed.signal()
-		l.NotifyReportChanged()
+	if t.relistGuard == guard {
+		t.relisting = false
+		t.log.Info("every watch has been rebuilt")
+		t.writableChanged.signal()
+		t.NotifyReportChanged()
 	}
 }

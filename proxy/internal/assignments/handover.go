@@ -7,32 +7,46 @@ import (
 	"shardgate.dev/shardgate/internal/pause"
 )
 
-// stage is how far a root has come in or gone out. A new assignment can interrupt any stage.
+// stage is how far a root has come in its handover, as this proxy sees it.
 //
-//	elsewhere -> showingChildren -> settled -> rootShown -> rootRead -> delivered
-//	    ^                                                                   |
-//	    +--------------------- hidingChildren <- hidingRoot <---------------+
+//	elsewhere
+//	    | The root is assigned to this shard.
+//	    v
+//	showingChildren --> settled --> rootShown --> rootRead --> delivered
+//	    |                  |            |            |             |
+//	    +------------------+------------+------------+-------------+
+//	    | The assignment drains, names another shard, or is removed.
+//	    v
+//	hidingRoot --> hidingChildren --> elsewhere
 //
-// An operator should never have a root without its children, because it would make them anew. So the children
+// Tracker.gain runs the middle row and Tracker.lose the last, each in a goroutine. A new grant cancels either
+// and starts again at showingChildren. Two changes skip stages:
+//   - A root goes straight to delivered if it is in the proxy's first list, or if its kind has just become a root kind.
+//   - A root that is deleted in this shard goes straight to elsewhere, because its children stay visible as orphans.
+//
+// An operator must never have a root without its children, because it would create them again. So the children
 // come first and go last. Without their root they can only provoke clean-up, which the fence and the guard refuse.
+//
+// The stages of a gain are in order and above the others, so that they can be compared.
 type stage uint8
 
 const (
-	elsewhere       stage = iota
-	hidingRoot            // the children stay until the watches have been told that the root is gone
-	hidingChildren        // the watches are being told that the children are gone
-	showingChildren       // the children are visible, the root is hidden, and the fence is shut
-	settled               // the root waits for the rest of its unit
-	rootShown             // the root is visible and the fence is open
-	rootRead              // the watches of roots have given their receipts, or are overdue
-	delivered             // the overdue watches are back too, or have been given up
+	elsewhere       stage = iota // The shard does not have the root.
+	hidingRoot                   // The fence is shut. The children stay until the watches have been sent the root's removal.
+	hidingChildren               // The watches are being sent the removal of the children.
+	showingChildren              // The children are visible, the root is hidden, and the fence is shut.
+	settled                      // The children have been read and have settled. The root waits for the rest of its unit.
+	rootShown                    // The root is visible and the fence is open.
+	rootRead                     // The watches of roots have given their receipts, or are overdue.
+	delivered                    // The overdue watches are back too, or the proxy has given up on them.
 )
 
 const (
-	// The fence is what stops writes, so a slow watcher may hold up each half of a loss only this long.
-	hidingPatience = 5 * time.Second
-	// A receipt says that a client's reader has an event. Its cache gets this long, or settle if that is shorter,
-	// before the guard takes a retry for a new decision.
+	// hidingTimeout is how long a slow watcher can hold up each of the two stages of a loss.
+	// It is safe to go on without the watcher, because the fence already refuses its writes.
+	hidingTimeout = 5 * time.Second
+	// maxCacheLag is the time that an event gets to go from a client's reader, which is all that a receipt proves, to its cache.
+	// Only then does the guard take a retry for a new decision. If settle is shorter, that is used instead.
 	maxCacheLag = time.Second
 )
 
@@ -43,120 +57,125 @@ func (r *root) interrupt() {
 	}
 }
 
-func (l *Tracker) begin(r *root, first stage, transition func(context.Context, *root, Assignment)) {
+// beginTransition cancels the root's running gain or loss, and runs another in a goroutine. The lock must be held.
+func (t *Tracker) beginTransition(r *root, first stage, transition func(context.Context, *root, Assignment)) {
 	r.interrupt()
-	ctx, cancel := context.WithCancel(l.alive)
+	ctx, cancel := context.WithCancel(t.lifetime)
 	r.cancel = cancel
-	l.setStage(r, first)
+	t.setStage(r, first)
 	assignment := r.Assignment
-	l.transitions.Go(func() {
+	t.transitions.Go(func() {
 		defer cancel()
 		transition(ctx, r, assignment)
 	})
 }
 
-func (l *Tracker) setStage(r *root, next stage) {
+// setStage stores a root's stage, and tells the views if that shows or hides something. The lock must be held.
+func (t *Tracker) setStage(r *root, next stage) {
 	if (next == hidingRoot) != (r.stage == hidingRoot) || (next >= rootShown) != (r.stage >= rootShown) {
-		l.audience.Changed(r.ref)
+		t.views.Changed(r.ref)
 	}
 	r.stage = next
-	if r.shard.Value() == l.shard && (r.draining || next != elsewhere && next < rootRead) {
-		l.pending[r.ref] = r
+	if r.shard.Value() == t.shard && (r.draining || next != elsewhere && next < rootRead) {
+		t.pending[r.ref] = r
 	} else {
-		delete(l.pending, r.ref)
+		delete(t.pending, r.ref)
 	}
-	if u := l.unitOf(r); u != nil {
+	if u := t.unitOf(r); u != nil {
 		u.changed.signal()
 	}
 }
 
-// advance moves a root on, unless its transition has been interrupted.
-func (l *Tracker) advance(ctx context.Context, r *root, next stage) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// advance moves a root to its next stage. It returns false, and does nothing, if the transition has been cancelled.
+func (t *Tracker) advance(ctx context.Context, r *root, next stage) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if ctx.Err() != nil {
 		return false
 	}
-	l.setStage(r, next)
+	t.setStage(r, next)
 	if next == rootShown {
-		l.audience.Moved(l.reached) // A list from before this moment lacks the root.
+		t.views.RecordMove(t.reached) // A list from before this moment lacks the root.
 	}
 	if next == rootShown || next == rootRead || next == elsewhere {
-		l.NotifyReportChanged()
+		t.NotifyReportChanged()
 	}
 	return true
 }
 
-// beginGain starts to take a root in. Every root gets a guard but one that is new and has no children yet:
-// no shard has hidden anything of it, so no operator can have seen half of it.
-func (l *Tracker) beginGain(r *root, isNew bool) {
+// beginGain starts to gain a root. The root gets a guard unless it is new and has no children yet.
+// No shard has hidden any part of such a root, so no operator can have seen half of it.
+func (t *Tracker) beginGain(r *root, isNew bool) {
 	var guard *Guard
-	if !isNew || l.blind || l.audience.HasChildren(r.ref) { // While the clients relist, the views do not know the children.
+	if !isNew || t.relisting || t.views.HasChildren(r.ref) { // While the clients relist, the views do not know the children.
 		guard = newGuard()
 	}
 	r.guard = guard
-	l.begin(r, showingChildren, func(ctx context.Context, r *root, granted Assignment) { l.gain(ctx, r, granted, guard) })
+	t.beginTransition(r, showingChildren, func(ctx context.Context, r *root, granted Assignment) { t.gain(ctx, r, granted, guard) })
 }
 
-func (l *Tracker) gain(ctx context.Context, r *root, granted Assignment, guard *Guard) {
-	var children, roots Delivery = nothing{}, nothing{}
+// gain takes a root from showingChildren to delivered. guard is nil for a new root with no children.
+func (t *Tracker) gain(ctx context.Context, r *root, granted Assignment, guard *Guard) {
+	var children, roots Delivery = noDelivery{}, noDelivery{}
 	if guard != nil {
-		children = l.showChildren(ctx, granted.ref)
+		children = t.showChildren(ctx, granted.ref)
 	}
-	l.advance(ctx, r, settled)
+	t.advance(ctx, r, settled)
 
-	l.await(ctx, r, func() bool { return l.mayShow(r) })
+	t.await(ctx, r, func() bool { return t.mayShow(r) })
 	if guard != nil {
 		guard.noteOpened()
 	}
-	if l.advance(ctx, r, rootShown) {
-		l.log.Info("gained a root", "root", granted.ref.Value().String())
+	if t.advance(ctx, r, rootShown) {
+		t.log.Info("gained a root", "root", granted.ref.Value().String())
 	}
 	if guard != nil || granted.unit != nil { // The other roots of a unit wait for the receipt of its lead.
-		roots = l.audience.Deliver(ctx, granted.ref, Roots)
+		roots = t.views.Deliver(ctx, granted.ref, Roots)
 	}
-	roots.AwaitPrompt()
-	l.advance(ctx, r, rootRead)
+	roots.AwaitUnlessOverdue()
+	t.advance(ctx, r, rootRead)
 
 	roots.AwaitAll()
 	children.AwaitAll()
-	l.advance(ctx, r, delivered)
+	t.advance(ctx, r, delivered)
 	if guard != nil {
-		l.await(ctx, r, func() bool { return l.unitReached(r, delivered) })
-		l.relax(ctx, guard)
+		t.await(ctx, r, func() bool { return t.unitReached(r, delivered) })
+		t.noteDeliveredAfterLag(ctx, guard)
 	}
 }
 
-// showChildren returns settle after the clients have read the children. The result still waits for overdue watches.
-func (l *Tracker) showChildren(ctx context.Context, ref Ref) Delivery {
-	l.audience.Deliver(ctx, ref, KnownChildren).AwaitPrompt()
+// showChildren waits until the clients have read the children, and then for settle.
+// The Delivery that it returns can be used to wait for the overdue watches too.
+func (t *Tracker) showChildren(ctx context.Context, ref Ref) Delivery {
+	t.views.Deliver(ctx, ref, KnownChildren).AwaitUnlessOverdue()
 	read := time.Now()
-	// To find out whether a watch lags can take a second or two, so it is done while the first receipts settle.
-	all := l.audience.Deliver(ctx, ref, AllChildren)
-	if hadMore := all.AwaitPrompt(); hadMore {
+	// Checking whether a watch lags can take a second or two, so that runs during settle.
+	all := t.views.Deliver(ctx, ref, AllChildren)
+	if hadUnread := all.AwaitUnlessOverdue(); hadUnread {
 		read = time.Now()
 	}
-	pause.For(ctx, time.Until(read.Add(l.Configuration().Settle.Duration)))
+	pause.For(ctx, time.Until(read.Add(t.Configuration().Settle.Duration)))
 	return all
 }
 
-// relax tells a guard that the clients have all they are to get, once that has had time to reach their caches.
-func (l *Tracker) relax(ctx context.Context, guard *Guard) {
-	if pause.For(ctx, min(l.Configuration().Settle.Duration, maxCacheLag)) {
+// noteDeliveredAfterLag tells a guard that its unit has been delivered, once that has had time to reach the clients' caches.
+func (t *Tracker) noteDeliveredAfterLag(ctx context.Context, guard *Guard) {
+	if pause.For(ctx, min(t.Configuration().Settle.Duration, maxCacheLag)) {
 		guard.noteDelivered()
 	}
 }
 
-func (l *Tracker) lose(ctx context.Context, r *root, lost Assignment) {
+// lose takes a root from hidingRoot to elsewhere.
+func (t *Tracker) lose(ctx context.Context, r *root, lost Assignment) {
 	hide := func() {
-		patient, cancel := context.WithTimeout(ctx, hidingPatience)
+		bounded, cancel := context.WithTimeout(ctx, hidingTimeout)
 		defer cancel()
-		l.audience.Told(patient, lost.ref)
+		t.views.AwaitSent(bounded, lost.ref)
 	}
 	hide()
-	l.advance(ctx, r, hidingChildren)
+	t.advance(ctx, r, hidingChildren)
 	hide()
-	if l.advance(ctx, r, elsewhere) {
-		l.log.Info("lost a root", "root", lost.ref.Value().String())
+	if t.advance(ctx, r, elsewhere) {
+		t.log.Info("lost a root", "root", lost.ref.Value().String())
 	}
 }

@@ -6,64 +6,64 @@ import (
 	"shardgate.dev/shardgate/internal/proxylease"
 )
 
-// LeaseRenewed says that a write to the proxy's Lease, sent at the given time, has succeeded.
-func (l *Tracker) LeaseRenewed(sent time.Time) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.validUntil = sent.Add(proxylease.FenceAfter)
+// LeaseRenewed records that a write to the proxy Lease, sent at the given time, has succeeded.
+func (t *Tracker) LeaseRenewed(sent time.Time) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.validUntil = sent.Add(proxylease.FenceAfter)
 }
 
-// MarkSynced says that the configuration and the assignments have been read since the Lease was made.
-func (l *Tracker) MarkSynced() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.synced = true
-	l.changed.signal()
-	l.NotifyReportChanged()
+// MarkSynced records that the configuration and the assignments have been read since the proxy Lease was created.
+func (t *Tracker) MarkSynced() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.synced = true
+	t.writableChanged.signal()
+	t.NotifyReportChanged()
 }
 
-// MarkLapsed shuts every fence until MarkSynced is called again.
-func (l *Tracker) MarkLapsed() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.synced = false
-	l.closeStreams(func(*Request) bool { return true })
+// MarkLapsed shuts every fence and closes every stream. The fences stay shut until MarkSynced is called again.
+func (t *Tracker) MarkLapsed() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.synced = false
+	t.closeStreams(func(*Request) bool { return true })
 }
 
-// Serving says whether the proxy is a member in good standing.
-func (l *Tracker) Serving() bool {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.serving()
+// Serving says whether the Tracker is synced, and the proxy Lease was renewed recently enough to accept writes.
+func (t *Tracker) Serving() bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.serving()
 }
 
-func (l *Tracker) serving() bool { return l.synced && time.Now().Before(l.validUntil) }
+func (t *Tracker) serving() bool { return t.synced && time.Now().Before(t.validUntil) }
 
-// Report returns the ledger's part of what the proxy tells the controller.
-func (l *Tracker) Report() proxylease.Report {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	if !l.loaded {
+// Report returns the Tracker's part of the report in the proxy Lease.
+func (t *Tracker) Report() proxylease.Report {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if !t.loaded {
 		return proxylease.Report{}
 	}
 	var draining, opening, unread []string
-	for ref, r := range l.pending {
+	for ref, r := range t.pending {
 		switch {
 		case r.stage == rootShown:
 			unread = append(unread, r.name)
 		case !r.draining:
 			opening = append(opening, r.name)
-		case r.stage != elsewhere || l.writes[ref] > 0:
+		case r.stage != elsewhere || t.writesByRoot[ref] > 0:
 			draining = append(draining, r.name)
 		}
 	}
-	report := proxylease.Report{Reached: l.reached, Draining: proxylease.NewPending(draining), Opening: proxylease.NewPending(opening)}
-	report.Operator = &proxylease.Operator{Unread: proxylease.NewPending(unread), Guarded: proxylease.NewPending(l.keptBack())}
-	if !l.writable() {
+	report := proxylease.Report{Reached: t.reached, Draining: proxylease.NewPending(draining), Opening: proxylease.NewPending(opening)}
+	report.Operator = &proxylease.Operator{Unread: proxylease.NewPending(unread), Guarded: proxylease.NewPending(t.awaitingRetry())}
+	if !t.writable() {
 		report.Opening = proxylease.Pending{All: true}
 	}
-	if !l.config.Draining || l.inFlight == 0 {
-		report.Configuration = l.config.Revision
+	if !t.config.Draining || t.writesInFlight == 0 {
+		report.Configuration = t.config.Revision
 	}
 	return report
 }

@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// An operator that has not tried a refused write again this long after it was due is taken to have thought better of it.
+// retryGrace is how long after a retry was due the operator is taken to have decided against the write.
 const retryGrace = 5 * time.Second
 
-// retries has the writes that a guard has refused and that the operator will probably try again. Until it has, the
-// unit's health says nothing about the new version: the change that breaks the unit may be the one that is kept back.
+// retries holds the writes that a guard has refused and that the operator will probably try again. Until it has, the
+// unit's health says nothing about the new version, because the refused write may be the one that breaks the unit.
 type retries struct {
-	mu  sync.Mutex // guards due
+	mu  sync.Mutex // guards due, and is taken after the Tracker's lock
 	due map[retry]retryWindow
 }
 
@@ -23,42 +23,42 @@ type retry struct {
 
 type retryWindow struct{ firstRefused, ends time.Time }
 
-// NoteRefused says that a guard has refused a write to an object of root, and will go on doing so for a while.
-// A single refusal whose retry is accepted at once delays nothing, and is not reported.
-func (l *Tracker) NoteRefused(root Ref, object Object, refusesFor time.Duration) {
-	l.retries.mu.Lock()
-	defer l.retries.mu.Unlock()
+// NoteRefused records that a guard has refused a write to an object of root, and would refuse a retry for refusesFor.
+// A single refusal whose retry would be accepted at once delays nothing, and is not reported.
+func (t *Tracker) NoteRefused(root Ref, object Object, refusesFor time.Duration) {
+	t.retries.mu.Lock()
+	defer t.retries.mu.Unlock()
 	now, key := time.Now(), retry{root, object}
-	window, known := l.retries.due[key]
+	window, known := t.retries.due[key]
 	if !known && refusesFor == 0 {
 		return
 	}
 	if !known {
 		window.firstRefused = now
-		l.NotifyReportChanged()
+		t.NotifyReportChanged()
 	}
-	// A back-off that doubles waits about as long again as it has waited so far. This allows twice that.
+	// With a back-off that doubles, the next retry takes about as long as all earlier ones together. This allows twice that.
 	window.ends = now.Add(max(2*now.Sub(window.firstRefused), refusesFor) + retryGrace)
-	l.retries.due[key] = window
+	t.retries.due[key] = window
 }
 
-// NoteAllowed says that a guard has let such a write through.
-func (l *Tracker) NoteAllowed(root Ref, object Object) {
-	l.retries.mu.Lock()
-	defer l.retries.mu.Unlock()
-	delete(l.retries.due, retry{root, object})
+// NoteAllowed records that a guard has allowed a write to an object, so no retry is due any more.
+func (t *Tracker) NoteAllowed(root Ref, object Object) {
+	t.retries.mu.Lock()
+	defer t.retries.mu.Unlock()
+	delete(t.retries.due, retry{root, object})
 }
 
-// keptBack names the assignments of the open roots that have a retry to come. The ledger's lock must be held.
-func (l *Tracker) keptBack() (names []string) {
-	l.retries.mu.Lock()
-	defer l.retries.mu.Unlock()
-	maps.DeleteFunc(l.retries.due, func(key retry, window retryWindow) bool {
-		r := l.roots[key.root]
+// awaitingRetry returns the assignment names of the roots for which a retry is still due. The Tracker's lock must be held.
+func (t *Tracker) awaitingRetry() (names []string) {
+	t.retries.mu.Lock()
+	defer t.retries.mu.Unlock()
+	maps.DeleteFunc(t.retries.due, func(key retry, window retryWindow) bool {
+		r := t.roots[key.root]
 		return r == nil || r.stage < settled || time.Now().After(window.ends)
 	})
-	for key := range l.retries.due {
-		names = append(names, l.roots[key.root].name)
+	for key := range t.retries.due {
+		names = append(names, t.roots[key.root].name)
 	}
 	return names
 }

@@ -1,5 +1,8 @@
-// Package assignments follows the assignments for one shard. It knows which roots the shard has, takes each
-// through its side of a handover, and counts the writes in flight that a drain must wait for.
+// Package assignments follows the ShardAssignments for one proxy. It knows which roots the shard has, runs
+// the proxy's side of each handover, and counts the writes in flight that a drain must wait for.
+//
+// Start with the diagram of the stages in handover.go. Tracker.update, in assignment.go, starts a gain or a loss.
+// Reads ask for a root's RootState, writes call BeginWrite, and Report tells the controller how far the proxy has come.
 package assignments
 
 import (
@@ -7,118 +10,80 @@ import (
 	"log/slog"
 	"sync"
 	"time"
-	"unique"
 
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 )
 
-// Ref is the interned name of a root, or of an owner that links pass through.
-type Ref = unique.Handle[rules.RootReference]
+// Ref is the interned name of a root, or of an owner between a child and its root.
+type Ref = ownership.Ref
 
-// Tracker is one proxy's copy of the assignments.
+// Tracker is one proxy's copy of the assignments, with the handovers and the writes that are in progress.
 type Tracker struct {
-	shard    string
-	audience Audience
-	relink   func(rules.Links)
-	log      *slog.Logger
-	news     chan struct{}
-	retries  retries
+	shard         string
+	views         Views
+	relink        func(rules.Links)
+	log           *slog.Logger
+	reportChanged chan struct{}
+	retries       retries
 
-	transitions sync.WaitGroup
-	alive       context.Context // bounds the transitions, which outlive the call that starts them
+	transitions sync.WaitGroup  // the goroutines that run gains and losses
+	lifetime    context.Context // ends the transitions, which outlive the calls that start them
 	stop        context.CancelFunc
 
-	mu      sync.RWMutex // guards all below, and every root and unit
+	// mu guards the fields below, and every root and unit. One lock covers them all because
+	// a write must be checked and counted in one step. It is held while views and relink are called.
+	mu      sync.RWMutex
 	config  *rules.Configuration
 	roots   map[Ref]*root
-	units   map[string]*unit // by digest; only the roots that this shard has
+	units   map[string]*unit // by digest, with only the roots that this shard has
 	pending map[Ref]*root    // the shard's roots that are draining, or that the operator has not read yet
-	reached uint64
-	loaded  bool
+	reached uint64           // the resourceVersion up to which the assignments have been applied
+	loaded  bool             // The first list of assignments has been applied.
 
-	synced     bool      // the assignments were read after the proxy last joined
-	validUntil time.Time // when the fences shut unless the Lease is renewed
-	epoch      int       // counts the changes of links and of the default shard
-	// rebuild guards the roots that were open when the clients last had to list everything again. It may be nil.
-	rebuild *Guard
-	blind   bool   // clients may still hold what an earlier process, or other links, told them
-	changed beacon // signals a change to what writable says
+	synced     bool      // The assignments have been read since the proxy Lease was last created.
+	validUntil time.Time // when the fences shut, unless the proxy Lease is renewed
+	epoch      int       // counts the changes of the links and of the default shard
+	// relistGuard guards the roots that were shown when the clients last had to list everything again. It may be nil.
+	relistGuard *Guard
+	// relisting is set while clients may still hold what they were sent by an earlier process, or under other links.
+	relisting bool
+	// writableChanged is signalled when the result of writable may have changed.
+	writableChanged broadcast
 
-	tickets  map[*Request]struct{}
-	inFlight int         // the tickets that drains wait for
-	writes   map[Ref]int // and how many of them each root has
+	requests       map[*Request]struct{}
+	writesInFlight int         // counts the requests that drains wait for
+	writesByRoot   map[Ref]int // counts the same requests for each root
 }
 
-// New returns an empty ledger. It calls relink with the first links and with each change of them.
-func New(shard string, audience Audience, relink func(rules.Links), log *slog.Logger) *Tracker {
-	alive, stop := context.WithCancel(context.Background())
+// New returns a Tracker with no assignments. The Tracker calls relink with the first links and with each change of them.
+func New(shard string, views Views, relink func(rules.Links), log *slog.Logger) *Tracker {
+	lifetime, stop := context.WithCancel(context.Background())
 	return &Tracker{
-		shard: shard, audience: audience, relink: relink, log: log, news: make(chan struct{}, 1), alive: alive, stop: stop,
+		shard: shard, views: views, relink: relink, log: log,
+		reportChanged: make(chan struct{}, 1), retries: retries{due: map[retry]retryWindow{}},
+		lifetime: lifetime, stop: stop,
 		roots: map[Ref]*root{}, units: map[string]*unit{}, pending: map[Ref]*root{},
-		tickets: map[*Request]struct{}{}, writes: map[Ref]int{}, changed: make(beacon), retries: retries{due: map[retry]retryWindow{}},
+		writableChanged: make(broadcast), requests: map[*Request]struct{}{}, writesByRoot: map[Ref]int{},
 	}
 }
 
-// Close ends the handovers that are under way.
-func (l *Tracker) Close() {
-	l.stop()
-	l.transitions.Wait()
+// Close cancels the gains and losses that are running, and waits for them to return.
+func (t *Tracker) Close() {
+	t.stop()
+	t.transitions.Wait()
 }
 
-// Shard names the shard that the ledger serves.
-func (l *Tracker) Shard() string { return l.shard }
+// Shard returns the name of the proxy's shard.
+func (t *Tracker) Shard() string { return t.shard }
 
-// ReportChanged fires when the report may have changed.
-func (l *Tracker) ReportChanged() <-chan struct{} { return l.news }
+// ReportChanged returns a channel that receives a value when the proxy's report may have changed.
+func (t *Tracker) ReportChanged() <-chan struct{} { return t.reportChanged }
 
-// NotifyReportChanged fires ReportChanged.
-func (l *Tracker) NotifyReportChanged() {
+// NotifyReportChanged sends on the channel of ReportChanged. It takes no lock and does not block.
+func (t *Tracker) NotifyReportChanged() {
 	select {
-	case l.news <- struct{}{}:
+	case t.reportChanged <- struct{}{}:
 	default:
-	}
-}
-
-// RootState is where one root stands with this shard.
-type RootState struct {
-	// Assigned is false for a root that the controller has not judged, or has found deleted.
-	Assigned bool
-	UID      string
-	// Shard has the root, or had it last. It is empty for a held or unknown one.
-	Shard    string
-	Draining bool
-	// Ours is true if Shard is this shard and is not draining.
-	Ours bool
-	// Open is true if the fence is: the children of the root's whole unit have been read and have settled.
-	Open bool
-	// RootWaits hides a root that is ours until its fence opens.
-	RootWaits bool
-	// ChildrenWait keeps the children of a lost root in the watches until the root has gone from them.
-	ChildrenWait bool
-	// Guard is nil for a root that the operator has never seen half of.
-	Guard *Guard
-	// Unit is nil for a root that stands alone.
-	Unit *rules.Unit
-}
-
-// RootState looks a root up.
-func (l *Tracker) RootState(ref Ref) RootState {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return l.standing(ref)
-}
-
-func (l *Tracker) standing(ref Ref) RootState {
-	r := l.roots[ref]
-	if r == nil {
-		return RootState{}
-	}
-	return RootState{
-		Assigned: !r.deleted, UID: r.uid, Shard: r.shard.Value(), Draining: r.draining, Unit: r.unit,
-		Ours:         r.shard.Value() == l.shard && !r.draining,
-		Open:         l.isOpen(r),
-		RootWaits:    r.stage == showingChildren || r.stage == settled,
-		ChildrenWait: r.stage == hidingRoot,
-		Guard:        r.guard,
 	}
 }

@@ -23,13 +23,13 @@ const (
 	showing = 100 * time.Millisecond
 )
 
-// audience takes a fixed time to read anything, and notes what it could see when it was asked.
-type audience struct {
-	assignments *Tracker
+// fakeViews takes a fixed time to read anything, and records what was visible when it was asked for a receipt.
+type fakeViews struct {
+	tracker     *Tracker
 	hasChildren bool          // even of a new root
 	lag         time.Duration // before the last shard's final child arrives
 	overdue     time.Duration // before a watch that nobody waits for any longer comes back
-	rebuilt     chan struct{} // nil if there is nothing to rebuild
+	relisted    chan struct{} // nil if there is nothing to rebuild
 
 	mu   sync.Mutex
 	read []string
@@ -38,12 +38,12 @@ type audience struct {
 // fakeDelivery ends when its channels are closed.
 type fakeDelivery struct {
 	prompt, all <-chan struct{}
-	hadMore     bool
+	hadUnread   bool
 }
 
-func (d fakeDelivery) AwaitPrompt() bool {
+func (d fakeDelivery) AwaitUnlessOverdue() bool {
 	<-d.prompt
-	return d.hadMore
+	return d.hadUnread
 }
 
 func (d fakeDelivery) AwaitAll() { <-d.all }
@@ -54,47 +54,47 @@ func after(ctx context.Context, delay time.Duration) <-chan struct{} {
 	return ctx.Done()
 }
 
-func (*audience) Changed(Ref)                     {}
-func (*audience) Moved(uint64)                    {}
-func (*audience) Told(ctx context.Context, _ Ref) { pause.For(ctx, showing) }
-func (a *audience) HasChildren(Ref) bool          { return a.hasChildren }
-func (a *audience) Rebuilding() bool              { return a.rebuilt != nil }
+func (*fakeViews) Changed(Ref)                          {}
+func (*fakeViews) RecordMove(uint64)                    {}
+func (*fakeViews) AwaitSent(ctx context.Context, _ Ref) { pause.For(ctx, showing) }
+func (a *fakeViews) HasChildren(Ref) bool               { return a.hasChildren }
+func (a *fakeViews) NeedsRelist() bool                  { return a.relisted != nil }
 
-func (a *audience) Rebuild(context.Context) Delivery {
-	return fakeDelivery{prompt: a.rebuilt, all: a.rebuilt}
+func (a *fakeViews) RequestRelist(context.Context) Delivery {
+	return fakeDelivery{prompt: a.relisted, all: a.relisted}
 }
 
-func (a *audience) Deliver(ctx context.Context, ref Ref, part Part) Delivery {
+func (a *fakeViews) Deliver(ctx context.Context, ref Ref, part Part) Delivery {
 	if part == AllChildren {
-		return fakeDelivery{prompt: after(ctx, a.lag), all: after(ctx, max(a.lag, a.overdue)), hadMore: a.lag > 0}
+		return fakeDelivery{prompt: after(ctx, a.lag), all: after(ctx, max(a.lag, a.overdue)), hadUnread: a.lag > 0}
 	}
 	what := ref.Value().Name
-	if a.assignments.RootState(ref).RootWaits {
+	if a.tracker.RootState(ref).RootWaits {
 		what = "children of " + what
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.read = append(a.read, what)
-	return fakeDelivery{prompt: after(ctx, showing), all: after(ctx, showing), hadMore: true}
+	return fakeDelivery{prompt: after(ctx, showing), all: after(ctx, showing), hadUnread: true}
 }
 
 type fixture struct {
 	*Tracker
 	*testing.T
-	audience *audience
-	version  int
+	views   *fakeViews
+	version int
 }
 
-func inBubble(t *testing.T, a *audience, test func(*fixture)) {
+func inBubble(t *testing.T, a *fakeViews, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		l := New("canary", a, func(rules.Links) {}, slog.New(slog.DiscardHandler))
-		defer l.Close()
-		a.assignments = l
-		l.Configure(&rules.Configuration{Revision: "1", Settle: metav1.Duration{Duration: settle}})
-		l.Replace(nil, 1)
-		l.LeaseRenewed(time.Now())
-		l.MarkSynced()
-		test(&fixture{Tracker: l, T: t, audience: a, version: 1})
+		tracker := New("canary", a, func(rules.Links) {}, slog.New(slog.DiscardHandler))
+		defer tracker.Close()
+		a.tracker = tracker
+		tracker.Configure(&rules.Configuration{Revision: "1", Settle: metav1.Duration{Duration: settle}})
+		tracker.Replace(nil, 1)
+		tracker.LeaseRenewed(time.Now())
+		tracker.MarkSynced()
+		test(&fixture{Tracker: tracker, T: t, views: a, version: 1})
 	})
 }
 
@@ -124,7 +124,7 @@ func (f *fixture) opensAfter(name string, want time.Duration) {
 }
 
 func TestRootIsShownAsItsFenceOpensSettleAfterTheReceipt(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		granted := f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
 		if pass(settle); f.Report().Opened(granted) || !f.RootState(ref("a")).RootWaits {
 			f.Error("the root is shown, or reported open, while the children settle")
@@ -143,14 +143,14 @@ func TestRootIsShownAsItsFenceOpensSettleAfterTheReceipt(t *testing.T) {
 }
 
 func TestSettleStartsAgainAfterALaggingWatch(t *testing.T) {
-	inBubble(t, &audience{lag: time.Minute}, func(f *fixture) {
+	inBubble(t, &fakeViews{lag: time.Minute}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
 		f.opensAfter("a", showing+time.Minute+settle)
 	})
 }
 
 func TestNewRootWithChildrenWaitsForALaggingWatchToo(t *testing.T) {
-	inBubble(t, &audience{lag: time.Minute, hasChildren: true}, func(f *fixture) {
+	inBubble(t, &fakeViews{lag: time.Minute, hasChildren: true}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 		if f.opensAfter("a", showing+time.Minute+settle); f.RootState(ref("a")).Guard == nil {
 			f.Error("its children have no guard")
@@ -159,16 +159,16 @@ func TestNewRootWithChildrenWaitsForALaggingWatchToo(t *testing.T) {
 }
 
 func TestNewRootWithoutChildrenOpensAtOnce(t *testing.T) {
-	inBubble(t, &audience{lag: time.Minute}, func(f *fixture) {
+	inBubble(t, &fakeViews{lag: time.Minute}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 		if pass(0); !f.RootState(ref("a")).Open || f.RootState(ref("a")).Guard != nil {
-			f.Errorf("it stands as %+v", f.RootState(ref("a")))
+			f.Errorf("its state is %+v", f.RootState(ref("a")))
 		}
 	})
 }
 
 func TestRootIsNotShownWhileItsFirstWriteWouldBeRefused(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		next := *f.Configuration()
 		draining := next
 		draining.Revision, draining.Draining, next.Revision = "2", true, "3"
@@ -185,7 +185,7 @@ func TestRootIsNotShownWhileItsFirstWriteWouldBeRefused(t *testing.T) {
 }
 
 func TestUnitIsShownChildrenFirstAndThenTheLead(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		spec := rules.ShardAssignmentSpec{Shard: "canary", Grant: 2, Unit: &rules.Unit{Lead: ref("lead").Value(), Size: 2, Digest: "d"}}
 		f.assign("follower", spec)
 		if pass(time.Hour); !f.RootState(ref("follower")).RootWaits {
@@ -197,8 +197,8 @@ func TestUnitIsShownChildrenFirstAndThenTheLead(t *testing.T) {
 			f.Errorf("until the lead has been read, the follower must be hidden and its children writable: %+v", follower)
 		}
 		pass(2 * showing)
-		if want := []string{"children of follower", "children of lead", "lead", "follower"}; !slices.Equal(f.audience.read, want) {
-			f.Errorf("shown in the order %q, want %q", f.audience.read, want)
+		if want := []string{"children of follower", "children of lead", "lead", "follower"}; !slices.Equal(f.views.read, want) {
+			f.Errorf("shown in the order %q, want %q", f.views.read, want)
 		}
 		spec.Draining = true
 		if f.assign("follower", spec); f.RootState(ref("lead")).Open {
@@ -208,7 +208,7 @@ func TestUnitIsShownChildrenFirstAndThenTheLead(t *testing.T) {
 }
 
 func TestWriteWaitsForANewRootToJoinItsUnit(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		spec := rules.ShardAssignmentSpec{Shard: "canary", Grant: 1}
 		f.assign("lead", spec)
 		pass(time.Second)
@@ -222,7 +222,7 @@ func TestWriteWaitsForANewRootToJoinItsUnit(t *testing.T) {
 }
 
 func TestDrainWaitsForItsOwnWritesOnly(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		f.assign("slow", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 		f.assign("quick", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 		pass(2 * settle)
@@ -255,7 +255,7 @@ func (f *fixture) destroys(name string, precious bool) bool {
 
 func TestGuardRefusesTheFirstAttemptHoweverLateItComes(t *testing.T) {
 	for _, stall := range []time.Duration{0, time.Second, time.Minute, 24 * time.Hour} {
-		inBubble(t, &audience{}, func(f *fixture) {
+		inBubble(t, &fakeViews{}, func(f *fixture) {
 			f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
 			pass(showing + settle + stall)
 			for _, name := range []string{"one", "other"} {
@@ -273,7 +273,7 @@ func TestGuardRefusesTheFirstAttemptHoweverLateItComes(t *testing.T) {
 }
 
 func TestGuardKeepsAPreciousObjectForAMinute(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
 		pass(2*showing + settle + maxCacheLag)
 		for range int(PreciousFor / time.Second) {
@@ -289,7 +289,7 @@ func TestGuardKeepsAPreciousObjectForAMinute(t *testing.T) {
 }
 
 func TestGuardRefusesEveryAttemptUntilAnOverdueWatchIsBack(t *testing.T) {
-	inBubble(t, &audience{overdue: time.Minute}, func(f *fixture) {
+	inBubble(t, &fakeViews{overdue: time.Minute}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
 		f.opensAfter("a", showing+settle)
 		for range 5 {
@@ -305,7 +305,7 @@ func TestGuardRefusesEveryAttemptUntilAnOverdueWatchIsBack(t *testing.T) {
 }
 
 func TestARefusedWriteIsReportedUntilItsRetryHasPassedOrStayedAway(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		granted, secret := f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2}), Object{Name: "secret"}
 		pass(2 * settle)
 		if f.NoteRefused(ref("a"), Object{Name: "pod"}, 0); f.Report().Guarded(granted) {
@@ -331,7 +331,7 @@ func TestARefusedWriteIsReportedUntilItsRetryHasPassedOrStayedAway(t *testing.T)
 }
 
 func TestUnitThatComesBackIsGuardedAnew(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 2})
 		pass(2 * settle)
 		f.destroys("pod", false)
@@ -344,12 +344,12 @@ func TestUnitThatComesBackIsGuardedAnew(t *testing.T) {
 	})
 }
 
-func TestLapseLastsUntilTheProxyHasJoinedAgain(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+func TestLapseLastsUntilTheProxyIsSyncedAgain(t *testing.T) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		lapsed := func() bool {
-			ticket := f.BeginWrite(f.Epoch(), nil, nil)
-			ticket.End()
-			return ticket.Lapsed
+			request := f.BeginWrite(f.Epoch(), nil, nil)
+			request.End()
+			return request.Lapsed
 		}
 		if pass(proxylease.FenceAfter - time.Millisecond); lapsed() {
 			f.Error("lapsed early")
@@ -362,13 +362,13 @@ func TestLapseLastsUntilTheProxyHasJoinedAgain(t *testing.T) {
 			f.Error("a renewal alone ends a lapse")
 		}
 		if f.MarkSynced(); lapsed() {
-			f.Error("still lapsed after joining")
+			f.Error("still lapsed after syncing")
 		}
 	})
 }
 
 func TestChangeOfLinksWaitsForWritesAndThenForRelists(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 		pass(2 * settle)
 		epoch, next := f.Epoch(), *f.Configuration()
@@ -382,13 +382,13 @@ func TestChangeOfLinksWaitsForWritesAndThenForRelists(t *testing.T) {
 			f.Error("not acknowledged with no write in flight")
 		}
 
-		f.audience.rebuilt = make(chan struct{})
+		f.views.relisted = make(chan struct{})
 		next.Revision, next.Links.Children = "3", rules.ChildrenVisible
 		if f.Configure(&next); !f.BeginWrite(epoch, nil, nil).Relinking {
 			f.Error("a write that was judged by the old links is admitted")
 		}
 		pass(time.Minute)
-		close(f.audience.rebuilt)
+		close(f.views.relisted)
 		if f.opensAfter("a", settle); f.destroys("pod", false) {
 			f.Error("a decision that was made while the clients relisted goes through")
 		}
@@ -396,7 +396,7 @@ func TestChangeOfLinksWaitsForWritesAndThenForRelists(t *testing.T) {
 }
 
 func TestWriteThatWasJudgedUnderAnotherDefaultShardIsRefused(t *testing.T) {
-	inBubble(t, &audience{}, func(f *fixture) {
+	inBubble(t, &fakeViews{}, func(f *fixture) {
 		epoch, next := f.Epoch(), *f.Configuration()
 		next.Revision, next.DefaultShard = "2", "canary"
 		if f.Configure(&next); !f.BeginWrite(epoch, nil, nil).Relinking {
@@ -408,7 +408,7 @@ func TestWriteThatWasJudgedUnderAnotherDefaultShardIsRefused(t *testing.T) {
 func TestRootsOfANewKindStayShownAndAreGuarded(t *testing.T) {
 	for name, assignedFirst := range map[string]bool{"assigned before the links change": true, "assigned after": false} {
 		t.Run(name, func(t *testing.T) {
-			inBubble(t, &audience{}, func(f *fixture) {
+			inBubble(t, &fakeViews{}, func(f *fixture) {
 				next := *f.Configuration()
 				draining := next
 				draining.Revision, draining.Draining = "2", true
@@ -417,13 +417,13 @@ func TestRootsOfANewKindStayShownAndAreGuarded(t *testing.T) {
 				if assignedFirst {
 					f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 				}
-				f.audience.rebuilt = make(chan struct{})
+				f.views.relisted = make(chan struct{})
 				if f.Configure(&next); !assignedFirst {
 					f.assign("a", rules.ShardAssignmentSpec{Shard: "canary", Grant: 1})
 				} else if f.RootState(ref("a")).RootWaits {
 					f.Error("the relist would lack the root")
 				}
-				close(f.audience.rebuilt)
+				close(f.views.relisted)
 				if pass(time.Minute); f.RootState(ref("a")).Guard == nil || f.destroys("pod", false) || !f.destroys("pod", false) {
 					f.Error("the guard does not refuse exactly the first attempt")
 				}

@@ -22,26 +22,26 @@ import (
 
 const (
 	parallelFetches = 8
-	// A request costs the API server about as much as this many objects of a sweep over the whole query.
+	// objectsPerRequest is how many objects of a watch of the whole query cost the API server about as much as one more request.
 	objectsPerRequest = 12
 	retryAfter        = 250 * time.Millisecond
 	anyVersion        = "0"
-	// A side watch brings the present objects in one burst, and marks no end to it. One that has not begun
+	// A short watch sends the existing objects in one burst, and does not mark its end. One that has not begun
 	// within the first of these times, or has then paused for the second, is taken to have no more.
 	fetchBeginsWithin, fetchPausesWithin = 2 * time.Second, 250 * time.Millisecond
 )
 
-// fetch is one round of getting the objects that the client is owed. What falls due meanwhile waits
-// for the next round, so a large move gathers into sweeps.
-type fetch struct {
-	remaining map[*entry]struct{}
-	cancel    context.CancelFunc
-	dryAt     time.Time // when the round counts as having no more to bring
+// fetchRound is one round of fetching the objects that the client is owed. Objects that
+// move while a round is running are batched into the next one.
+type fetchRound struct {
+	remaining   map[*entry]struct{}
+	cancel      context.CancelFunc
+	exhaustedAt time.Time // when the round is taken to have no more objects to bring
 }
 
-// blocksNext says whether the next round must still wait for this one. A round may wait in vain for an object
-// that has been deleted, or that fell due again after it had passed. Then it must not hold up other objects.
-func (s *stream) blocksNext(round *fetch) bool {
+// blocksNextRound says whether the next round must still wait for this one. A round waits in vain for an object that has been
+// deleted, or that moved again after the round had passed it. So once the round is exhausted, it must not hold up other objects.
+func (s *stream) blocksNextRound(round *fetchRound) bool {
 	state := s.view.state
 	for e := range round.remaining {
 		if state.fetchable(e) {
@@ -49,7 +49,7 @@ func (s *stream) blocksNext(round *fetch) bool {
 		}
 		delete(round.remaining, e)
 	}
-	if len(round.remaining) == 0 || !s.hasPassed(round.dryAt) {
+	if len(round.remaining) == 0 || !s.hasPassed(round.exhaustedAt) {
 		return len(round.remaining) > 0
 	}
 	for e := range state.owed {
@@ -60,10 +60,11 @@ func (s *stream) blocksNext(round *fetch) bool {
 	return true
 }
 
-func (s *stream) pursueFetch(ctx context.Context) {
+// startFetchRound starts to fetch the objects that the client is owed, unless the last round is still at work.
+func (s *stream) startFetchRound(ctx context.Context) {
 	state := s.view.state
 	if s.fetching != nil {
-		if s.blocksNext(s.fetching) {
+		if s.blocksNextRound(s.fetching) {
 			return
 		}
 		s.fetching.cancel()
@@ -80,38 +81,39 @@ func (s *stream) pursueFetch(ctx context.Context) {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	round := &fetch{remaining: remaining, cancel: cancel, dryAt: time.Now().Add(fetchBeginsWithin)}
+	round := &fetchRound{remaining: remaining, cancel: cancel, exhaustedAt: time.Now().Add(fetchBeginsWithin)}
 	s.fetching = round
-	sweep := len(wanted) > parallelFetches && len(wanted)*objectsPerRequest > len(state.entries)
+	wholeQuery := len(wanted) > parallelFetches && len(wanted)*objectsPerRequest > len(state.entries)
 	s.workers.Go(func() {
 		defer cancel()
-		s.retryLater(ctx, s.fetch(ctx, wanted, sweep))
+		s.backOff(ctx, s.fetch(ctx, wanted, wholeQuery))
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.fetching == round {
 			s.fetching = nil
 		}
-		s.view.poke()
+		s.view.wakeStream()
 	})
 }
 
-// retryLater paces a fetch or a probe that has failed. One that the caller may no longer make ends
-// the watch, so that the client comes back with fresh credentials.
-func (s *stream) retryLater(ctx context.Context, err error) {
+// backOff pauses after a failed fetch or lag check, before that is repeated. If the caller is no
+// longer allowed to make it, the watch ends instead, so that the client comes back with fresh credentials.
+func (s *stream) backOff(ctx context.Context, err error) {
 	switch {
 	case err == nil || ctx.Err() != nil:
 	case apierrors.IsUnauthorized(err), apierrors.IsForbidden(err), errors.Is(err, wire.ErrTooLarge):
 		s.interrupt(err)
 	default:
-		s.Log.Debug("a request on behalf of a watch failed and will be repeated", "resource", s.call.Resource, "cause", err)
+		s.Log.Debug("a request on behalf of a watch failed and will be repeated", "resource", s.info.Resource, "cause", err)
 		pause.For(ctx, retryAfter)
 	}
 }
 
-func (s *stream) fetch(ctx context.Context, wanted []*entry, sweep bool) error {
-	if sweep {
-		return s.sideWatch(ctx, s.view.query, anyVersion, time.Minute, func(event *wire.Event, more bool) bool {
-			s.offer(event, more)
+// fetch reads the wanted objects, with one short watch of the whole query or with one for each object.
+func (s *stream) fetch(ctx context.Context, wanted []*entry, wholeQuery bool) error {
+	if wholeQuery {
+		return s.shortWatch(ctx, s.view.query, anyVersion, time.Minute, func(event *wire.Event, more bool) bool {
+			s.injectFetched(event, more)
 			return true
 		})
 	}
@@ -122,20 +124,21 @@ func (s *stream) fetch(ctx context.Context, wanted []*entry, sweep bool) error {
 			namespace, name, _ := strings.Cut(e.key(), "/")
 			one := s.view.query.named(name)
 			one.Namespace = namespace
-			// If the object is gone nothing comes, and the stream brings its deletion.
-			return s.sideWatch(ctx, one, anyVersion, 2*time.Second, func(event *wire.Event, _ bool) bool { return s.offer(event, false) })
+			// If the object has been deleted, nothing comes here, and the upstream watch brings the deletion.
+			return s.shortWatch(ctx, one, anyVersion, 2*time.Second, func(event *wire.Event, _ bool) bool { return s.injectFetched(event, false) })
 		})
 	}
 	return group.Wait()
 }
 
-// offer injects a fetched object if the client is owed it. It says whether that object is still wanted.
-func (s *stream) offer(event *wire.Event, more bool) bool {
+// injectFetched sends a fetched object to the client if that is owed it. more says that
+// further events are buffered. It returns true if the object is still owed, because this version was too old.
+func (s *stream) injectFetched(event *wire.Event, more bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.columns.Note(event.Object)
 	if event.Type == watch.Bookmark {
-		s.view.poke() // which flushes
+		s.view.wakeStream() // The next step flushes.
 		return true
 	}
 	v := s.view
@@ -148,33 +151,33 @@ func (s *stream) offer(event *wire.Event, more bool) bool {
 	}
 	v.mu.Unlock()
 	if round := s.fetching; round != nil && event.Type == watch.Added {
-		dryAt := time.Now().Add(fetchPausesWithin)
-		if dryAt.Before(round.dryAt) {
-			v.poke()
+		exhaustedAt := time.Now().Add(fetchPausesWithin)
+		if exhaustedAt.Before(round.exhaustedAt) {
+			v.wakeStream()
 		}
-		round.dryAt = dryAt
+		round.exhaustedAt = exhaustedAt
 	}
 	if out != "" {
 		if s.fetching != nil {
 			delete(s.fetching.remaining, e)
 		}
 		s.series.Injected.Inc()
-		s.keepSample(event)
+		s.keepBookmarkTemplate(event)
 		s.noteUnread(e.chain)
-		s.askew = true
+		s.resumePointBehind = true
 		if err := s.send(out, event.Object); err != nil {
 			s.interrupt(err)
 		}
 	}
-	if due || s.unsent && !more {
-		v.poke() // which flushes
+	if due || s.needsFlush && !more {
+		v.wakeStream() // The next step flushes.
 	}
 	return due && v.state.fetchable(e)
 }
 
-// sideWatch reads a short watch with the caller's credentials, format and selectors, until each returns false.
-// A watch needs no permission that the caller has not shown, and yields objects just as its own stream would.
-func (s *stream) sideWatch(ctx context.Context, q query, version string, timeout time.Duration, each func(event *wire.Event, more bool) bool) error {
+// shortWatch reads a second watch with the caller's credentials and format, until each returns false. Unlike a get or a list,
+// a watch needs no permission that the caller has not shown, and yields objects in the same form as the caller's own watch.
+func (s *stream) shortWatch(ctx context.Context, q query, version string, timeout time.Duration, each func(event *wire.Event, more bool) bool) error {
 	parameters := q.parameters()
 	parameters.Set("watch", "true")
 	parameters.Set("allowWatchBookmarks", "true")
@@ -183,7 +186,7 @@ func (s *stream) sideWatch(ctx context.Context, q query, version string, timeout
 	if s.includeObject != "" {
 		parameters.Set("includeObject", s.includeObject)
 	}
-	request := apirequest.NewRequest(ctx, http.MethodGet, s.call.CollectionPath(q.Namespace), parameters, s.accept)
+	request := apirequest.NewRequest(ctx, http.MethodGet, s.info.CollectionPath(q.Namespace), parameters, s.accept)
 	response, err := upstream.Send(s.Upstream.Multiplexed, request)
 	if err != nil {
 		return err

@@ -8,10 +8,10 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
-// Get is the transport for a get of one object. It turns a hidden one into NotFound.
+// Get is the http.RoundTripper function for a get of one object. It turns a hidden object into NotFound.
 func (s *Server) Get(r *http.Request) (*http.Response, error) {
-	revision := s.Registry.currentRevision()
-	reading, err := s.newReading(r.Context())
+	generation := s.Registry.versions.currentGeneration()
+	read, err := s.newReadRequest(r.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -24,21 +24,21 @@ func (s *Server) Get(r *http.Request) (*http.Response, error) {
 	}
 	codec, body, err := upstream.ReadObject(response)
 	if err != nil {
-		return nil, reading.failure(err)
+		return nil, read.countLimit(err)
 	}
 	meta, err := codec.Object(body)
 	if err != nil {
 		return nil, fmt.Errorf("the API server's answer cannot be filtered: %w", err)
 	}
-	got := reading.object(meta)
-	sight, err := reading.graph.Look(r.Context(), got.Subject, reading.began)
+	got := read.object(meta)
+	sight, err := read.graph.Look(r.Context(), got.Subject, read.began)
 	if err != nil {
-		return nil, reading.failure(err)
+		return nil, read.countLimit(err)
 	}
 	if !sight.Visible {
-		return nil, reading.call.NotFound(reading.call.Name, fmt.Sprintf("it is not in shard %q", s.Assignments.Shard()))
+		return nil, read.info.NotFound(read.info.Name, fmt.Sprintf("it is not in shard %q", s.Assignments.Shard()))
 	}
-	s.Registry.issue(queryOf(reading.call, nil), got.version, issue{revision: revision})
+	s.Registry.versions.recordServed(queryOf(read.info, nil), got.version, servedBy{generation: generation})
 	if strip {
 		body = (&wire.Columns{StripRowObjects: true}).Dress(body)
 	}

@@ -15,7 +15,7 @@ func TestACutAfterAnEventThatRepeatsAVersionCostsNoRelist(t *testing.T) {
 	if _, _, match := s.history.locate(7, cut); match != exact {
 		t.Fatalf("the resume fits as %v", match)
 	}
-	if s.rewind(7, cut); s.find("", "copy").told != unsure {
+	if s.rewind(7, cut); s.find("", "copy").client != unsure {
 		t.Error("the client is taken to have an event that may have been lost")
 	}
 	if out := s.observe(watch.Added, object{name: "copy", version: 7}, visible); out != watch.Added {

@@ -14,7 +14,7 @@ import (
 
 // List answers a list, and keeps its view for the watch that may follow.
 func (s *Server) List(w http.ResponseWriter, r *http.Request) {
-	reading, err := s.newReading(r.Context())
+	read, err := s.newReadRequest(r.Context())
 	if err != nil {
 		apirequest.WriteError(w, err)
 		return
@@ -24,11 +24,11 @@ func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 	makeConsistent(parameters)
 	out.URL.RawQuery = parameters.Encode()
 
-	v := reading.viewOfPage(queryOf(reading.call, parameters), parameters.Get("continue"))
+	v := read.viewOfPage(queryOf(read.info, parameters), parameters.Get("continue"))
 	kept := false
 	defer func() {
 		if !kept {
-			s.Registry.discard(v)
+			s.Registry.store.discard(v)
 		}
 	}()
 	response, err := s.Upstream.Dedicated.RoundTrip(out)
@@ -38,38 +38,39 @@ func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 	}
 	defer func() { _ = response.Body.Close() }()
 	if !upstream.Succeeded(response) {
-		s.relay(w, r, response)
+		s.relayError(w, r, response)
 		return
 	}
-	s.Registry.accepted(v)
+	s.Registry.lists.accepted(v)
 	client := &listWriter{clientWriter: clientWriter{ResponseWriter: w, metrics: s.Metrics}, response: response}
-	page, err := reading.fill(r.Context(), v, client, response, options)
+	page, err := read.filterList(r.Context(), v, client, response, options)
 	if err != nil {
-		if err = reading.failure(err); r.Context().Err() == nil {
-			s.Log.Warn("a list failed", "resource", reading.call.Resource, "cause", err)
+		if err = read.countLimit(err); r.Context().Err() == nil {
+			s.Log.Warn("a list failed", "resource", read.info.Resource, "cause", err)
 		}
 		if client.started {
-			panic(http.ErrAbortHandler) // half a list must not pass for a whole one
+			panic(http.ErrAbortHandler) // The client must not take half a list for a whole one.
 		}
 		apirequest.WriteError(w, err)
 		return
 	}
-	// The client cannot have the end of the response, and send its next request, before the handler returns.
-	s.Registry.finishPage(v, resourceversion.Parse(page.ResourceVersion), page.Continue)
+	// This is in time for the client's next request, because the response does not end until the handler returns.
+	s.Registry.lists.finishPage(v, resourceversion.Parse(page.ResourceVersion), page.Continue)
 	kept = true
 }
 
-func (r *reading) viewOfPage(q query, token string) *view {
+// viewOfPage returns a new view for the first page of a list, and that same view for the later pages.
+func (r *readRequest) viewOfPage(q query, token string) *view {
 	if token == "" {
 		return r.beginView(q)
 	}
-	if v := r.Registry.takePage(q, token); v != nil {
+	if v := r.Registry.lists.takePage(q, token); v != nil {
 		return v
 	}
-	// What the earlier pages said is unknown, so no watch can follow this list.
+	// What the earlier pages held is unknown, so no watch can follow this list.
 	v := r.beginView(q)
-	r.Registry.discard(v)
-	v.revision = -1
+	r.Registry.store.discard(v)
+	v.generation = noGeneration
 	return v
 }
 
@@ -82,16 +83,16 @@ func makeConsistent(parameters url.Values) {
 	case parameters.Get("continue") != "", match != "" && (match != "NotOlderThan" || version == ""):
 		return
 	case version == "0":
-		parameters.Del("limit") // the cache would have ignored it
-	case resourceversion.Parse(version) == 0, match == "" && paged: // invalid, or an exact version
+		parameters.Del("limit") // The watch cache would have ignored it.
+	case resourceversion.Parse(version) == 0, match == "" && paged: // The version is invalid, or is meant exactly.
 		return
 	}
 	parameters.Del("resourceVersion")
 	parameters.Del("resourceVersionMatch")
 }
 
-// fill filters a list into dst, and records each of its objects in the view.
-func (r *reading) fill(ctx context.Context, v *view, dst io.Writer, response *http.Response, options wire.ListOptions) (wire.ListMeta, error) {
+// filterList copies the visible items of a list to dst, and records every item in the view.
+func (r *readRequest) filterList(ctx context.Context, v *view, dst io.Writer, response *http.Response, options wire.ListOptions) (wire.ListMeta, error) {
 	codec, err := upstream.Open(response)
 	if err != nil {
 		return wire.ListMeta{}, err
@@ -103,13 +104,13 @@ func (r *reading) fill(ctx context.Context, v *view, dst io.Writer, response *ht
 			return false, err
 		}
 		v.mu.Lock()
-		v.state.list(item, sight)
+		v.state.recordListed(item, sight)
 		v.mu.Unlock()
 		return sight.Visible, nil
 	}, options)
 }
 
-// listWriter sends the headers with the first bytes, so that an early failure can still be a Status.
+// listWriter sends the headers only with the first bytes of the body, so that an early failure can still be answered with a Status.
 type listWriter struct {
 	clientWriter
 	response *http.Response

@@ -9,33 +9,35 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
-// A watch that starts with the present objects, and marks no end to them, is taken to have brought them all after this pause.
+// replayPausesWithin is for a watch that starts with the existing objects and does not mark their end.
+// After a pause of this length it is taken to have sent them all.
 const replayPausesWithin = time.Second
 
-// moves is the part of a stream that brings changes of ownership to its client.
-type moves struct {
-	waiting  []*waiter
-	fetching *fetch
-	probes   probes
-	receipts receipts
-	steady   bool
-	// due is when step must run again even if nothing happens. It is zero if there is no such time.
-	due time.Time
+// moveState is the part of a stream that brings moves to its client. The stream's lock guards it.
+type moveState struct {
+	deliveries []*delivery // taken from the view's inbox, and not finished yet
+	fetching   *fetchRound // nil while no round is running
+	lagChecks  lagChecks
+	receipts   receipts
+	synced     bool // markSynced has been called.
+	// nextStep is when step must run again even if nothing wakes it. It is zero if there is no such time.
+	nextStep time.Time
 }
 
-// busy says whether an upstream event could be what a move is waiting for.
-func (s *stream) busy() bool {
-	return len(s.waiting) > 0 || s.fetching != nil || !s.steady && !s.initial || len(s.view.state.owed) > 0
+// movesNeedEvents says whether an upstream event could be what a move is waiting for.
+func (s *stream) movesNeedEvents() bool {
+	return len(s.deliveries) > 0 || s.fetching != nil || !s.synced && !s.inInitialEvents || len(s.view.state.owed) > 0
 }
 
-func (s *stream) attend(ctx context.Context) {
+// handleMoves runs step whenever the view is woken or nextStep has come, until ctx ends.
+func (s *stream) handleMoves(ctx context.Context) {
 	for {
 		s.mu.Lock()
-		s.due = time.Time{}
+		s.nextStep = time.Time{}
 		err := s.step(ctx)
 		var due <-chan time.Time
-		if !s.due.IsZero() {
-			due = time.After(time.Until(s.due))
+		if !s.nextStep.IsZero() {
+			due = time.After(time.Until(s.nextStep))
 		}
 		s.mu.Unlock()
 		if err != nil {
@@ -50,79 +52,82 @@ func (s *stream) attend(ctx context.Context) {
 	}
 }
 
-// hasPassed says whether a time has come. If it has not, step runs again when it does.
+// hasPassed says whether a time has come. If it has not, it makes step run again at that time.
 func (s *stream) hasPassed(when time.Time) bool {
 	passed := !time.Now().Before(when)
-	if !passed && (s.due.IsZero() || when.Before(s.due)) {
-		s.due = when
+	if !passed && (s.nextStep.IsZero() || when.Before(s.nextStep)) {
+		s.nextStep = when
 	}
 	return passed
 }
 
+// step does all that can be done for moves without waiting. An error ends the watch.
 func (s *stream) step(ctx context.Context) error {
-	if s.initial || ctx.Err() != nil {
+	if s.inInitialEvents || ctx.Err() != nil {
 		return nil
 	}
-	dirty, waiters, wantsSteady := s.Registry.takeInbox(s.view)
-	s.waiting = append(s.waiting, waiters...)
-	if err := s.reconsider(ctx, dirty); err != nil {
+	inbox := s.Registry.store.takeInbox(s.view)
+	s.deliveries = append(s.deliveries, inbox.deliveries...)
+	if err := s.reevaluate(ctx, inbox.changed); err != nil {
 		return err
 	}
-	s.pursueFetch(ctx)
-	s.pursueProbes(ctx)
+	s.startFetchRound(ctx)
+	s.startLagChecks(ctx)
 	if err := s.flush(); err != nil {
 		return err
 	}
-	if !s.hasPassed(s.replayed.Add(replayPausesWithin)) { // The view lacks objects yet, and to end the watch would lose them.
+	// While the existing objects are still coming, the view is incomplete, and ending the watch would lose the rest.
+	if !s.hasPassed(s.lastReplayed.Add(replayPausesWithin)) {
 		return nil
 	}
-	s.answer()
-	if s.steady = s.steady && !wantsSteady; !s.steady && len(s.view.state.owed) == 0 {
-		s.steady = true
-		s.Registry.steady(s.view)
+	s.finishDeliveries()
+	if s.synced = s.synced && !inbox.recheckSynced; !s.synced && len(s.view.state.owed) == 0 {
+		s.synced = true
+		s.Registry.connections.markSynced(s.view)
 	}
-	return s.pursueReceipt()
+	return s.endForReceipt()
 }
 
-func (s *stream) reconsider(ctx context.Context, dirty map[assignments.Ref]struct{}) error {
+// reevaluate looks again at each object that depends on a changed root or owner, or that a resume has left stale.
+func (s *stream) reevaluate(ctx context.Context, changed map[assignments.Ref]struct{}) error {
 	v := s.view
 	v.mu.Lock()
-	for ref := range dirty {
-		v.state.question(ref)
+	for ref := range changed {
+		v.state.markStale(ref)
 	}
 	v.mu.Unlock()
-	for _, e := range slices.Collect(maps.Keys(v.state.suspect)) {
+	for _, e := range slices.Collect(maps.Keys(v.state.stale)) {
 		sight, err := s.look(ctx, v.subject(e), time.Time{})
 		if err != nil {
 			return err
 		}
 		v.mu.Lock()
-		v.state.reconsider(e, sight)
+		v.state.reevaluate(e, sight)
 		v.mu.Unlock()
 	}
 	return nil
 }
 
-// answer lets go the waiters that this watch has nothing more to do for.
-func (s *stream) answer() {
-	s.waiting = slices.DeleteFunc(s.waiting, func(w *waiter) bool {
-		if w.ctx.Err() == nil && (s.owes(w) || s.wantsReceipt(w)) {
+// finishDeliveries finishes the deliveries that need nothing more from this watch.
+func (s *stream) finishDeliveries() {
+	s.deliveries = slices.DeleteFunc(s.deliveries, func(d *delivery) bool {
+		if d.ctx.Err() == nil && (s.owes(d) || s.needsReceipt(d)) {
 			return false
 		}
-		w.finish()
+		d.finish()
 		return true
 	})
 }
 
-// owes says whether the client has yet to be sent something that a waiter waits for.
-func (s *stream) owes(w *waiter) bool {
+// owes says whether the client has yet to be sent something that a delivery requires.
+func (s *stream) owes(d *delivery) bool {
 	state := s.view.state
 	switch {
-	case w.catchUp && (w.probe == nil || !w.probe.isReached(state)), w.receipt && state.position < state.streamed:
+	case d.catchUp && (d.lagCheck == nil || !d.lagCheck.isReached(state)), d.receipt && state.position < state.streamed:
 		return true
-	case w.ref == everything:
+	case d.ref == allRoots:
 		return len(state.owed) > 0
 	default:
-		return state.owing[w.ref] > 0
+		return state.owedByRef[d.ref] > 0
 	}
 }

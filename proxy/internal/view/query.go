@@ -10,7 +10,7 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
-// query identifies a list or a watch, whatever its version, format and path. The fields are stored in a file.
+// query identifies a list or a watch, whatever its API version, format and path. It is stored in the watch file, so its JSON must not change.
 type query struct {
 	Group     string `json:"group,omitempty"`
 	Resource  string `json:"resource"`
@@ -20,17 +20,18 @@ type query struct {
 	Shards    string `json:"shards,omitempty"` // the API server's own shardSelector
 }
 
-func queryOf(c *apirequest.Info, parameters url.Values) query {
+func queryOf(info *apirequest.Info, parameters url.Values) query {
 	q := query{
-		Group: c.APIGroup, Resource: c.Resource, Namespace: c.Namespace,
+		Group: info.APIGroup, Resource: info.Resource, Namespace: info.Namespace,
 		Labels: parameters.Get("labelSelector"), Fields: parameters.Get("fieldSelector"), Shards: parameters.Get("shardSelector"),
 	}
-	if c.Name != "" && q.Fields == "" { // the legacy path of one object
-		q = q.named(c.Name)
+	if info.Name != "" && q.Fields == "" { // This is the legacy path for watching one object.
+		q = q.named(info.Name)
 	}
 	return q
 }
 
+// named returns q, narrowed to the objects of one name.
 func (q query) named(name string) query {
 	q.Fields = strings.TrimPrefix(q.Fields+","+fields.OneTermEqualSelector("metadata.name", name).String(), ",")
 	return q
@@ -42,7 +43,7 @@ func (q query) resource() schema.GroupResource {
 
 func (q query) covers(namespace string) bool { return q.Namespace == "" || q.Namespace == namespace }
 
-func (q query) selects() bool { return q.Labels != "" || q.Fields != "" || q.Shards != "" }
+func (q query) hasSelector() bool { return q.Labels != "" || q.Fields != "" || q.Shards != "" }
 
 func (q query) parameters() url.Values {
 	parameters := url.Values{}

@@ -10,19 +10,19 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
-// That an event was sent does not say that the client has read it. So the proxy ends the response cleanly, as the
-// API server does every few minutes. A client that then resumes from the last event has read them all.
-var errWantsReceipt = errors.New("a handover needs a receipt")
+// errNeedsReceipt ends a watch to get a receipt. Sending an event does not prove that the client has read it. So the proxy ends the
+// response cleanly, as the API server does every few minutes. A client that then resumes from the last event has read them all.
+var errNeedsReceipt = errors.New("a handover needs a receipt")
 
-// A receipt waits this long for other handovers on the same watch, so that a large move shares a few.
-const gatherFor = time.Second
+// batchReceiptsFor is how long a receipt waits for other handovers on the same watch, so that the handovers of a large move share a few.
+const batchReceiptsFor = time.Second
 
-// receipts is what one connection knows of the receipts that are due.
+// receipts is what one connection knows about the receipts that it still has to get.
 type receipts struct {
 	// unread has the roots and owners of the objects that have been sent on this connection. An earlier connection
-	// leaves nothing unread: a resume says what the client has, and whatever is in doubt is sent again.
+	// leaves nothing unread, because a resume says what the client has, and whatever is in doubt is sent again.
 	unread sets.Set[assignments.Ref]
-	// firstReady is when a waiter first lacked nothing but the receipt.
+	// firstReady is when a delivery first needed nothing but the receipt.
 	firstReady time.Time
 }
 
@@ -33,16 +33,16 @@ func (s *stream) noteUnread(chain []assignments.Ref) {
 	s.receipts.unread.Insert(chain...)
 }
 
-// wantsReceipt is never true before an event has been sent. That matters, because a reflector lists again
-// after a short watch that had none.
-func (s *stream) wantsReceipt(w *waiter) bool {
-	return w.receipt && (s.receipts.unread.Has(w.ref) || w.ref == everything && len(s.receipts.unread) > 0)
+// needsReceipt says whether a delivery requires a receipt for something that this connection has sent. It is never
+// true before an event has been sent. That matters, because a reflector lists again after a short watch with no event.
+func (s *stream) needsReceipt(d *delivery) bool {
+	return d.receipt && (s.receipts.unread.Has(d.ref) || d.ref == allRoots && len(s.receipts.unread) > 0)
 }
 
-// pursueReceipt returns errWantsReceipt when it is time to end the response. The waiters have been answered,
-// so each that is left is still owed something, or else waits for the receipt.
-func (s *stream) pursueReceipt() error {
-	ready := slices.DeleteFunc(slices.Clone(s.waiting), s.owes)
+// endForReceipt returns errNeedsReceipt when it is time to end the response. It runs after finishDeliveries,
+// so each remaining delivery is either still owed something or waits only for the receipt.
+func (s *stream) endForReceipt() error {
+	ready := slices.DeleteFunc(slices.Clone(s.deliveries), s.owes)
 	if len(ready) == 0 {
 		s.receipts.firstReady = time.Time{}
 		return nil
@@ -50,62 +50,15 @@ func (s *stream) pursueReceipt() error {
 	if s.receipts.firstReady.IsZero() {
 		s.receipts.firstReady = time.Now()
 	}
-	endBy := s.receipts.firstReady.Add(gatherFor)
-	if s.probes.inFlight > 0 { // A probe dies with its connection, so a stream of receipts could starve it.
-		endBy = endBy.Add(probeLength)
+	endBy := s.receipts.firstReady.Add(batchReceiptsFor)
+	if s.lagChecks.inFlight > 0 { // A lag check ends with its connection, so frequent receipts could starve it.
+		endBy = endBy.Add(lagCheckLength)
 	}
-	if len(ready) < len(s.waiting) && !s.hasPassed(endBy) {
+	if len(ready) < len(s.deliveries) && !s.hasPassed(endBy) {
 		return nil
 	}
-	for _, w := range ready {
-		w.sent = true
+	for _, d := range ready {
+		d.awaitsResume = true
 	}
-	return errWantsReceipt
-}
-
-// receiptVersion picks the version of the bookmark that ends a response. A move does not advance the position,
-// so a client that was cut off before the move would resume from the position too. In that case the bookmark has
-// a slightly older version, which only a client that has read to the end can name. To resume too early is harmless.
-func (r *Registry) receiptVersion(v *view) uint64 {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	v.mu.Lock()
-	position, forgotten, ambiguous := v.state.position, v.state.history.forgotten, v.state.history.hasEventAfter(v.state.position)
-	v.mu.Unlock()
-	if !ambiguous {
-		return position
-	}
-	taken := sets.New[uint64]()
-	for _, other := range r.views {
-		if other.query != v.query || other.phase == void {
-			continue
-		}
-		other.mu.Lock()
-		behind := other.state.position < position
-		for _, event := range other.state.history.events {
-			taken.Insert(event.version)
-		}
-		other.mu.Unlock()
-		if behind && (other.phase == connected || other.phase == listing) { // Its client could yet be given the older version, and be taken for ours.
-			return position
-		}
-	}
-	for version := position - 1; version > forgotten && version < position; version-- {
-		if !taken.Has(version) {
-			return version
-		}
-	}
-	return position
-}
-
-// takeReceipt lets go the waiters that a resume from version gives their receipt. Both locks must be held.
-func (v *view) takeReceipt(version uint64) {
-	readToTheEnd := v.end != cut && v.state.history.endsAt(version)
-	v.waiters = slices.DeleteFunc(v.waiters, func(w *waiter) bool {
-		received := w.sent && readToTheEnd
-		if w.sent = false; received {
-			w.finish()
-		}
-		return received
-	})
+	return errNeedsReceipt
 }

@@ -23,36 +23,36 @@ func openRegistry(t *testing.T, path string) *Registry {
 	}
 	t.Cleanup(r.Close)
 	t.Cleanup(synctest.Wait) // for a timer that is still writing the file
-	r.Moved(5)
+	r.Handovers.RecordMove(5)
 	return r
 }
 
 func listSecrets(r *Registry) {
-	v := &view{query: secrets, wake: make(chan struct{}, 1), state: newState(), vacant: true, dirty: map[assignments.Ref]struct{}{}}
-	r.mu.Lock()
-	r.views = append(r.views, v)
-	r.mu.Unlock()
-	r.accepted(v)
-	r.finishPage(v, listVersion, "")
+	v := &view{query: secrets, wake: make(chan struct{}, 1), state: newState(), mayReplace: true, inbox: inbox{changed: map[assignments.Ref]struct{}{}}}
+	r.store.mu.Lock()
+	r.store.views = append(r.store.views, v)
+	r.store.mu.Unlock()
+	r.lists.accepted(v)
+	r.lists.finishPage(v, listVersion, "")
 }
 
 func claimSecrets(r *Registry) *view {
-	return r.resume(context.Background(), secrets, listVersion, "peer").view
+	return r.resumer.resume(context.Background(), secrets, listVersion, "peer").view
 }
 
 func watchSecrets(r *Registry) *view {
 	listSecrets(r)
 	v := claimSecrets(r)
-	r.connect(v, "peer", "", func(error) {})
-	r.steady(v)
+	r.connections.connect(v, "peer", "", func(error) {})
+	r.connections.markSynced(v)
 	return v
 }
 
 // resumedSecrets is a watch whose client has shown that it comes back.
 func resumedSecrets(r *Registry) *view {
-	r.disconnect(watchSecrets(r), finished, true, nil)
+	r.connections.disconnect(watchSecrets(r), finished, true, nil)
 	v := claimSecrets(r)
-	r.connect(v, "peer", "", func(error) {})
+	r.connections.connect(v, "peer", "", func(error) {})
 	return v
 }
 
@@ -60,8 +60,8 @@ func resumedSecrets(r *Registry) *view {
 type held struct{ fence, guard time.Duration }
 
 func holds(r *Registry) (got held) {
-	began, receipts := time.Now(), r.Deliver(context.Background(), rootRef("x"), assignments.KnownChildren)
-	receipts.AwaitPrompt()
+	began, receipts := time.Now(), r.Handovers.Deliver(context.Background(), rootRef("x"), assignments.KnownChildren)
+	receipts.AwaitUnlessOverdue()
 	got.fence = time.Since(began)
 	receipts.AwaitAll()
 	got.guard = time.Since(began)
@@ -73,39 +73,38 @@ func TestViewsWithoutAConnectionHoldFences(t *testing.T) {
 		arrange func(r *Registry)
 		want    held
 	}{
-		"a list": {listSecrets, held{listCountsFor, listCountsFor}},
+		"a list": {listSecrets, held{listBlocksFor, listBlocksFor}},
 		"a list whose watch met a passing failure": {func(r *Registry) {
 			listSecrets(r)
 			time.Sleep(time.Second)
-			r.abandon(claimSecrets(r), true, true)
-		}, held{parkedFor, parkedFor}},
+			r.connections.openFailed(claimSecrets(r), true, true)
+		}, held{awaitReturnFor, awaitReturnFor}},
 		"a list whose watch is forbidden": {func(r *Registry) {
 			listSecrets(r)
-			r.abandon(claimSecrets(r), true, false)
-		}, held{listCountsFor, listCountsFor}},
-		"a watch that its client closed": {func(r *Registry) { r.disconnect(resumedSecrets(r), cut, true, nil) }, held{overdueAfter, parkedFor}},
-		"a watch that never came back":   {func(r *Registry) { r.disconnect(watchSecrets(r), finished, true, nil) }, held{overdueAfter, parkedFor}},
-		"a watch that always came back":  {func(r *Registry) { r.disconnect(resumedSecrets(r), finished, true, nil) }, held{parkedFor, parkedFor}},
+			r.connections.openFailed(claimSecrets(r), true, false)
+		}, held{listBlocksFor, listBlocksFor}},
+		"a watch that its client closed": {func(r *Registry) { r.connections.disconnect(resumedSecrets(r), cut, true, nil) }, held{overdueAfter, awaitReturnFor}},
+		"a watch that never came back":   {func(r *Registry) { r.connections.disconnect(watchSecrets(r), finished, true, nil) }, held{overdueAfter, awaitReturnFor}},
+		"a watch that always came back":  {func(r *Registry) { r.connections.disconnect(resumedSecrets(r), finished, true, nil) }, held{awaitReturnFor, awaitReturnFor}},
 		"a watch that was closed a while ago": {func(r *Registry) {
-			r.disconnect(watchSecrets(r), cut, true, nil)
+			r.connections.disconnect(watchSecrets(r), cut, true, nil)
 			time.Sleep(time.Minute)
-		}, held{0, parkedFor - time.Minute}},
+		}, held{0, awaitReturnFor - time.Minute}},
 		"a watch of another root's children": {func(r *Registry) {
 			v := watchSecrets(r)
-			v.ofRoot = "y"
-			r.disconnect(v, cut, true, nil)
+			v.selectedRoot = "y"
+			r.connections.disconnect(v, cut, true, nil)
 		}, held{}},
 		"a watch whose resume is refused for good": {func(r *Registry) {
-			r.disconnect(watchSecrets(r), cut, true, nil)
+			r.connections.disconnect(watchSecrets(r), cut, true, nil)
 			time.Sleep(time.Minute)
-			r.abandon(claimSecrets(r), true, false)
-		}, held{0, parkedFor - time.Minute}},
+			r.connections.openFailed(claimSecrets(r), true, false)
+		}, held{0, awaitReturnFor - time.Minute}},
 		"a watch that another replaces": {func(r *Registry) {
-			r.disconnect(resumedSecrets(r), finished, false, nil)
+			r.connections.disconnect(resumedSecrets(r), finished, false, nil)
 			time.AfterFunc(time.Minute, func() {
-				_, waiters, _ := r.takeInbox(watchSecrets(r)) // as its stream would
-				for _, w := range waiters {
-					w.finish()
+				for _, d := range r.store.takeInbox(watchSecrets(r)).deliveries { // as its stream would
+					d.finish()
 				}
 			})
 		}, held{time.Minute, time.Minute}},
@@ -127,22 +126,22 @@ func TestWatchesOutliveTheProcess(t *testing.T) {
 		open func(*Registry) *view
 		want held
 	}{
-		"one that may have been a one-off": {watchSecrets, held{overdueAfter, parkedFor}},
-		"one that always came back":        {resumedSecrets, held{parkedFor, parkedFor}},
+		"one that may have been a one-off": {watchSecrets, held{overdueAfter, awaitReturnFor}},
+		"one that always came back":        {resumedSecrets, held{awaitReturnFor, awaitReturnFor}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				path := filepath.Join(t.TempDir(), "watches")
 				test.open(openRegistry(t, path))
 				restarted := openRegistry(t, path)
-				if found := restarted.resume(t.Context(), secrets, listVersion, "peer"); found.view != nil || found.vouched {
+				if found := restarted.resumer.resume(t.Context(), secrets, listVersion, "peer"); found.view != nil || found.unaffected {
 					t.Errorf("a resume from before the restart gives %+v", found)
 				}
 				if got := holds(restarted); got != test.want {
 					t.Errorf("got %v, want %v", got, test.want)
 				}
 				synctest.Wait()
-				if openRegistry(t, path).Rebuilding() {
+				if openRegistry(t, path).Handovers.NeedsRelist() {
 					t.Error("a watch that was given up is still in the file")
 				}
 			})
@@ -157,8 +156,24 @@ func TestAFileOfQueriesAloneOpensWhole(t *testing.T) {
 			t.Fatal(err)
 		}
 		want := query{Group: "apps", Resource: "statefulsets", Namespace: "a", Labels: "b", Fields: "c=d"}
-		if views := openRegistry(t, path).views; len(views) != 1 || views[0].query != want {
+		if views := openRegistry(t, path).store.views; len(views) != 1 || views[0].query != want {
 			t.Errorf("got %+v, want one view of %+v", views, want)
+		}
+	})
+}
+
+func TestTheWatchFileKeepsItsReleasedFormat(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "watches")
+		r := openRegistry(t, path)
+		v := resumedSecrets(r)
+		v.query = query{Group: "apps", Resource: "statefulsets", Namespace: "a", Labels: "b", Fields: "c=d", Shards: "e"}
+		v.selectedRoot = "x"
+		r.connections.file.save()
+		got, err := os.ReadFile(path)
+		const want = `{"format":1,"state":[{"group":"apps","resource":"statefulsets","namespace":"a","labels":"b","fields":"c=d","shards":"e","ofRoot":"x","expected":true}]}`
+		if err != nil || string(got) != want {
+			t.Errorf("got %s (%v), want %s", got, err, want)
 		}
 	})
 }

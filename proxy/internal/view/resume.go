@@ -6,92 +6,64 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// How long a resume waits for the end of the client's last connection to be noticed.
-const noticeEnd = 250 * time.Millisecond
+// disconnectNoticedWithin is how long a resume waits for the proxy to notice that the client's last connection has ended.
+const disconnectNoticedWithin = 250 * time.Millisecond
 
-type issuedVersion struct {
-	resource schema.GroupResource
-	version  uint64
+// resumer finds the view that a watch continues, from the resourceVersion that its client sends.
+// It works under the store's lock, so that two clients cannot claim one view.
+type resumer struct {
+	store    *store
+	versions *versionLog
 }
 
-// issue records that a get or a list handed out a resourceVersion.
-type issue struct {
-	revision int
-	listed   bool
-}
-
-func (r *Registry) issue(q query, version uint64, record issue) {
-	r.issued.Add(issuedVersion{q.resource(), version}, record)
-}
-
-func (r *Registry) currentRevision() int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.revision
-}
-
-func (r *Registry) noteLost(v *view) {
-	position := r.floor
-	if v.state != nil {
-		v.mu.Lock()
-		position = v.state.position
-		v.mu.Unlock()
-	}
-	r.lost.Add(v.query, max(position, r.lostAt(v.query)))
-}
-
-func (r *Registry) lostAt(q query) uint64 {
-	stored, _ := r.lost.Get(q)
-	position, _ := stored.(uint64)
-	return position
-}
-
-// resumption is what the registry makes of a watch from a resourceVersion.
+// resumption is the answer to a watch that starts from a resourceVersion.
 type resumption struct {
-	// view is the client's own, taken back to what it has seen.
+	// view is the client's own view, rewound to what the client has seen. It is nil if none was found.
 	view *view
-	// vouched says, if there is no view, that nothing has moved since the client got the version.
-	// That holds as long as the registry stays at this revision.
-	vouched  bool
-	revision int
+	// unaffected says, if there is no view, that nothing has moved since the client got the version.
+	// That holds only as long as the versionLog stays at generation.
+	unaffected bool
+	generation int
 }
 
-func (r *Registry) resume(ctx context.Context, q query, version uint64, peer string) resumption {
+// resume claims the view of a client that watches q from version. peer is the client's address.
+func (r *resumer) resume(ctx context.Context, q query, version uint64, peer string) resumption {
 	found, stillOpen := r.tryResume(q, version, peer)
 	if stillOpen == nil {
 		return found
 	}
 	select {
 	case <-stillOpen:
-	case <-time.After(noticeEnd):
+	case <-time.After(disconnectNoticedWithin):
 	case <-ctx.Done():
 	}
 	found, _ = r.tryResume(q, version, peer)
 	return found
 }
 
-func (r *Registry) tryResume(q query, version uint64, peer string) (found resumption, stillOpen <-chan struct{}) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// tryResume also returns a channel if a matching view is still connected. It is closed when that connection ends.
+func (r *resumer) tryResume(q query, version uint64, peer string) (found resumption, stillOpen <-chan struct{}) {
+	r.store.mu.Lock()
+	defer r.store.mu.Unlock()
 	var candidates []*view
 	doubtful := false
-	for _, v := range r.views {
-		// Versions of different resources need not compare, so the floor alone cannot rule out an earlier process's client.
-		doubtful = doubtful || v.query == q && v.state == nil
-		if v.query != q || v.phase == void || v.phase == listing {
+	for _, v := range r.store.views {
+		// Versions of different resources cannot be compared, so lastMove alone cannot rule out a client of an earlier process.
+		doubtful = doubtful || v.query == q && v.isInherited()
+		if v.query != q || v.phase == expired || v.phase == opening {
 			continue
 		}
 		v.mu.Lock()
-		_, _, match := v.state.history.locate(version, v.endingFor(peer))
+		_, _, match := v.state.history.locate(version, v.endFor(peer))
 		movedSince := v.state.history.injectedAt >= version
 		v.mu.Unlock()
 		switch {
 		case match == unrelated:
 		case v.phase == connected:
-			stillOpen = v.left
+			stillOpen = v.conn.done
 			doubtful = doubtful || movedSince
 		case match == ambiguous:
 			doubtful = true
@@ -100,66 +72,99 @@ func (r *Registry) tryResume(q query, version uint64, peer string) (found resump
 		}
 	}
 	if len(candidates) == 0 {
-		return resumption{vouched: r.vouches(q, version, doubtful), revision: r.revision}, stillOpen
+		return resumption{unaffected: r.versions.isUnaffected(q, version, doubtful), generation: r.versions.currentGeneration()}, stillOpen
 	}
-	return resumption{view: r.claim(candidates, version, peer)}, nil
+	return resumption{view: r.claimLocked(candidates, version, peer)}, nil
 }
 
-func (v *view) endingFor(peer string) ending {
-	if v.end == finished && v.peer == peer {
+// endFor says how the view's last connection ended, given that the client now calls from peer.
+func (v *view) endFor(peer string) connectionEnd {
+	if v.conn.end == finished && v.conn.peer == peer {
 		return received
 	}
-	return v.end
+	return v.conn.end
 }
 
-// likeness says how probable it is that a client which resumes from version had this view.
-func (v *view) likeness(version uint64, peer string) (points int) {
+// matchScore is higher the more likely it is that a client which resumes from version had this view.
+func (v *view) matchScore(version uint64, peer string) (points int) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.state.history.endsAt(version) {
 		points++
-		if v.endingFor(peer) == received {
+		if v.endFor(peer) == received {
 			points++
 		}
 	}
 	return points
 }
 
-// claim takes the likeliest view, and of several the one that has waited the least. Two clients can be at one
-// version and have been told different things, so whatever the candidates disagree on is sent again.
-func (r *Registry) claim(candidates []*view, version uint64, peer string) *view {
+// claimLocked takes the likeliest view and, among equals, the one that has waited the least. Two clients can be at
+// one version and have been sent different objects, so whatever the candidates disagree on is sent again.
+func (r *resumer) claimLocked(candidates []*view, version uint64, peer string) *view {
 	v := slices.MaxFunc(candidates, func(a, b *view) int {
-		return cmp.Or(cmp.Compare(a.likeness(version, peer), b.likeness(version, peer)), a.since.Compare(b.since))
+		return cmp.Or(cmp.Compare(a.matchScore(version, peer), b.matchScore(version, peer)), a.enteredAt.Compare(b.enteredAt))
 	})
-	v.enter(listing)
-	v.counts = v.counts || !v.watched // a list has turned out to be an informer's
-	v.expected = v.watched
+	v.enter(opening)
+	v.blocksWrites = v.blocksWrites || !v.wasWatched // The list has turned out to be an informer's.
+	v.expectedBack = v.wasWatched
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.takeReceipt(version)
-	v.state.rewind(version, v.endingFor(peer))
+	v.acceptReceipt(version)
+	v.state.rewind(version, v.endFor(peer))
 	for _, other := range candidates {
-		if other != v && other.counts {
+		if other != v && other.blocksWrites {
 			other.mu.Lock()
-			v.state.doubt(other.state)
+			v.state.markDisagreements(other.state)
 			other.mu.Unlock()
 		}
 	}
 	return v
 }
 
-// vouches says whether a client at version has what the assignments now say it should have had then.
-func (r *Registry) vouches(q query, version uint64, doubtful bool) bool {
-	stored, _ := r.issued.Get(issuedVersion{q.resource(), version})
-	record, issued := stored.(issue)
-	switch {
-	case issued && record.revision != r.revision:
-		return false
-	case issued && record.listed:
-		return true
-	case doubtful || version <= r.lostAt(q): // a watcher that missed a move could be at this version
-		return false
-	default:
-		return issued || version > r.floor
+// receiptVersion picks the version of the bookmark that ends a response for a receipt. A move does not advance
+// the position, so a client that was cut off before the move would resume from the position too. To tell the two apart, the
+// bookmark then gets a slightly older version, which only a client that read to the end can know. Resuming too early is harmless.
+func (r *resumer) receiptVersion(v *view) uint64 {
+	r.store.mu.Lock()
+	defer r.store.mu.Unlock()
+	v.mu.Lock()
+	position, forgotten, ambiguous := v.state.position, v.state.history.forgotten, v.state.history.hasEventAfter(v.state.position)
+	v.mu.Unlock()
+	if !ambiguous {
+		return position
 	}
+	taken := sets.New[uint64]()
+	for _, other := range r.store.views {
+		if other.query != v.query || other.phase == expired {
+			continue
+		}
+		other.mu.Lock()
+		behind := other.state.position < position
+		for _, event := range other.state.history.events {
+			taken.Insert(event.version)
+		}
+		other.mu.Unlock()
+		// The other client could still be sent the older version, and then be mistaken for this one.
+		if behind && (other.phase == connected || other.phase == opening) {
+			return position
+		}
+	}
+	for version := position - 1; version > forgotten && version < position; version-- {
+		if !taken.Has(version) {
+			return version
+		}
+	}
+	return position
+}
+
+// acceptReceipt finishes the deliveries for which a resume from version is the receipt. The store's lock and the view's must be held.
+func (v *view) acceptReceipt(version uint64) {
+	readToTheEnd := v.conn.end != cut && v.state.history.endsAt(version)
+	v.deliveries = slices.DeleteFunc(v.deliveries, func(d *delivery) bool {
+		received := d.awaitsResume && readToTheEnd
+		if d.awaitsResume = false; received {
+			d.finish()
+		}
+		return received
+	})
 }

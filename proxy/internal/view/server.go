@@ -21,7 +21,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Server answers reads.
+// Server answers gets, lists and watches.
 type Server struct {
 	Registry    *Registry
 	Resolver    *visibility.Resolver
@@ -31,49 +31,59 @@ type Server struct {
 	Log         *slog.Logger
 }
 
-// reading is one read, with what it takes to judge its objects.
-type reading struct {
+// readRequest is one get, list or watch, with what is needed to decide which of its objects are visible.
+type readRequest struct {
 	*Server
-	call     *apirequest.Info
+	info     *apirequest.Info
 	graph    *visibility.Graph
 	rootKind rules.GroupKind
 	began    time.Time
 }
 
-func (s *Server) newReading(ctx context.Context) (*reading, error) {
-	r := &reading{Server: s, call: apirequest.From(ctx), graph: s.Resolver.Graph(), began: time.Now()}
+func (s *Server) newReadRequest(ctx context.Context) (*readRequest, error) {
+	r := &readRequest{Server: s, info: apirequest.From(ctx), graph: s.Resolver.Graph(), began: time.Now()}
 	var err error
-	if r.rootKind, err = r.graph.RootKind(ctx, r.call); err != nil {
+	if r.rootKind, err = r.graph.RootKind(ctx, r.info); err != nil {
 		return nil, s.Upstream.Screen(ctx, err)
 	}
 	return r, nil
 }
 
-func (r *reading) beginView(q query) *view { return r.Registry.begin(r.call, q, r.rootKind, r.graph) }
+// beginView adds an empty view for the request.
+func (r *readRequest) beginView(q query) *view {
+	v := &view{
+		query: q, rootKind: r.rootKind, selectsOneName: r.info.Name != "", selectedRoot: r.graph.SelectedRoot(q.Labels), graph: r.graph,
+		wake: make(chan struct{}, 1), state: newState(), bookmarkTemplates: map[format][]byte{},
+		mayReplace: true, inbox: inbox{changed: map[assignments.Ref]struct{}{}},
+	}
+	r.Registry.store.add(v)
+	return v
+}
 
-func (r *reading) object(meta *wire.Meta) object {
+func (r *readRequest) object(meta *wire.Meta) object {
 	return object{
 		namespace: meta.Namespace, name: meta.Name, version: resourceversion.Parse(meta.ResourceVersion),
 		Subject: r.graph.Subject(r.rootKind, meta),
 	}
 }
 
-// look judges one object of many. One whose owners are too deep is hidden, lest it stop every operator's informer.
-func (r *reading) look(ctx context.Context, subject visibility.Subject, since time.Time) (visibility.Sight, error) {
+// look decides the visibility of one object of a list or a watch. An object with too long a chain
+// of owners is hidden, because an error would stop the informers of every shard.
+func (r *readRequest) look(ctx context.Context, subject visibility.Subject, since time.Time) (visibility.Sight, error) {
 	sight, err := r.graph.Look(ctx, subject, since)
 	for delay := retryAfter; apierrors.IsServiceUnavailable(err) && delay <= time.Second && pause.For(ctx, delay); delay *= 2 {
 		sight, err = r.graph.Look(ctx, subject, since)
 	}
 	if errors.Is(err, visibility.ErrTooDeep) {
 		r.Metrics.Exceeded(metrics.OwnerDepth)
-		r.Log.Warn("hiding an object", "resource", r.call.Resource, "uid", subject.UID, "cause", err)
+		r.Log.Warn("hiding an object", "resource", r.info.Resource, "uid", subject.UID, "cause", err)
 		return sight, nil
 	}
 	return sight, err
 }
 
-// failure counts a passed limit, and gives it its Status.
-func (r *reading) failure(err error) error {
+// countLimit counts an error that means a limit was exceeded, and turns it into a Status. Other errors pass unchanged.
+func (r *readRequest) countLimit(err error) error {
 	switch {
 	case errors.Is(err, wire.ErrTooLarge):
 		r.Metrics.Exceeded(metrics.ObjectSize)
@@ -96,8 +106,8 @@ func filterable(r *http.Request) *http.Request {
 	return out
 }
 
-// relay answers with an upstream response that needs no filtering, because it is no success.
-func (s *Server) relay(w http.ResponseWriter, r *http.Request, response *http.Response) {
+// relayError passes on an upstream error response, which needs no filtering.
+func (s *Server) relayError(w http.ResponseWriter, r *http.Request, response *http.Response) {
 	upstream.Forward(upstream.RoundTripFunc(func(*http.Request) (*http.Response, error) { return response, nil }), s.Log).ServeHTTP(w, r)
 }
 

@@ -9,48 +9,48 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/visibility"
 )
 
-// belief is what the client has been told about one object.
-type belief uint8
+// clientState is whether the client's cache has an object, going by the events that it has been sent.
+type clientState uint8
 
 const (
-	absent belief = iota
+	absent clientState = iota
 	present
-	unsure // the event that would decide it may have been lost with a connection
+	unsure // The event that would decide it may have been lost with a connection.
 )
 
-// object is one object as a list or the upstream watch gave it.
+// object is one object as a list or the upstream watch returned it.
 type object struct {
 	namespace, name string
 	version         uint64
 	visibility.Subject
 }
 
-// entry is all that is kept of an object, hidden or not.
+// entry is all that a view keeps of an object, hidden or not.
 type entry struct {
-	id           string // namespace/name, then the UID, in one allocation
+	id           string // namespace/name followed by the UID, in one allocation
 	version      uint64
-	links, chain []assignments.Ref
+	links, chain []assignments.Ref // the object's direct links, and every owner and root that they lead to
 	keyLength    uint16
-	told         belief
-	wanted       bool // what the client should believe; meaningful while the entry is owed
-	ahead        bool // a fetch found a newer version, so the stream will bring the object
+	client       clientState
+	shouldHave   bool // whether the client should have the object; valid only while the entry is owed
+	ahead        bool // A fetch found a newer version, so the upstream watch will bring the object.
 }
 
 func (e *entry) key() string { return e.id[:e.keyLength] }
 func (e *entry) uid() string { return e.id[e.keyLength:] }
 
-// state is one view: what upstream has, what the client has been told, and the difference that it is owed.
-// It does no I/O and is not safe for concurrent use.
+// state holds a view's objects: what the API server has, what the client has been sent, and the difference.
+// The client is owed an event for each object in that difference. state does no I/O and is not safe for concurrent use.
 type state struct {
-	entries map[string]*entry
-	byRef   map[assignments.Ref][]*entry
-	owed    map[*entry]struct{}
-	owing   map[assignments.Ref]int // the owed entries of each ref
-	suspect map[*entry]struct{}     // to be reconsidered
-	splits  map[*entry]struct{}
+	entries   map[string]*entry            // by namespace/name
+	byRef     map[assignments.Ref][]*entry // by each owner and root in their chains
+	owed      map[*entry]struct{}          // the entries for which the client is owed an event
+	owedByRef map[assignments.Ref]int      // counts the owed entries of each owner and root
+	stale     map[*entry]struct{}          // the entries whose visibility must be looked at again
+	splits    map[*entry]struct{}          // the visible entries whose roots are in several shards
 	// position is the resourceVersion up to which the upstream watch has been applied.
 	position uint64
-	// streamed is the newest version that was relayed to the client. A position behind it has been rewound.
+	// streamed is the newest version that was relayed to the client. If position is lower, the view has been rewound.
 	streamed uint64
 	history  history
 }
@@ -58,28 +58,28 @@ type state struct {
 func newState() *state {
 	return &state{
 		entries: map[string]*entry{}, byRef: map[assignments.Ref][]*entry{},
-		owed: map[*entry]struct{}{}, owing: map[assignments.Ref]int{}, suspect: map[*entry]struct{}{}, splits: map[*entry]struct{}{},
+		owed: map[*entry]struct{}{}, owedByRef: map[assignments.Ref]int{}, stale: map[*entry]struct{}{}, splits: map[*entry]struct{}{},
 	}
 }
 
 func (s *state) find(namespace, name string) *entry { return s.entries[namespace+"/"+name] }
 
-// list records an object that a list, or the start of a WatchList, has given or withheld.
-func (s *state) list(o object, sight visibility.Sight) {
+// recordListed records an object of a list, or of a WatchList's initial events. The client has been sent it if it is visible.
+func (s *state) recordListed(o object, sight visibility.Sight) {
 	e := s.put(o, sight)
-	if e.told = absent; sight.Visible {
-		e.told = present
+	if e.client = absent; sight.Visible {
+		e.client = present
 	}
 }
 
 // observe applies an upstream event, and returns the event that the client gets for it, if any.
 func (s *state) observe(eventType watch.EventType, o object, sight visibility.Sight) watch.EventType {
 	s.position = max(s.position, o.version)
-	if e := s.find(o.namespace, o.name); e != nil && e.told == unsure && o.version < e.version {
-		return "" // repeated after a rewind, and the client may have the newer one
+	if e := s.find(o.namespace, o.name); e != nil && e.client == unsure && o.version < e.version {
+		return "" // The event is a repeat after a rewind, and the client may have the newer version.
 	}
 	e := s.put(o, sight)
-	before := e.told
+	before := e.client
 	var out watch.EventType
 	switch wanted := sight.Visible && !sight.Waits || before == present && sight.Waits; {
 	case eventType == watch.Deleted:
@@ -90,48 +90,48 @@ func (s *state) observe(eventType watch.EventType, o object, sight visibility.Si
 	case wanted && before == present:
 		out = watch.Modified
 	case wanted:
-		out, e.told = watch.Added, present
+		out, e.client = watch.Added, present
 	case before != absent && !sight.Waits:
-		out, e.told = watch.Deleted, absent
+		out, e.client = watch.Deleted, absent
 	}
 	if out != "" {
 		s.streamed = max(s.streamed, o.version)
-		s.history.add(sent{version: o.version, position: s.position, entry: e, before: before})
+		s.history.add(sentEvent{version: o.version, position: s.position, entry: e, before: before})
 	}
 	return out
 }
 
-// question marks the entries that depend on ref as suspect.
-func (s *state) question(ref assignments.Ref) {
+// markStale marks the entries that depend on ref as stale.
+func (s *state) markStale(ref assignments.Ref) {
 	for _, e := range s.byRef[ref] {
-		s.suspect[e] = struct{}{}
+		s.stale[e] = struct{}{}
 	}
 }
 
-// reconsider applies a new sight of an unchanged object.
-func (s *state) reconsider(e *entry, sight visibility.Sight) {
-	delete(s.suspect, e)
-	s.forgive(e)
+// reevaluate applies the new visibility of an unchanged object. If the client's cache disagrees, the client is owed an event.
+func (s *state) reevaluate(e *entry, sight visibility.Sight) {
+	delete(s.stale, e)
+	s.clearOwed(e)
 	s.link(e, sight)
-	if agreed := e.told == present && sight.Visible || e.told == absent && !sight.Visible; agreed || sight.Waits {
+	if agreed := e.client == present && sight.Visible || e.client == absent && !sight.Visible; agreed || sight.Waits {
 		return
 	}
-	e.wanted = sight.Visible
+	e.shouldHave = sight.Visible
 	s.owed[e] = struct{}{}
 	for _, ref := range e.chain {
-		s.owing[ref]++
+		s.owedByRef[ref]++
 	}
 }
 
-// fetchable says whether the client is owed an event that only a fetch can supply.
-// An object newer than the position would take the client ahead of the stream.
+// fetchable says whether the client is owed an event that only a fetch can supply. An object that is
+// newer than the position is not fetched, because it would take the client ahead of the upstream watch.
 func (s *state) fetchable(e *entry) bool {
 	_, owed := s.owed[e]
 	return owed && !e.ahead && e.version <= s.position
 }
 
-// inject takes a fetched object, and returns the event that the client gets for it, if any.
-// Only the very version that the stream last gave will do: any other would bend the object's history.
+// inject applies a fetched object, and returns the event that the client gets for it, if any. It accepts only
+// the version that the upstream watch last brought. With any other, the client would see the object's versions out of order.
 func (s *state) inject(e *entry, version uint64) watch.EventType {
 	if !s.fetchable(e) || version < e.version {
 		return ""
@@ -139,54 +139,56 @@ func (s *state) inject(e *entry, version uint64) watch.EventType {
 	if e.ahead = version > e.version; e.ahead {
 		return ""
 	}
-	s.history.add(sent{version: version, position: s.position, entry: e, before: e.told, injected: true})
-	s.forgive(e)
-	if e.wanted {
-		e.told = present
+	s.history.add(sentEvent{version: version, position: s.position, entry: e, before: e.client, injected: true})
+	s.clearOwed(e)
+	if e.shouldHave {
+		e.client = present
 		return watch.Added
 	}
-	e.told = absent
+	e.client = absent
 	return watch.Deleted
 }
 
-// mark records that the client was given the position, in a bookmark or as the version of a list.
-func (s *state) mark() { s.markAs(s.position) }
+// recordPosition records that the client was sent the position, in a bookmark or as the version of a list.
+func (s *state) recordPosition() { s.recordResumePoint(s.position) }
 
-// markAs records that a client which resumes from version has everything up to the position.
-func (s *state) markAs(version uint64) { s.history.add(sent{version: version, position: s.position}) }
+// recordResumePoint records that a client which resumes from version has everything up to the position.
+func (s *state) recordResumePoint(version uint64) {
+	s.history.add(sentEvent{version: version, position: s.position})
+}
 
 func (s *state) put(o object, sight visibility.Sight) *entry {
 	e := s.find(o.namespace, o.name)
 	if e == nil || e.uid() != o.UID {
-		told := absent
+		client := absent
 		if e != nil {
-			told = e.told
+			client = e.client
 			s.drop(e)
 		}
-		e = &entry{id: o.namespace + "/" + o.name + o.UID, keyLength: uint16(len(o.namespace) + 1 + len(o.name)), told: told}
+		e = &entry{id: o.namespace + "/" + o.name + o.UID, keyLength: uint16(len(o.namespace) + 1 + len(o.name)), client: client}
 		s.entries[e.key()] = e
 	}
-	s.forgive(e)
+	s.clearOwed(e)
 	e.version, e.links, e.ahead = o.version, o.Links, false
 	s.link(e, sight)
 	return e
 }
 
 func (s *state) drop(e *entry) {
-	s.forgive(e)
+	s.clearOwed(e)
 	s.link(e, visibility.Sight{})
-	delete(s.suspect, e)
+	delete(s.stale, e)
 	delete(s.entries, e.key())
 }
 
-func (s *state) forgive(e *entry) {
+func (s *state) clearOwed(e *entry) {
 	if _, owed := s.owed[e]; !owed {
 		return
 	}
 	delete(s.owed, e)
 	for _, ref := range e.chain {
-		if s.owing[ref]--; s.owing[ref] == 0 {
-			delete(s.owing, ref)
+		if s.owedByRef[ref]--; s.owedByRef[ref] == 0 {
+			delete(s.owedByRef, ref)
 		}
 	}
 }

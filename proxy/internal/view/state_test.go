@@ -79,17 +79,17 @@ func (w *world) relist() {
 	w.state, w.cache, w.inTransit = newState(), map[string]uint64{}, nil
 	for _, name := range slices.Sorted(maps.Keys(w.stored)) {
 		o := w.stored[name]
-		if w.state.list(o, w.sight(o.Links)); w.sight(o.Links).Visible {
+		if w.state.recordListed(o, w.sight(o.Links)); w.sight(o.Links).Visible {
 			w.cache[name], w.newest[name] = o.version, o.version
 		}
 	}
 	w.applied, w.resumeAt, w.state.position = len(w.log), uint64(len(w.log)), uint64(len(w.log))
-	w.state.mark()
+	w.state.recordPosition()
 }
 
 func (w *world) bookmark() {
 	if w.bookmarks {
-		w.state.mark()
+		w.state.recordPosition()
 		w.inTransit = append(w.inTransit, message{watch.Bookmark, "", w.state.position})
 	}
 }
@@ -106,8 +106,8 @@ func (w *world) relay() {
 }
 
 func (w *world) reconsider() {
-	for _, e := range slices.Collect(maps.Keys(w.state.suspect)) {
-		w.state.reconsider(e, w.sight(e.links))
+	for _, e := range slices.Collect(maps.Keys(w.state.stale)) {
+		w.state.reevaluate(e, w.sight(e.links))
 	}
 }
 
@@ -145,7 +145,7 @@ func (w *world) receive(t *rapid.T) {
 	}
 }
 
-func (w *world) resume(t *rapid.T, end ending) {
+func (w *world) resume(t *rapid.T, end connectionEnd) {
 	for end != cut && len(w.inTransit) > 0 {
 		w.receive(t)
 	}
@@ -165,7 +165,7 @@ func (w *world) resume(t *rapid.T, end ending) {
 func (w *world) settle(t *rapid.T, names []string) {
 	for ref := range w.waits {
 		delete(w.waits, ref)
-		w.state.question(ref)
+		w.state.markStale(ref)
 	}
 	w.reconsider()
 	for w.applied < len(w.log) {
@@ -186,7 +186,7 @@ func (w *world) settle(t *rapid.T, names []string) {
 	if diff := cmp.Diff(want, w.cache); diff != "" {
 		t.Fatalf("the client's cache is not the shard's objects (-want +got):\n%s", diff)
 	}
-	if len(w.state.entries) != len(w.stored) || len(w.state.owed)+len(w.state.owing) > 0 {
+	if len(w.state.entries) != len(w.stored) || len(w.state.owed)+len(w.state.owedByRef) > 0 {
 		t.Fatalf("at rest the view has %d entries for %d objects, and owes %d", len(w.state.entries), len(w.stored), len(w.state.owed))
 	}
 }
@@ -220,7 +220,7 @@ func TestClientConvergesAcrossMovesAndDisconnects(t *testing.T) {
 			"move": func(t *rapid.T) {
 				root := anyRoot.Draw(t, "root")
 				w.ours[root], w.waits[root] = rapid.Bool().Draw(t, "ours"), rapid.IntRange(0, 3).Draw(t, "waits") == 3
-				w.state.question(root)
+				w.state.markStale(root)
 				w.reconsider()
 			},
 			"relay": func(t *rapid.T) {
@@ -234,7 +234,9 @@ func TestClientConvergesAcrossMovesAndDisconnects(t *testing.T) {
 					w.receive(t)
 				}
 			},
-			"resume": func(t *rapid.T) { w.resume(t, rapid.SampledFrom([]ending{received, finished, cut}).Draw(t, "end")) },
+			"resume": func(t *rapid.T) {
+				w.resume(t, rapid.SampledFrom([]connectionEnd{received, finished, cut}).Draw(t, "end"))
+			},
 		})
 		w.settle(t, names)
 	})
@@ -243,11 +245,11 @@ func TestClientConvergesAcrossMovesAndDisconnects(t *testing.T) {
 func TestResumeFromBeforeTheHistoryIsRefused(t *testing.T) {
 	s := newState()
 	s.position = 1
-	s.mark()
+	s.recordPosition()
 	for version := range uint64(3 * historyLength) {
 		s.observe(watch.Modified, object{name: "a", version: version + 2}, visibility.Sight{Visible: true})
 	}
-	for version, want := range map[uint64]fit{1: ambiguous, 3 * historyLength: exact, 9 * historyLength: unrelated} {
+	for version, want := range map[uint64]resumeMatch{1: ambiguous, 3 * historyLength: exact, 9 * historyLength: unrelated} {
 		if _, _, got := s.history.locate(version, cut); got != want {
 			t.Errorf("locate(%d) = %v, want %v", version, got, want)
 		}

@@ -22,38 +22,43 @@ import (
 type format struct{ accept, includeObject string }
 
 // stream is one connection of a watch. The handler's goroutine relays upstream events,
-// a second one attends to moves, and fetches and probes have their own.
+// a second one handles moves, and each fetch and lag check has its own.
 type stream struct {
-	*reading
+	*readRequest
 	view      *view
 	series    metrics.Watch
 	interrupt context.CancelCauseFunc
 	codec     wire.Codec
 	format
-	bookmarks bool
-	workers   sync.WaitGroup
+	wantsBookmarks bool
+	workers        sync.WaitGroup
 
-	// mu guards the rest. It is held from judging an object to sending it, so that no move can slip between.
-	mu      sync.Mutex
-	client  sink
-	columns wire.Columns
-	initial bool   // a WatchList's initial events are still coming
-	sample  []byte // a bookmark of this watch's kind
-	// replayed is when a watch that starts with the present objects, and marks no end to them, last brought one.
-	// It is zero once anything else has come.
-	replayed time.Time
-	spoken   bool // an event has been sent
-	unsent   bool
-	askew    bool // an injected event has taken the client's resume point back
-	refused  bool // upstream ended the watch with an error, after which clients start again
-	moves
+	// mu guards the fields below. It is held from deciding an object's visibility
+	// until the object has been sent, so that no move is handled in between.
+	mu               sync.Mutex
+	client           eventWriter
+	columns          wire.Columns
+	inInitialEvents  bool   // The initial events of a WatchList have not ended yet.
+	bookmarkTemplate []byte // a bookmark of this watch's kind, or nil
+	// lastReplayed is for a watch that starts with the existing objects and does not mark their end.
+	// It is when the last of them came, and zero once any other event has.
+	lastReplayed time.Time
+	sentAny      bool // An event has been sent on this connection.
+	needsFlush   bool
+	// resumePointBehind is set while the client would resume from a version older than
+	// the position, as it would after an injected event. The next flush sends a bookmark.
+	resumePointBehind bool
+	// upstreamFailed is set once the API server has sent an error event, after which clients list again.
+	upstreamFailed bool
+	moveState
 }
 
+// run serves the connection until it ends, and then disconnects the view.
 func (s *stream) run(ctx context.Context, events *wire.EventReader) {
 	s.series.Open.Inc()
 	defer s.series.Open.Dec()
 	s.repairResumePoint()
-	s.workers.Go(func() { s.attend(ctx) })
+	s.workers.Go(func() { s.handleMoves(ctx) })
 	s.interrupt(s.relayEvents(ctx, events))
 	s.workers.Wait()
 
@@ -61,12 +66,12 @@ func (s *stream) run(ctx context.Context, events *wire.EventReader) {
 	if s.finish(context.Cause(ctx)) == nil {
 		end = finished
 	}
-	for _, w := range s.waiting {
-		if s.wantsReceipt(w) {
-			w.hadMore.Store(true)
+	for _, d := range s.deliveries {
+		if s.needsReceipt(d) {
+			d.hadUnread.Store(true)
 		}
 	}
-	s.Registry.disconnect(s.view, end, !s.initial && !s.refused, s.waiting)
+	s.Registry.connections.disconnect(s.view, end, !s.inInitialEvents && !s.upstreamFailed, s.deliveries)
 	s.client.close()
 }
 
@@ -77,11 +82,11 @@ func (s *stream) relayEvents(ctx context.Context, events *wire.EventReader) erro
 			return err
 		}
 		s.mu.Lock()
-		if err = s.relayEvent(ctx, event); err == nil && s.unsent && !events.Buffered() {
+		if err = s.relayEvent(ctx, event); err == nil && s.needsFlush && !events.Buffered() {
 			err = s.flush()
 		}
-		if s.busy() {
-			s.view.poke()
+		if s.movesNeedEvents() {
+			s.view.wakeStream()
 		}
 		s.mu.Unlock()
 		if err != nil {
@@ -92,21 +97,21 @@ func (s *stream) relayEvents(ctx context.Context, events *wire.EventReader) erro
 
 func (s *stream) relayEvent(ctx context.Context, event *wire.Event) error {
 	if event.Type == watch.Error {
-		s.refused = true
+		s.upstreamFailed = true
 		return s.send(event.Type, event.Object)
 	}
 	s.columns.Note(event.Object)
-	s.keepSample(event)
+	s.keepBookmarkTemplate(event)
 	if event.Type != watch.Added {
-		s.replayed = time.Time{}
-	} else if !s.replayed.IsZero() {
-		s.replayed = time.Now()
+		s.lastReplayed = time.Time{}
+	} else if !s.lastReplayed.IsZero() {
+		s.lastReplayed = time.Now()
 	}
 	if event.Type == watch.Bookmark {
 		return s.relayBookmark(event)
 	}
 	changed, since := s.object(event.Meta), s.began
-	if !s.initial {
+	if !s.inInitialEvents {
 		since = time.Now()
 	}
 	var sight visibility.Sight
@@ -122,16 +127,17 @@ func (s *stream) relayEvent(ctx context.Context, event *wire.Event) error {
 		return nil
 	}
 	s.series.Delivered.Inc()
-	s.askew = false
+	s.resumePointBehind = false
 	return s.send(out, event.Object)
 }
 
+// apply records an upstream event in the view, and returns the event that the client gets for it, if any.
 func (s *stream) apply(eventType watch.EventType, changed object, sight visibility.Sight) watch.EventType {
 	s.view.mu.Lock()
 	defer s.view.mu.Unlock()
 	state := s.view.state
-	if s.initial && eventType == watch.Added {
-		if state.list(changed, sight); sight.Visible {
+	if s.inInitialEvents && eventType == watch.Added {
+		if state.recordListed(changed, sight); sight.Visible {
 			s.noteUnread(sight.Chain)
 			return watch.Added
 		}
@@ -149,94 +155,94 @@ func (s *stream) apply(eventType watch.EventType, changed object, sight visibili
 
 func (s *stream) relayBookmark(event *wire.Event) error {
 	if event.Meta.InitialEventsEnd {
-		s.initial = false
-		s.view.poke()
+		s.inInitialEvents = false
+		s.view.wakeStream()
 	}
 	s.view.mu.Lock()
 	s.view.state.position = max(s.view.state.position, resourceversion.Parse(event.Meta.ResourceVersion))
-	if !s.initial && (s.bookmarks || event.Meta.InitialEventsEnd) {
-		s.view.state.mark()
+	if !s.inInitialEvents && (s.wantsBookmarks || event.Meta.InitialEventsEnd) {
+		s.view.state.recordPosition()
 	}
 	s.view.mu.Unlock()
-	if !s.bookmarks {
+	if !s.wantsBookmarks {
 		return nil
 	}
-	s.askew = false
+	s.resumePointBehind = false
 	return s.send(event.Type, event.Object)
 }
 
-func (s *stream) keepSample(event *wire.Event) {
-	if s.sample == nil && s.bookmarks {
-		s.sample, _ = s.codec.Bookmark(event.Object, "1") // with none, the client does without
+func (s *stream) keepBookmarkTemplate(event *wire.Event) {
+	if s.bookmarkTemplate == nil && s.wantsBookmarks {
+		s.bookmarkTemplate, _ = s.codec.Bookmark(event.Object, "1") // If this fails, the proxy sends no bookmarks of its own.
 		s.view.mu.Lock()
 		defer s.view.mu.Unlock()
-		s.view.samples[s.format] = s.sample
+		s.view.bookmarkTemplates[s.format] = s.bookmarkTemplate
 	}
 }
 
 func (s *stream) send(eventType watch.EventType, object []byte) error {
-	s.spoken, s.unsent = true, true
+	s.sentAny, s.needsFlush = true, true
 	return s.client.send(eventType, s.columns.Dress(object))
 }
 
-// sendBookmark puts the client's resume point at a version.
+// sendBookmark moves the client's resume point to a version, if the client accepts bookmarks.
 func (s *stream) sendBookmark(version uint64) error {
-	s.askew = false
-	if s.sample == nil || s.initial || version == 0 {
+	s.resumePointBehind = false
+	if s.bookmarkTemplate == nil || s.inInitialEvents || version == 0 {
 		return nil
 	}
-	bookmark, err := s.codec.Bookmark(s.sample, strconv.FormatUint(version, 10))
+	bookmark, err := s.codec.Bookmark(s.bookmarkTemplate, strconv.FormatUint(version, 10))
 	if err != nil {
 		return err
 	}
 	s.view.mu.Lock()
-	s.view.state.markAs(version)
+	s.view.state.recordResumePoint(version)
 	s.view.mu.Unlock()
 	return s.send(watch.Bookmark, bookmark)
 }
 
-// repairResumePoint brings a client that has resumed from an older version, as it does to give a receipt, up to date.
-// Some compare their cache's version with that of their last write, and wait while it is behind.
+// repairResumePoint arranges a bookmark for a client that has resumed from an older version, as it does to give a receipt.
+// Some clients compare their cache's version with that of their last write, and wait while the cache is behind.
 func (s *stream) repairResumePoint() {
 	s.view.mu.Lock()
 	defer s.view.mu.Unlock()
-	if s.bookmarks {
-		s.sample = s.view.samples[s.format]
+	if s.wantsBookmarks {
+		s.bookmarkTemplate = s.view.bookmarkTemplates[s.format]
 	}
 	sent := s.view.state.history.events
-	s.askew = len(sent) > 0 && sent[0].version < s.view.state.position
+	s.resumePointBehind = len(sent) > 0 && sent[0].version < s.view.state.position
 }
 
 func (s *stream) flush() error {
-	if s.askew {
+	if s.resumePointBehind {
 		if err := s.sendBookmark(s.view.state.position); err != nil {
 			return err
 		}
 	}
-	s.unsent = false
+	s.needsFlush = false
 	return s.client.flush()
 }
 
-// finish tells the client why its watch ends, if it needs to know. It returns nil if the client can have read it all.
+// finish tells the client why its watch ends, if it needs to know. It returns nil if the whole response was written.
 func (s *stream) finish(cause error) error {
 	var err error
-	switch cause = s.failure(cause); {
+	switch cause = s.countLimit(cause); {
 	case errors.Is(cause, errExpired):
 		s.series.Relists.Inc()
 		err = s.send(watch.Error, s.codec.Status(apirequest.StatusOf(errGone)))
-	case apierrors.IsInternalError(cause): // resuming would only meet the same again
-		s.Log.Warn("a watch failed", "resource", s.call.Resource, "cause", cause)
+	case apierrors.IsInternalError(cause): // A resume would meet the same error again.
+		s.Log.Warn("a watch failed", "resource", s.info.Resource, "cause", cause)
 		err = s.send(watch.Error, s.codec.Status(apirequest.StatusOf(cause)))
-	case errors.Is(cause, errWantsReceipt):
-		err = s.sendBookmark(s.Registry.receiptVersion(s.view))
+	case errors.Is(cause, errNeedsReceipt):
+		err = s.sendBookmark(s.Registry.resumer.receiptVersion(s.view))
 	case errors.Is(cause, context.Canceled):
 		return cause
 	default:
 		if !errors.Is(cause, io.EOF) {
-			s.Log.Debug("ending a watch, which the client can resume", "resource", s.call.Resource, "cause", cause)
+			s.Log.Debug("ending a watch, which the client can resume", "resource", s.info.Resource, "cause", cause)
 		}
 		// A reflector relists after a short watch with no event.
-		s.askew = s.askew || !s.spoken && time.Since(s.began) < time.Second
+		s.resumePointBehind = s.resumePointBehind || !s.sentAny && time.Since(s.began) < time.Second
 	}
 	return errors.Join(err, s.flush())
 }

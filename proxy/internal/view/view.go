@@ -1,5 +1,3 @@
-// Package view serves gets, lists and watches, and keeps each client's picture exact while units move.
-// A view holds keys and links, never objects: what a move must inject is fetched when it is needed.
 package view
 
 import (
@@ -12,68 +10,108 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// phase is where a view is in its life.
+// phase is where a view is in its life. Each arrow is named after the method that follows it.
 //
-//	listing <-> listed -> connected <-> parked
-//	                          \            /
-//	                           +-> void <-+
+//	                      store.add
+//	                          |
+//	        finishPage        v         connect
+//	listed <------------- opening ---------------> connected
+//	   |                   ^  ^  |                     |
+//	   +-------------------+  |  | openFailed          | disconnect
+//	    takePage, resume      |  v                     |
+//	                   resume +- disconnected <--------+
+//
+// openFailed leads back to listed instead if the view has only been a list and the failure is not transient.
+//
+// Every phase can also lead to expired, which is final:
+//   - any phase, when the links change;
+//   - opening, when a list fails, or when a watch that resumed no view cannot be opened;
+//   - connected, when the watch ends during its initial events, or with an error event from the API server;
+//   - listed and disconnected, when their time is up, or when there are too many idle views.
+//
+// A view that is inherited from an earlier process starts as expired. An expired watch that blocks writes stays
+// in the store until another watch replaces it, or for awaitReturnFor. Any other expired view is removed at once.
 type phase uint8
 
 const (
-	listing   phase = iota // a page is being sent, or a watch is being opened
-	listed                 // waiting for the next page, or for the watch that follows
-	connected              // a watch is open
-	parked                 // a watch between two connections
-	void                   // a watch that cannot be resumed, so the client must start again
+	opening      phase = iota // A page of a list is being sent, or a watch is being opened.
+	listed                    // The view waits for the next page, or for the watch that follows the list.
+	connected                 // A watch is open.
+	disconnected              // A watch is between two connections, and can be resumed.
+	expired                   // The view cannot be resumed, so its client must list again.
 )
 
-// view is what one client has been told about one list or watch.
+// view records what one client has been sent for one list or watch.
 type view struct {
-	query    query
-	rootKind rules.GroupKind // zero unless the objects are roots
-	single   bool            // the query selects one name
-	ofRoot   string          // the name of the only root whose children the label selector lets through, if any
-	graph    *visibility.Graph
-	wake     chan struct{}
+	query          query
+	rootKind       rules.GroupKind // zero unless the objects are roots
+	selectsOneName bool
+	selectedRoot   string // the name of the only root whose children match the label selector, if there is one
+	graph          *visibility.Graph
+	wake           chan struct{} // wakes the stream's goroutine that handles moves
 
-	mu    sync.Mutex // guards state and samples, and is never held during I/O
-	state *state     // nil in a view inherited from an earlier process
-	// samples has a bookmark of this watch's kind for each format, which outlives the connection that brought it.
-	samples map[format][]byte
+	// mu guards state and bookmarkTemplates, and is never held during I/O. While the view is connected
+	// only its stream changes state, so the stream can read it under its own lock instead.
+	mu    sync.Mutex
+	state *state // nil in a view that is inherited from an earlier process
+	// bookmarkTemplates has a bookmark of this watch's kind for each format, kept for later connections.
+	bookmarkTemplates map[format][]byte
 
-	// The registry's lock guards the rest.
-	phase phase
-	// counts is set while a fence may not open before this view has been shown the unit.
-	counts bool
-	// watched is set once the view has had a watch.
-	watched bool
-	// vacant is set on a watch that has found no earlier one to replace.
-	vacant bool
-	// whole is set once the open watch has told its client everything.
-	whole bool
-	// expected is set while the client is sure to come back: it has resumed before, and has not hung up since.
-	expected bool
-	// overdue is set on a watch that has been away for a while and is not expected. It may have been a one-off.
-	overdue  bool
-	giveUpAt time.Time // while parked
-	// wantsSteady asks the watch to look for one again.
-	wantsSteady bool
-	since       time.Time // of the phase
-	opened      time.Time // when the last connection began
-	closed      time.Time // when the last connection ended, if there has been one
-	revision    int       // of the registry, when the view began
-	nextPage    string
-	end         ending
-	peer        string                       // the client's address on the last connection
-	accept      string                       // the format that it asked for there
-	dirty       map[assignments.Ref]struct{} // changed since the view last looked
-	waiters     []*waiter
-	timers      []*time.Timer
-	left        chan struct{}           // closed when the watch's connection ends
-	interrupt   context.CancelCauseFunc // ends that connection
+	// The remaining fields are the view's life cycle, which the store's lock guards.
+	phase      phase
+	enteredAt  time.Time     // when the phase began
+	timers     []*time.Timer // are stopped when the phase ends
+	generation int           // of the versionLog, when the view was added
+	// blocksWrites is set while writes to a newly gained unit wait until this view has delivered it.
+	blocksWrites bool
+	// wasWatched is set once the view has had a watch, and so is more than a list.
+	wasWatched bool
+	// mayReplace is set until the view has replaced an earlier watch, or has lost its first connection.
+	mayReplace bool
+	// synced is set once the open watch has sent its client everything.
+	synced bool
+	// expectedBack is set while the client is sure to come back: it has resumed before, and has not hung up since.
+	expectedBack bool
+	// overdue is set on a watch that has been away for a while and is not expected back. It may have been a one-off.
+	overdue       bool
+	giveUpAt      time.Time // when a disconnected view is removed
+	continueToken string    // for the next page of a listed view
+	conn          connection
+	inbox
 }
 
-func (v *view) poke() {
+// connection describes a view's current connection, or else its last one.
+type connection struct {
+	peer      string // the client's address
+	accept    string // the client's Accept header
+	openedAt  time.Time
+	done      chan struct{}           // is closed when the connection ends
+	interrupt context.CancelCauseFunc // ends the connection
+
+	// These two describe the last connection that has ended, even while another is open.
+	closedAt time.Time // zero if there has been none
+	end      connectionEnd
+}
+
+// inbox is the work that waits for a view's stream.
+type inbox struct {
+	changed    map[assignments.Ref]struct{} // the roots and owners whose objects must be looked at again
+	deliveries []*delivery
+	// recheckSynced asks the stream to call markSynced again, because there may now be a watch to replace.
+	recheckSynced bool
+}
+
+func (v *view) isInherited() bool { return v.state == nil }
+
+// startAt records that the client has been sent a complete list with this resourceVersion.
+func (v *view) startAt(version uint64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.state.position = version
+	v.state.recordPosition()
+}
+
+func (v *view) wakeStream() {
 	select {
 	case v.wake <- struct{}{}:
 	default:
@@ -86,40 +124,41 @@ func (v *view) subject(e *entry) visibility.Subject {
 	return visibility.Subject{Root: v.isOfRoots(), UID: e.uid(), Links: e.links}
 }
 
-// concerns says whether objects of a root are in the view, or are likely to turn up in it.
-func (v *view) concerns(ref assignments.Ref) bool {
+// mayContain says whether the view has objects of a root, or is likely to get some.
+func (v *view) mayContain(ref assignments.Ref) bool {
 	root := ref.Value()
-	// Of a watch that only an earlier process has served, it is not known whose object it names.
-	if (!v.single || v.state == nil) && (root.Namespace == "" || v.query.covers(root.Namespace)) && (v.ofRoot == "" || v.ofRoot == root.Name) {
+	// An inherited view that selects one name has no entry to say which root that object belongs to.
+	if (!v.selectsOneName || v.isInherited()) && (root.Namespace == "" || v.query.covers(root.Namespace)) && (v.selectedRoot == "" || v.selectedRoot == root.Name) {
 		return true
 	}
-	return v.has(ref)
+	return v.hasObjectsOf(ref)
 }
 
-func (v *view) has(ref assignments.Ref) bool {
+func (v *view) hasObjectsOf(ref assignments.Ref) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.state != nil && len(v.state.byRef[ref]) > 0
+	return !v.isInherited() && len(v.state.byRef[ref]) > 0
 }
 
-func (v *view) excuseWaiters() {
-	for _, w := range v.waiters {
-		w.excuse()
+func (v *view) markDeliveriesOverdue() {
+	for _, d := range v.deliveries {
+		d.markOverdue()
 	}
 }
 
-// release lets handovers go on without the view.
-func (v *view) release() {
-	v.counts = false
-	for _, w := range v.waiters {
-		w.finish()
+// stopBlocking lets handovers go on without the view. The store's lock must be held.
+func (v *view) stopBlocking() {
+	v.blocksWrites = false
+	for _, d := range v.deliveries {
+		d.finish()
 	}
-	v.waiters = nil
+	v.deliveries = nil
 }
 
+// enter starts a phase, and stops the timers of the last one. The store's lock must be held.
 func (v *view) enter(next phase) {
 	for _, timer := range v.timers {
 		timer.Stop()
 	}
-	v.phase, v.since, v.timers = next, time.Now(), nil
+	v.phase, v.enteredAt, v.timers = next, time.Now(), nil
 }

@@ -26,17 +26,17 @@ func (s *Server) Watch(w http.ResponseWriter, r *http.Request) {
 	ctx, interrupt := context.WithCancelCause(r.Context())
 	defer interrupt(nil)
 	r = r.WithContext(ctx)
-	reading, err := s.newReading(ctx)
+	read, err := s.newReadRequest(ctx)
 	if err == nil {
-		err = reading.watch(w, r, interrupt)
+		err = read.watch(w, r, interrupt)
 	}
 	switch {
 	case err == nil:
 	case errors.Is(err, errExpired):
-		// In the stream, because some clients retry an HTTP 410 for ever.
-		s.Metrics.Watch(reading.call.Resource).Relists.Inc()
+		// The 410 goes in an error event, because some clients retry an HTTP 410 forever.
+		s.Metrics.Watch(read.info.Resource).Relists.Inc()
 		w.Header().Set("Content-Type", "application/json")
-		if client, err := s.openSink(w, r, wire.JSON, interrupt); err == nil {
+		if client, err := s.openEventWriter(w, r, wire.JSON, interrupt); err == nil {
 			_ = errors.Join(client.send(watch.Error, wire.JSON.Status(apirequest.StatusOf(errGone))), client.flush())
 			client.close()
 		}
@@ -48,14 +48,14 @@ func (s *Server) Watch(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// watch returns an error only before it has answered.
-func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt context.CancelCauseFunc) error {
+// watch opens the upstream watch and serves it. It returns an error only if it has not begun to answer.
+func (r *readRequest) watch(w http.ResponseWriter, request *http.Request, interrupt context.CancelCauseFunc) error {
 	ctx, parameters := request.Context(), request.URL.Query()
 	s := &stream{
-		reading: r, series: r.Metrics.Watch(r.call.Resource), interrupt: interrupt,
-		bookmarks: apirequest.IsSet(parameters, "allowWatchBookmarks"),
-		initial:   apirequest.IsSet(parameters, "sendInitialEvents"),
-		columns:   wire.Columns{StripRowObjects: keepRowMetadata(parameters)},
+		readRequest: r, series: r.Metrics.Watch(r.info.Resource), interrupt: interrupt,
+		wantsBookmarks:  apirequest.IsSet(parameters, "allowWatchBookmarks"),
+		inInitialEvents: apirequest.IsSet(parameters, "sendInitialEvents"),
+		columns:         wire.Columns{StripRowObjects: keepRowMetadata(parameters)},
 	}
 	s.format = format{wire.Accept(request.Header.Get("Accept")), parameters.Get("includeObject")}
 	v, resumable, err := r.viewOfWatch(ctx, parameters, request.RemoteAddr)
@@ -63,75 +63,75 @@ func (r *reading) watch(w http.ResponseWriter, request *http.Request, interrupt 
 		return err
 	}
 	s.view = v
-	if !s.initial && !parameters.Has("resourceVersion") {
-		s.replayed = time.Now()
+	if !s.inInitialEvents && !parameters.Has("resourceVersion") {
+		s.lastReplayed = time.Now()
 	}
 
 	// Bookmarks keep the position fresh, whether or not the client wants them.
 	parameters.Set("allowWatchBookmarks", "true")
 	out := filterable(request)
 	out.URL.RawQuery = parameters.Encode()
-	out.Header.Del("Accept-Encoding") // a gzip reader holds back each member until the next begins
+	out.Header.Del("Accept-Encoding") // A gzip reader holds back each member until the next begins.
 	response, err := r.Upstream.Dedicated.RoundTrip(out)
 	if err != nil {
-		r.Registry.abandon(v, resumable, ctx.Err() == nil) // A client that has hung up will not try again.
+		r.Registry.connections.openFailed(v, resumable, ctx.Err() == nil) // A client that has hung up will not try again.
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
 	if !upstream.Succeeded(response) {
 		code := response.StatusCode
-		r.Registry.abandon(v, resumable, code == http.StatusTooManyRequests || code >= http.StatusInternalServerError)
-		r.relay(w, request, response)
+		r.Registry.connections.openFailed(v, resumable, code == http.StatusTooManyRequests || code >= http.StatusInternalServerError)
+		r.relayError(w, request, response)
 		return nil
 	}
 	if s.codec, err = upstream.Open(response); err != nil {
-		r.Registry.abandon(v, resumable, false)
+		r.Registry.connections.openFailed(v, resumable, false)
 		return apierrors.NewInternalError(err)
 	}
-	if !r.Registry.connect(v, request.RemoteAddr, s.accept, interrupt) {
+	if !r.Registry.connections.connect(v, request.RemoteAddr, s.accept, interrupt) {
 		return errExpired
 	}
 	copyHeaders(w, response)
-	if s.client, err = r.openSink(w, request, s.codec, interrupt); err != nil {
-		r.Registry.disconnect(v, cut, resumable, nil)
+	if s.client, err = r.openEventWriter(w, request, s.codec, interrupt); err != nil {
+		r.Registry.connections.disconnect(v, cut, resumable, nil)
 		return nil
 	}
 	s.run(ctx, s.codec.Events(response.Body))
 	return nil
 }
 
-// viewOfWatch finds or makes the view that a watch continues, and points the parameters at its position.
-// It says whether the client had that view before.
-func (r *reading) viewOfWatch(ctx context.Context, parameters url.Values, peer string) (v *view, resumed bool, err error) {
-	q, from := queryOf(r.call, parameters), parameters.Get("resourceVersion")
+// viewOfWatch finds or creates the view that a watch continues, and sets the resourceVersion
+// in parameters to the view's position. resumed says whether the client had that view before.
+func (r *readRequest) viewOfWatch(ctx context.Context, parameters url.Values, peer string) (v *view, resumed bool, err error) {
+	q, from := queryOf(r.info, parameters), parameters.Get("resourceVersion")
 	version := resourceversion.Parse(from)
 	if fromAny := from == "" || from == "0"; apirequest.IsSet(parameters, "sendInitialEvents") || fromAny && !parameters.Has("sendInitialEvents") {
 		if fromAny || version != 0 {
-			parameters.Del("resourceVersion") // the latest, for the reason that lists are consistent
+			parameters.Del("resourceVersion") // Start from the latest version, for the reason given at makeConsistent.
 		}
 		return r.beginView(q), false, nil
 	}
-	// A stranger must not touch a view, nor learn from a 410 what has moved.
+	// A caller who may not watch must not claim a view, or learn from a 410 that something has moved.
 	if err := r.Upstream.Authorize(ctx); err != nil {
 		return nil, false, err
 	}
-	found := resumption{vouched: true}
+	found := resumption{unaffected: true}
 	if version != 0 {
-		found = r.Registry.resume(ctx, q, version, peer)
+		found = r.Registry.resumer.resume(ctx, q, version, peer)
 	}
 	switch {
 	case found.view != nil:
 		v, r.graph = found.view, found.view.graph
-	case !found.vouched:
+	case !found.unaffected:
 		return nil, false, errExpired
 	default:
 		v = r.beginView(q)
-		err = r.seed(ctx, v, version)
-		if err == nil && version != 0 && r.Registry.currentRevision() != found.revision {
+		err = r.loadKeys(ctx, v, version)
+		if err == nil && version != 0 && r.Registry.versions.currentGeneration() != found.generation {
 			err = errExpired
 		}
 		if err != nil {
-			r.Registry.discard(v)
+			r.Registry.store.discard(v)
 			return nil, false, err
 		}
 	}
@@ -141,16 +141,16 @@ func (r *reading) viewOfWatch(ctx context.Context, parameters url.Values, peer s
 	return v, found.view != nil, nil
 }
 
-// seed fills a new view with the keys that its client has at version, or now if that is 0.
-func (r *reading) seed(ctx context.Context, v *view, version uint64) error {
+// loadKeys fills a new view with the objects that its client has at version, or with the current ones if that is 0.
+func (r *readRequest) loadKeys(ctx context.Context, v *view, version uint64) error {
 	list := func(parameters url.Values) (wire.ListMeta, error) {
-		request := apirequest.NewRequest(ctx, http.MethodGet, r.call.CollectionPath(v.query.Namespace), parameters, upstream.AcceptMetadataList)
+		request := apirequest.NewRequest(ctx, http.MethodGet, r.info.CollectionPath(v.query.Namespace), parameters, upstream.AcceptMetadataList)
 		response, err := upstream.Send(r.Upstream.Dedicated, request)
 		if err != nil {
 			return wire.ListMeta{}, err
 		}
 		defer func() { _ = response.Body.Close() }()
-		return r.fill(ctx, v, io.Discard, response, wire.ListOptions{})
+		return r.filterList(ctx, v, io.Discard, response, wire.ListOptions{})
 	}
 	parameters := v.query.parameters()
 	if version != 0 {
@@ -158,7 +158,7 @@ func (r *reading) seed(ctx context.Context, v *view, version uint64) error {
 		parameters.Set("resourceVersionMatch", "Exact")
 	}
 	page, err := list(parameters)
-	if v.single && apierrors.IsResourceExpired(err) { // the version of an old object, from a get
+	if v.selectsOneName && apierrors.IsResourceExpired(err) { // The version is that of an old object, from a get.
 		page, err = list(v.query.parameters())
 	}
 	if apierrors.IsResourceExpired(err) || apierrors.IsForbidden(err) && version != 0 || apierrors.IsTimeout(err) {
@@ -167,9 +167,6 @@ func (r *reading) seed(ctx context.Context, v *view, version uint64) error {
 	if version == 0 {
 		version = resourceversion.Parse(page.ResourceVersion)
 	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.state.position = version
-	v.state.mark()
-	return r.failure(err)
+	v.startAt(version)
+	return r.countLimit(err)
 }

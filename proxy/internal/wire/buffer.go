@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// chunkSize makes system calls rare, and still fits a core's cache.
+	// chunkSize is large enough to make system calls rare, and small enough to fit a core's cache.
 	chunkSize = 128 << 10
-	// idleSize is all that a watch holds while it waits.
+	// idleSize is the size of the buffer that a watch holds while it waits for an event.
 	idleSize = 4 << 10
 	// maxWindow has room for the largest object and the framing around it.
 	maxWindow = MaxObject + idleSize
@@ -34,7 +34,7 @@ func (w *window) pending() []byte { return w.buffer[w.start:w.end] }
 
 func (w *window) consume(n int) { w.start += n }
 
-// moveTo continues in another buffer.
+// moveTo copies the pending data to another buffer, and goes on reading there.
 func (w *window) moveTo(buffer []byte, pooled *chunk) {
 	w.start, w.end = 0, copy(buffer, w.pending())
 	w.release()
@@ -64,7 +64,7 @@ func (w *window) makeRoom() error {
 	return nil
 }
 
-// read adds at least one byte, and waits for no more. What pending returned before is no longer valid.
+// read reads at least one more byte, and does not wait for more. It invalidates what pending returned before.
 func (w *window) read() error {
 	if w.err != nil {
 		return w.err
@@ -128,7 +128,7 @@ func (w *window) atEnd() (bool, error) {
 	return false, err
 }
 
-// unexpected is for an error from a read in the middle of a value.
+// unexpected turns io.EOF into io.ErrUnexpectedEOF, for a read in the middle of a value.
 func unexpected(err error) error {
 	if errors.Is(err, io.EOF) {
 		return io.ErrUnexpectedEOF

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -17,23 +16,14 @@ type Event struct {
 	Meta *Meta
 }
 
-// Clone returns a copy that stays valid after the next event is read.
-func (e *Event) Clone() *Event {
-	clone := &Event{Type: e.Type, Object: bytes.Clone(e.Object)}
-	if e.Meta != nil {
-		clone.Meta = e.Meta.Clone()
-	}
-	return clone
-}
-
 // eventFormat is the part of reading a watch that depends on the codec.
 type eventFormat interface {
 	// parseEvent reads the event that data starts with, and returns its framed length, or errShort.
 	parseEvent(data []byte, event *Event) (int, error)
-	// hasEvent says whether parseEvent would get past errShort. It goes on from where the last call with
-	// the same progress stopped, so that an event that arrives in many pieces is scanned once.
+	// hasEvent says whether data holds enough for parseEvent not to return errShort. It continues where the last call
+	// with the same progress stopped, so that an event that arrives in many pieces is scanned once.
 	hasEvent(data []byte, progress *nesting) bool
-	// padding is the length of what data starts with that belongs to no event.
+	// padding returns the number of bytes at the start of data that belong to no event.
 	padding(data []byte) int
 }
 
@@ -54,7 +44,7 @@ func newEventReader(src io.Reader, format eventFormat) *EventReader {
 // Next waits for one event, which is valid until the next call. The error is io.EOF only if the
 // stream ended between two events.
 func (r *EventReader) Next() (*Event, error) {
-	r.forget()
+	r.resetEvent()
 	for r.skipPadding(); len(r.window.pending()) == 0; r.skipPadding() {
 		r.window.moveTo(r.idle, nil)
 		if err := r.window.read(); err != nil {
@@ -63,7 +53,7 @@ func (r *EventReader) Next() (*Event, error) {
 	}
 	n, err := r.format.parseEvent(r.window.pending(), &r.event)
 	if errors.Is(err, errShort) {
-		r.forget()
+		r.resetEvent()
 		for progress := (nesting{}); !r.format.hasEvent(r.window.pending(), &progress); {
 			if err := r.window.read(); err != nil {
 				return nil, unexpected(err)
@@ -89,12 +79,12 @@ func (r *EventReader) Buffered() bool {
 
 func (r *EventReader) skipPadding() { r.window.consume(r.format.padding(r.window.pending())) }
 
-func (r *EventReader) forget() {
+func (r *EventReader) resetEvent() {
 	r.meta.reset()
 	r.event = Event{Meta: &r.meta}
 }
 
-// eventType returns a constant, which does not point into the buffer as name does.
+// eventType returns the constant for an event type. Unlike name, that does not point into the buffer.
 func eventType(name string) (watch.EventType, error) {
 	for _, known := range [...]watch.EventType{watch.Added, watch.Modified, watch.Deleted, watch.Bookmark, watch.Error} {
 		if name == string(known) {

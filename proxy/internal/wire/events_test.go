@@ -34,7 +34,7 @@ func TestEvents(t *testing.T) {
 			reader := f.codec.Events(pace(bytes.NewReader(stream)))
 			var clones []*Event
 			for range events {
-				clones = append(clones, must(reader.Next()).Clone())
+				clones = append(clones, cloneEvent(must(reader.Next())))
 			}
 			if _, err := reader.Next(); !errors.Is(err, io.EOF) {
 				t.Errorf("at the end: %v", err)

@@ -183,3 +183,8 @@ func (e *endless) Read(p []byte) (int, error) {
 	e.read += len(p)
 	return copy(p, bytes.Repeat([]byte{e.with}, len(p))), nil
 }
+
+// cloneEvent returns a copy that stays valid after the next event is read.
+func cloneEvent(e *Event) *Event {
+	return &Event{Type: e.Type, Object: bytes.Clone(e.Object), Meta: e.Meta.Clone()}
+}

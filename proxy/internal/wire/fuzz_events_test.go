@@ -40,7 +40,7 @@ func (f format) fuzzEvents(t *testing.T, stream []byte) {
 		if err != nil {
 			return
 		}
-		checkEqual(t, "the event that came byte by byte", gotTrickled.Clone(), got.Clone())
+		checkEqual(t, "the event that came byte by byte", cloneEvent(gotTrickled), cloneEvent(got))
 
 		// After an event that a client cannot decode, it reads no more.
 		want, err := decodeNext()

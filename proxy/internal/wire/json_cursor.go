@@ -19,7 +19,7 @@ type cursor struct {
 	err  error
 }
 
-// span is where a value stands in the data. The zero span means that there is none.
+// span is the location of a value in the data. The zero span means that there is no such value.
 type span struct{ start, end int }
 
 func (s span) found() bool { return s.end > 0 }
@@ -78,7 +78,7 @@ func (c *cursor) open(bracket byte) bool {
 		return false
 	}
 	c.pos++
-	if c.peek() == bracket+('}'-'{') { // Square brackets are as far apart.
+	if c.peek() == bracket+('}'-'{') { // In ASCII, ']' is as far from '[' as '}' is from '{'.
 		c.pos++
 		return false
 	}
@@ -132,7 +132,7 @@ func (c *cursor) quoted() string {
 	return c.unescaped()
 }
 
-// unescaped leaves escapes and invalid UTF-8, which no valid name or label has, to a real decoder.
+// unescaped uses encoding/json for a string with escapes or non-ASCII bytes, which no valid name or label has.
 func (c *cursor) unescaped() string {
 	value := c.skip()
 	if c.err != nil {
@@ -176,7 +176,7 @@ type nesting struct {
 	inString   bool
 }
 
-// advance moves to the end of the value and returns true, or as far as the data goes.
+// advance moves to the end of the value and returns true. If the data ends first, it stops there and returns false.
 func (n *nesting) advance(data []byte) bool {
 	const ones, highs = 0x0101010101010101, 0x8080808080808080
 	pos, depth := n.pos, n.depth

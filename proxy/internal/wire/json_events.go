@@ -62,7 +62,7 @@ func (jsonCodec) AppendEvent(dst []byte, eventType watch.EventType, object []byt
 	return append(append(dst, oneLine(object)...), "}\n"...)
 }
 
-// oneLine is for an object that came from a get, which may be indented. Many clients split a watch by lines.
+// oneLine compacts an object that came from a get and may be indented, because many clients split a watch by lines.
 func oneLine(object []byte) []byte {
 	object = bytes.TrimSpace(object)
 	if bytes.IndexByte(object, '\n') < 0 {

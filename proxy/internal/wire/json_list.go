@@ -12,7 +12,7 @@ const flushSize = chunkSize * 3 / 4
 
 var comma = []byte{','}
 
-// jsonList is one run of FilterList.
+// jsonList holds the state of one call of FilterList.
 type jsonList struct {
 	dst     io.Writer
 	in      window
@@ -36,7 +36,7 @@ func (jsonCodec) FilterList(dst io.Writer, src io.Reader, keep func(*Meta) (bool
 	return listMeta, nil
 }
 
-// take consumes what scan does. scan runs again if the data ran out.
+// take consumes and returns the input that scan moves over. If the data runs out, it reads more and runs scan again.
 func (l *jsonList) take(scan func(c *cursor)) ([]byte, error) {
 	return l.in.take(func(data []byte) (int, error) {
 		l.cursor = cursor{data: data}
@@ -45,8 +45,8 @@ func (l *jsonList) take(scan func(c *cursor)) ([]byte, error) {
 	})
 }
 
-// pass is take, for what goes to the output unchanged.
-func (l *jsonList) pass(scan func(c *cursor)) error {
+// copyThrough is like take, and copies that input to the output unchanged.
+func (l *jsonList) copyThrough(scan func(c *cursor)) error {
 	data, err := l.take(scan)
 	if l.out.add(data); l.out.size > 2*MaxObject {
 		return errObjectTooLarge
@@ -54,13 +54,13 @@ func (l *jsonList) pass(scan func(c *cursor)) error {
 	return err
 }
 
-// filter copies the list's members in the order they come: a custom resource's metadata follows its items.
+// filter copies the list's members in the order they come, because a custom resource's list has its metadata after its items.
 func (l *jsonList) filter() (listMeta ListMeta, err error) {
 	var more, isList bool
-	err = l.pass(func(c *cursor) { more = c.open('{') })
+	err = l.copyThrough(func(c *cursor) { more = c.open('{') })
 	for more && err == nil {
 		var key string
-		if err = l.pass(func(c *cursor) { key = c.key() }); err != nil {
+		if err = l.copyThrough(func(c *cursor) { key = c.key() }); err != nil {
 			break
 		}
 		switch key {
@@ -68,14 +68,14 @@ func (l *jsonList) filter() (listMeta ListMeta, err error) {
 			isList = true
 			err = l.filterItems(key == "rows")
 		case "metadata":
-			listMeta, err = l.passListMeta()
+			listMeta, err = l.copyListMeta()
 		case "kind":
-			err = l.pass(func(c *cursor) { isList = typeMeta{kind: c.text()}.isList() || isList })
+			err = l.copyThrough(func(c *cursor) { isList = typeMeta{kind: c.text()}.isList() || isList })
 		default:
-			err = l.pass(func(c *cursor) { c.skip() })
+			err = l.copyThrough(func(c *cursor) { c.skip() })
 		}
 		if err == nil {
-			err = l.pass(func(c *cursor) { more = c.next('}') })
+			err = l.copyThrough(func(c *cursor) { more = c.next('}') })
 		}
 	}
 	if err != nil {
@@ -97,7 +97,7 @@ func (l *jsonList) finish() error {
 		if atEnd {
 			return l.out.flush(l.dst)
 		}
-		err = l.pass(func(c *cursor) {
+		err = l.copyThrough(func(c *cursor) {
 			if c.pos = leadingSpace(c.data); c.pos == 0 {
 				c.want("the end of the list")
 			}
@@ -108,7 +108,7 @@ func (l *jsonList) finish() error {
 	}
 }
 
-func (l *jsonList) passListMeta() (listMeta ListMeta, err error) {
+func (l *jsonList) copyListMeta() (listMeta ListMeta, err error) {
 	var count span
 	data, err := l.take(func(c *cursor) {
 		previousEnd := 0
@@ -125,7 +125,7 @@ func (l *jsonList) passListMeta() (listMeta ListMeta, err error) {
 			}
 			end := c.pos
 			more = c.next('}')
-			// The member goes with the comma before it or, if it is the first, any comma after it.
+			// remainingItemCount is removed with the comma before it or, if it is the first member, with any comma after it.
 			switch {
 			case key != "remainingItemCount":
 			case previousEnd > 0:
@@ -148,9 +148,9 @@ func (l *jsonList) passListMeta() (listMeta ListMeta, err error) {
 
 func (l *jsonList) filterItems(areRows bool) error {
 	var more bool
-	err := l.pass(func(c *cursor) {
+	err := l.copyThrough(func(c *cursor) {
 		if more = c.open('['); more {
-			c.pos = bytes.IndexByte(c.data, '[') + 1 // An item's indentation goes with it.
+			c.pos = bytes.IndexByte(c.data, '[') + 1 // The indentation before an item is kept or dropped with that item.
 		}
 	})
 	if err != nil {

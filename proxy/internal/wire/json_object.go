@@ -28,7 +28,7 @@ type jsonObject struct {
 type keySet uint8
 
 // once refuses a repeated key. The API server merges the two values for a built-in kind and takes
-// the last for a custom one, so no reading of it is safe.
+// the last for a custom one, so there is no safe way to read it.
 func (c *cursor) once(seen *keySet, bit int, key string) {
 	if *seen&(1<<bit) != 0 {
 		c.fail(fmt.Errorf("the key %q is given twice: remove one", key))
@@ -88,7 +88,7 @@ func (c *cursor) metadata(meta *Meta) (name span) {
 			for more := c.open('{'); more; more = c.next('}') {
 				c.check(meta.addLabel(ownership.Label{Key: c.key(), Value: c.text()}))
 			}
-			meta.settleLabels()
+			meta.sortLabels()
 		case "annotations":
 			c.once(&seen, 5, key)
 			meta.InitialEventsEnd = c.initialEventsEnd()
@@ -135,7 +135,7 @@ func (c *cursor) owner() (owner ownership.Owner) {
 	return owner
 }
 
-// scanJSON reads a whole object, or the row of a Table, which it then returns.
+// scanJSON fills in meta from a whole object. For a Table it uses the only row, and returns that too.
 func scanJSON(body []byte, meta *Meta) (jsonObject, tableRow, error) {
 	if len(body) > MaxObject {
 		return jsonObject{}, tableRow{}, errObjectTooLarge
@@ -207,7 +207,7 @@ type edit struct {
 	with []byte
 }
 
-// appendEdited appends data with edits, which must not overlap. One of a span that was not found is left out.
+// appendEdited appends data with edits applied, which must not overlap. An edit with a zero span is ignored.
 func appendEdited(dst, data []byte, edits ...edit) []byte {
 	slices.SortFunc(edits, func(a, b edit) int { return a.start - b.start })
 	pos := 0

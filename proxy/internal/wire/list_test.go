@@ -148,7 +148,7 @@ func TestFilterListFails(t *testing.T) {
 }
 
 func TestListLimits(t *testing.T) {
-	protobufStart := envelop(typeMeta{"v1", "PodList"}, nil)
+	protobufStart := wrapInEnvelope(typeMeta{"v1", "PodList"}, nil)
 	protobufStart = appendFieldHeader(appendFieldHeader(protobufStart[:len(protobufStart)-2], envelopeRaw, 1<<30), listItems, MaxObject+1)
 	for codec, start := range map[Codec][]byte{JSON: []byte(`{"items":[{"data":"`), Protobuf: protobufStart} {
 		rest := &endless{with: 'x'}

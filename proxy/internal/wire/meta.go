@@ -59,9 +59,9 @@ func (m *Meta) addOwner(owner ownership.Owner) error {
 	return nil
 }
 
-// settleLabels sorts the labels and leaves the last value of each key, as decoding into a map does.
-// Those that the API server wrote are in order already.
-func (m *Meta) settleLabels() {
+// sortLabels sorts the labels and keeps the last value of each key, as decoding into a map does.
+// Labels that the API server wrote are sorted already.
+func (m *Meta) sortLabels() {
 	for i := 1; i < len(m.Labels); i++ {
 		if m.Labels[i-1].Key >= m.Labels[i].Key {
 			slices.Reverse(m.Labels)
@@ -72,7 +72,7 @@ func (m *Meta) settleLabels() {
 	}
 }
 
-// alias makes a string without copying. It changes when data does.
+// alias returns a string that shares its memory with data, and so changes when data does.
 func alias(data []byte) string {
 	if len(data) == 0 {
 		return ""

@@ -77,7 +77,7 @@ func TestJSONRequestBodies(t *testing.T) {
 func repeatedMetadata() []byte {
 	second := configMap("b", 1)
 	second.Labels = map[string]string{"app": "other", "added": "yes"}
-	return envelop(typeMeta{"v1", "ConfigMap"}, slices.Concat(must(configMap("a", 1).Marshal()), must(second.Marshal())))
+	return wrapInEnvelope(typeMeta{"v1", "ConfigMap"}, slices.Concat(must(configMap("a", 1).Marshal()), must(second.Marshal())))
 }
 
 func TestRepeatedProtobufFields(t *testing.T) {
@@ -139,7 +139,7 @@ func TestStatus(t *testing.T) {
 func TestLimitsOnLabelsAndOwners(t *testing.T) {
 	protobufWith := func(field protowire.Number) func(int) []byte {
 		return func(count int) []byte {
-			return envelop(typeMeta{"v1", "ConfigMap"}, appendField(nil, objectMetadata, bytes.Repeat(appendField(nil, field, ""), count)))
+			return wrapInEnvelope(typeMeta{"v1", "ConfigMap"}, appendField(nil, objectMetadata, bytes.Repeat(appendField(nil, field, ""), count)))
 		}
 	}
 	jsonWith := func(template, entry string) func(int) []byte {

@@ -108,7 +108,7 @@ func (f *fields) bytes() []byte {
 
 func (f *fields) text() string { return alias(f.bytes()) }
 
-// check takes over the error from a nested message.
+// check records the error from a nested message.
 func (f *fields) check(err error) {
 	if err != nil {
 		f.err = err
@@ -127,7 +127,7 @@ func fieldSize(number protowire.Number, payload int) int {
 	return protowire.SizeTag(number) + protowire.SizeBytes(payload)
 }
 
-// replaceField appends a message that has been read without error, with a new payload for each field at a path.
+// replaceField appends message to dst, with a new payload for each field at path. message must have been read without error before.
 func replaceField(dst, message []byte, payload string, path ...protowire.Number) []byte {
 	for f := (fields{rest: message}); f.next(); {
 		switch {

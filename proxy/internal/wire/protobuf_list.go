@@ -8,7 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-// protobufList is one run of FilterList.
+// protobufList holds the state of one call of FilterList.
 type protobufList struct {
 	in      window
 	keep    func(*Meta) (bool, error)
@@ -51,7 +51,7 @@ func (l *protobufList) filter(dst io.Writer) error {
 	return l.body.flush(dst)
 }
 
-// takeField consumes a whole field, and returns a walker that stands on it.
+// takeField consumes a whole field, and returns a fields whose current field it is.
 func (l *protobufList) takeField() (f fields, err error) {
 	f.whole, err = l.in.take(func(data []byte) (n int, err error) {
 		if f.fieldHeader, err = readFieldHeader(data); err != nil {
@@ -123,7 +123,7 @@ func (l *protobufList) readBody() error {
 		case l.itemsField:
 			f.check(l.filterItem(&f))
 		case l.metadataField:
-			f.check(l.passListMeta(f.bytes()))
+			f.check(l.copyListMeta(f.bytes()))
 		default:
 			l.body.add(f.whole)
 		}
@@ -152,7 +152,7 @@ func (l *protobufList) filterItem(item *fields) error {
 	return nil
 }
 
-func (l *protobufList) passListMeta(message []byte) error {
+func (l *protobufList) copyListMeta(message []byte) error {
 	var kept []byte
 	f := fields{rest: message}
 	for f.next() {
@@ -180,7 +180,7 @@ func (l *protobufList) readTail() error {
 		if err != nil {
 			return err
 		}
-		// A decoder would let these replace what has just been filtered.
+		// A decoder would let a second type or body replace the list that has just been filtered.
 		if f.number == envelopeTypeMeta || f.number == envelopeRaw {
 			return errMalformedProtobuf
 		}

@@ -33,7 +33,7 @@ func openEnvelope(object []byte) (of typeMeta, raw []byte, err error) {
 	return of, raw, f.err
 }
 
-func envelop(of typeMeta, raw []byte) []byte {
+func wrapInEnvelope(of typeMeta, raw []byte) []byte {
 	typeMessage := appendField(appendField(nil, typeAPIVersion, of.apiVersion), typeKind, of.kind)
 	return appendField(appendField([]byte(protobufMagic), envelopeTypeMeta, typeMessage), envelopeRaw, raw)
 }
@@ -54,7 +54,7 @@ func readTypeMeta(message []byte, of *typeMeta) error {
 // scanProtobuf fills in meta from an object in its envelope.
 func scanProtobuf(object []byte, meta *Meta) error {
 	of, raw, err := openEnvelope(object)
-	// In these two, the first field is something else.
+	// In a Status and in DeleteOptions, the first field is not an ObjectMeta.
 	if err != nil || of.kind == statusType.Kind || of.kind == "DeleteOptions" {
 		return err
 	}
@@ -70,7 +70,7 @@ func readObject(message []byte, meta *Meta) error {
 			f.check(readObjectMeta(f.bytes(), meta))
 		}
 	}
-	meta.settleLabels()
+	meta.sortLabels()
 	return f.err
 }
 
@@ -157,12 +157,12 @@ func (protobufCodec) Bookmark(sample []byte, resourceVersion string) ([]byte, er
 	if of.kind == "" {
 		return nil, errSampleWithoutKind
 	}
-	return envelop(of, appendField(nil, objectMetadata, appendField(nil, metaResourceVersion, resourceVersion))), nil
+	return wrapInEnvelope(of, appendField(nil, objectMetadata, appendField(nil, metaResourceVersion, resourceVersion))), nil
 }
 
 func (protobufCodec) Status(status *metav1.Status) []byte {
 	raw, _ := status.Marshal() // A Status has only strings and integers.
-	return envelop(typeMeta{statusType.APIVersion, statusType.Kind}, raw)
+	return wrapInEnvelope(typeMeta{statusType.APIVersion, statusType.Kind}, raw)
 }
 
 func (protobufCodec) DecodeStatus(object []byte) (*metav1.Status, error) {

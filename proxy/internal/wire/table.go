@@ -33,8 +33,8 @@ func (c *cursor) row(meta *Meta) (row tableRow) {
 	return row
 }
 
-// onlyRow reads the Table of a get or an event, which has at most one row. It replaces meta, the
-// Table's own, with the row's; but the Table's resourceVersion stands in for a missing one.
+// onlyRow reads the Table of a get or an event, which has at most one row. It replaces meta, which holds the
+// Table's own metadata, with the row's. If the row has no resourceVersion, the Table's is kept.
 func onlyRow(data []byte, table jsonObject, meta *Meta) (row tableRow, err error) {
 	// The API server finds a request's kind without regard to case, so it may take this "Table" for another object.
 	if meta.Name != "" || len(meta.Labels) > 0 || len(meta.Owners) > 0 {
@@ -56,7 +56,7 @@ func onlyRow(data []byte, table jsonObject, meta *Meta) (row tableRow, err error
 	return row, c.err
 }
 
-// edits renames a row, unless newName is empty, and strips its object if asked.
+// edits returns the edits that rename a row, unless newName is empty, and that strip its object if asked.
 func (r tableRow) edits(data []byte, name, newName string, strip bool) (edits []edit) {
 	if newName != "" {
 		edits = append(edits, edit{r.cellWith(data, name), quote(newName)})
@@ -106,10 +106,10 @@ func appendBookmarkRows(dst, sample []byte, row tableRow, resourceVersion string
 	return append(dst, "}}]"...)
 }
 
-// Columns gives one client's watch of Tables its columnDefinitions. The API server sends them with the
-// first event only, which may be hidden. Objects that are not Tables pass through at no cost.
+// Columns makes sure that a client's watch of Tables gets the columnDefinitions. The API server sends them with
+// the first event only, which may be hidden from the client. Objects that are not Tables pass through at no cost.
 type Columns struct {
-	// StripRowObjects gives rows as includeObject=None would.
+	// StripRowObjects removes the object from each row, as includeObject=None would.
 	StripRowObjects bool
 
 	definitions []byte
@@ -126,7 +126,7 @@ func (c *Columns) Note(object []byte) {
 	}
 }
 
-// Dress returns an event's object as the client should get it: with columns in the first Table and in no other.
+// Dress returns an event's object as the client should get it: the first Table has the columns, and later ones do not.
 func (c *Columns) Dress(object []byte) []byte {
 	columns, rows := findColumns(object)
 	if !columns.found() {
@@ -151,7 +151,7 @@ func (c *Columns) Dress(object []byte) []byte {
 	return appendEdited(nil, object, edit{columns, definitions}, edit{stripped, null})
 }
 
-// findColumns finds nothing unless the object is a Table, which its first members usually tell.
+// findColumns locates a Table's columnDefinitions and rows. For any other object it returns zero spans, usually after the first members.
 func findColumns(object []byte) (columns, rows span) {
 	if !bytes.HasPrefix(object, []byte{'{'}) {
 		return span{}, span{}

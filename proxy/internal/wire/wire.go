@@ -1,5 +1,8 @@
 // Package wire splits Kubernetes responses, in JSON and in protobuf, without decoding them.
-// It parses metadata only, and copies the objects that are kept as bytes.
+// It parses metadata only, and copies the objects that are kept byte for byte.
+//
+// Start with Codec, in this file. The json_ and protobuf_ files implement it, each with one file
+// for objects, lists and events. buffer.go has the input and output buffers that both share.
 package wire
 
 import (
@@ -47,23 +50,23 @@ var (
 
 // Codec reads and writes one wire format. It is safe for concurrent use.
 type Codec interface {
-	// Object reads the metadata of a whole object, a response or a request body. A Table of one row
-	// gives the row's, and an object without metadata an empty Meta. The result is what the API server
-	// would read, or an error. It shares its strings with body.
+	// Object reads the metadata of a whole object, from a response or a request body. For a Table of one row
+	// it returns the row's, and for an object without metadata an empty Meta. It returns either what the API server
+	// would read, or an error. The result shares its strings with body.
 	Object(body []byte) (*Meta, error)
-	// FilterList copies a list or a Table, without remainingItemCount and the items that keep refuses.
+	// FilterList copies a list or a Table, leaving out remainingItemCount and the items for which keep returns false.
 	// After an error, dst may have a part of the list, but never a whole one.
 	FilterList(dst io.Writer, src io.Reader, keep func(*Meta) (bool, error), options ListOptions) (ListMeta, error)
 	// Rename replaces metadata.name, and a Table row's name cell. An object with no name is returned as it is.
 	Rename(object []byte, name string) ([]byte, error)
 
-	// Events splits a watch.
+	// Events returns a reader that splits a watch into events.
 	Events(src io.Reader) *EventReader
 	// AppendEvent appends one framed event.
 	AppendEvent(dst []byte, eventType watch.EventType, object []byte) []byte
-	// Unframe gives the WebSocket message for one framed event.
+	// Unframe returns the WebSocket message for one framed event.
 	Unframe(frame []byte) []byte
-	// Bookmark makes the object of a BOOKMARK event for the watch that sample came from.
+	// Bookmark returns the object of a BOOKMARK event, with the same kind and format as sample.
 	Bookmark(sample []byte, resourceVersion string) ([]byte, error)
 
 	// Status encodes an error response, or the object of an ERROR event.
@@ -77,7 +80,7 @@ type ListMeta struct{ ResourceVersion, Continue string }
 
 // ListOptions are the changes that FilterList makes to the items it keeps.
 type ListOptions struct {
-	// StripRowObjects gives a Table's rows as includeObject=None would.
+	// StripRowObjects removes the object from each row of a Table, as includeObject=None would.
 	StripRowObjects bool
 	// Rename, if set, returns an item's new name, or "" to leave it.
 	Rename func(*Meta) string
@@ -128,7 +131,7 @@ func splitMediaType(text string) (mediaType, parameters string) {
 // typeMeta is an object's apiVersion and kind.
 type typeMeta struct{ apiVersion, kind string }
 
-// isMetaAPI tells the API server's own Table and PartialObjectMetadata from custom kinds of those names.
+// isMetaAPI distinguishes the API server's own Table and PartialObjectMetadata from custom kinds with those names.
 func isMetaAPI(apiVersion string) bool { return strings.HasPrefix(apiVersion, metav1.GroupName+"/") }
 
 func (t typeMeta) isTable() bool { return t.kind == "Table" && isMetaAPI(t.apiVersion) }

@@ -17,6 +17,7 @@ import (
 
 // A slow client is buffered for no further than its socket and maxUnsent, and is closed after maxStall.
 const (
+	// A slow client gets no more buffer than its socket and maxUnsent. Its connection is closed once a write has blocked for maxStall.
 	maxUnsent = 64 << 10
 	maxStall  = 15 * time.Second
 )
@@ -28,16 +29,16 @@ func countStall(err error, m *metrics.Metrics) error {
 	return err
 }
 
-// clientWriter gives up on a client that has stopped reading.
+// clientWriter is a ResponseWriter whose writes fail once the client has stopped reading for maxStall.
 type clientWriter struct {
 	http.ResponseWriter
 	metrics *metrics.Metrics
 }
 
 func (w *clientWriter) Write(data []byte) (written int, err error) {
-	const step = 1 << 20 // the limit is on stalling, not on the size of a write
+	const step = 1 << 20 // Each step gets its own deadline, because the limit is on stalling and not on size.
 	for written < len(data) && err == nil {
-		w.extend()
+		w.extendDeadline()
 		var n int
 		n, err = w.ResponseWriter.Write(data[written:min(written+step, len(data))])
 		written += n
@@ -45,25 +46,25 @@ func (w *clientWriter) Write(data []byte) (written int, err error) {
 	return written, countStall(err, w.metrics)
 }
 
-func (w *clientWriter) extend() {
+func (w *clientWriter) extendDeadline() {
 	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(maxStall))
 }
 
-// sink is the client's end of a watch.
-type sink interface {
+// eventWriter writes the events of a watch to the client, as a chunked response or as WebSocket messages.
+type eventWriter interface {
 	send(eventType watch.EventType, object []byte) error
 	flush() error
 	close()
 }
 
-// openSink sends the headers of a watch at once, in whichever protocol the client asked for.
-// It calls left if a client that cannot cancel its request goes away.
-func (s *Server) openSink(w http.ResponseWriter, r *http.Request, codec wire.Codec, left context.CancelCauseFunc) (sink, error) {
+// openEventWriter sends the headers of a watch at once, in the protocol that the client asked for.
+// It calls onClose when a WebSocket client goes away, because that does not cancel the request's context.
+func (s *Server) openEventWriter(w http.ResponseWriter, r *http.Request, codec wire.Codec, onClose context.CancelCauseFunc) (eventWriter, error) {
 	if !websocket.IsWebSocketUpgrade(r) {
 		w.WriteHeader(http.StatusOK)
-		return &chunkSink{client: clientWriter{w, s.Metrics}, codec: codec}, http.NewResponseController(w).Flush()
+		return &chunkedWriter{client: clientWriter{w, s.Metrics}, codec: codec}, http.NewResponseController(w).Flush()
 	}
-	// No ambient credential exists here, so the origin of a page means nothing.
+	// The proxy accepts no cookie or other credential that a browser adds by itself, so the origin needs no check.
 	upgrader := websocket.Upgrader{CheckOrigin: func(*http.Request) bool { return true }}
 	for _, protocol := range websocket.Subprotocols(r) {
 		if !strings.HasPrefix(protocol, "base64url.bearer.") {
@@ -79,25 +80,25 @@ func (s *Server) openSink(w http.ResponseWriter, r *http.Request, codec wire.Cod
 		for err == nil {
 			_, _, err = connection.NextReader()
 		}
-		left(err)
+		onClose(err)
 	}()
-	return &socketSink{connection: connection, codec: codec, metrics: s.Metrics}, nil
+	return &websocketWriter{connection: connection, codec: codec, metrics: s.Metrics}, nil
 }
 
-type chunkSink struct {
+type chunkedWriter struct {
 	client clientWriter
 	codec  wire.Codec
 	unsent []byte
 }
 
-func (c *chunkSink) send(eventType watch.EventType, object []byte) error {
+func (c *chunkedWriter) send(eventType watch.EventType, object []byte) error {
 	if c.unsent = c.codec.AppendEvent(c.unsent, eventType, object); len(c.unsent) < maxUnsent {
 		return nil
 	}
 	return c.flush()
 }
 
-func (c *chunkSink) flush() error {
+func (c *chunkedWriter) flush() error {
 	if len(c.unsent) == 0 {
 		return nil
 	}
@@ -112,15 +113,15 @@ func (c *chunkSink) flush() error {
 }
 
 // close leaves the server time to write the last chunk.
-func (c *chunkSink) close() { c.client.extend() }
+func (c *chunkedWriter) close() { c.client.extendDeadline() }
 
-type socketSink struct {
+type websocketWriter struct {
 	connection *websocket.Conn
 	codec      wire.Codec
 	metrics    *metrics.Metrics
 }
 
-func (c *socketSink) send(eventType watch.EventType, object []byte) error {
+func (c *websocketWriter) send(eventType watch.EventType, object []byte) error {
 	messageType := websocket.BinaryMessage
 	if c.codec == wire.JSON {
 		messageType = websocket.TextMessage
@@ -129,9 +130,9 @@ func (c *socketSink) send(eventType watch.EventType, object []byte) error {
 	return countStall(c.connection.WriteMessage(messageType, c.codec.Unframe(c.codec.AppendEvent(nil, eventType, object))), c.metrics)
 }
 
-func (c *socketSink) flush() error { return nil }
+func (c *websocketWriter) flush() error { return nil }
 
-func (c *socketSink) close() {
+func (c *websocketWriter) close() {
 	_ = c.connection.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), time.Now().Add(time.Second))
 	_ = c.connection.Close()
 }
