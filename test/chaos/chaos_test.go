@@ -49,7 +49,7 @@ var (
 	}
 )
 
-// run is TestChaos's world, and what strikes it. Only the test's goroutine uses it.
+// run is TestChaos's world, and the schedule of its faults. Only the test's goroutine uses it.
 type run struct {
 	*world
 	random      *rand.Rand
@@ -82,7 +82,7 @@ func TestChaos(t *testing.T) {
 	}
 	for cycles := 0; cycles == 0 || r.record.moved() < *moves; cycles++ {
 		for _, hand := range append(r.deal(size.faultsPerRound), storm) {
-			// The first cycle is played whole, so that every fault strikes.
+			// The first cycle runs to its end, so that every fault occurs.
 			if cycles == 0 || r.record.moved() < *moves {
 				r.round(t, hand)
 			}
@@ -152,7 +152,7 @@ func (r *run) deal(perRound int) (hands [][]fault) {
 	return hands
 }
 
-// round strikes, and checks that units and views get where they should be. Writers do not pause for it.
+// round injects faults, and checks that units and views get where they should be. Writers do not pause for it.
 func (r *run) round(t *testing.T, faults []fault) {
 	t.Helper()
 	began := time.Now()
@@ -164,7 +164,7 @@ func (r *run) round(t *testing.T, faults []fault) {
 		pause.For(t.Context(), r.upTo(500*time.Millisecond))
 	}
 	r.healing.Wait()
-	// A write whose answer a fault took holds its unit for 45 s. The others need not wait.
+	// A write whose answer was lost in a fault holds its unit for 45 s. The others need not wait.
 	r.awaitTargets(t, writesInFlight+len(r.movable)/20)
 	r.awaitViews(t)
 	pause.For(t.Context(), settle+r.upTo(settle)) // for writes on both sides of the fences' opening
@@ -190,7 +190,7 @@ func (r *run) awaitTargets(t *testing.T, stragglers int) {
 	})
 }
 
-// awaitOpenFences shows that safety was not bought by refusing for ever.
+// awaitOpenFences checks that writes are accepted again, because refusing them forever would pass the other checks.
 func (r *run) awaitOpenFences(t *testing.T) {
 	t.Helper()
 	for _, u := range r.allUnits() {

@@ -26,7 +26,7 @@ func (o *operator) disagreements(s state) map[key]string {
 			found[k] = fmt.Sprintf("has version %d, not %d", cached.version, object.revision)
 		}
 	}
-	for k := range o.sightings {
+	for k := range o.received {
 		object, exists := s.objects[k]
 		if _, has := o.cached(k); has && (!exists || !s.shows(o.shard, object)) {
 			found[k] = "should be gone"

@@ -15,7 +15,7 @@ func TestDrainWaitsForWritesInFlight(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
 		name string
-		// meanwhile befalls the write once it has left the proxy.
+		// meanwhile is the fault that happens once the write has left the proxy.
 		meanwhile func(t *testing.T, stable *operator, hangUp func())
 		// waitedOut is for a write whose answer cannot reach the proxy, so that the move takes 45 s.
 		waitedOut bool

@@ -15,7 +15,7 @@ import (
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
-// fault strikes and returns. One that lasts heals by itself, so that faults overlap.
+// fault starts a failure and returns. A failure that lasts ends by itself, so that faults overlap.
 type fault struct {
 	name   string
 	strike func(*run, *testing.T)
@@ -54,9 +54,9 @@ var storm = []fault{
 	{"API server restarted", (*run).restartAPIServer},
 }
 
-func (r *run) flip(t *testing.T) { r.steer(t, r.routing.flipped(r.random)) }
+func (r *run) flip(t *testing.T) { r.setRouting(t, r.routing.flipped(r.random)) }
 
-func (r *run) steer(t *testing.T, next routing) {
+func (r *run) setRouting(t *testing.T, next routing) {
 	r.routing = next
 	r.route(t, next.rules()...)
 }
@@ -65,7 +65,7 @@ func (r *run) flipAndBack(t *testing.T) {
 	before := r.routing
 	r.flip(t)
 	pause.For(t.Context(), r.upTo(1500*time.Millisecond))
-	r.steer(t, before)
+	r.setRouting(t, before)
 }
 
 func (r *run) relabelRoots(t *testing.T) {
@@ -130,7 +130,7 @@ func (r *run) midHandover(t *testing.T) (*operator, *gate) {
 	candidates := r.operatorsOf(shard)
 	o := candidates[dice%len(candidates)]
 	acknowledgement := o.upstream.hold(t.Context(), writesTo("leases"))
-	r.steer(t, next)
+	r.setRouting(t, next)
 	// The proxy must not fall silent for long: a shard with no live proxy is given nothing.
 	defer time.AfterFunc(proxylease.FenceAfter/2, acknowledgement.release).Stop()
 	r.awaitDrain(t, leaving, shard)
@@ -172,7 +172,7 @@ func (r *run) stopOperatorAmidReturn(t *testing.T) {
 	r.flip(t)
 	pause.For(t.Context(), time.Second+r.upTo(time.Second))
 	r.stop(pick(r.random, r.samples), longestStop/2+r.upTo(longestStop/2))
-	r.steer(t, before)
+	r.setRouting(t, before)
 }
 
 func (r *run) stop(s *sample, period time.Duration) {

@@ -38,7 +38,7 @@ func TestGuardHoldsUntilTheWholeUnitIsRead(t *testing.T) {
 		s.canary.network.stall(t.Context(), watchesOf(secrets))
 		lost := time.Now()
 		s.move(t)
-		s.canary.awaitSight(t, s.unit.config())
+		s.canary.awaitCached(t, s.unit.config())
 		pause.For(t.Context(), longSettle/8)
 		s.canary.network.cut(watchesOf(secrets))
 		s.expectFenceAfterPatience(t, lost)
@@ -56,7 +56,7 @@ func TestGuardHoldsUntilTheWholeUnitIsRead(t *testing.T) {
 		s.move(t)
 		restored := &unit{namespace: s.unit.namespace, name: "restored"}
 		s.cluster.Create(t, s.labelled(restored.config(), restored.lead()))
-		s.canary.awaitSight(t, restored.config())
+		s.canary.awaitCached(t, restored.config())
 		lag := s.canary.upstream.lag(t.Context(), longWatchesOf(databases))
 		s.createRoot(t, restored, restored.lead())
 		s.awaitShard(t, restored, harness.Canary)

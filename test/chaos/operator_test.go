@@ -31,29 +31,29 @@ type sidecar struct {
 
 // operator is a proxy and its one client, with a link on either side of the proxy.
 type operator struct {
-	*diary
+	*operatorLog
 	sidecar
 	world   *world
 	network link
 	clients harness.Clients
 }
 
-// diary is all that an operator has been told, and all that it has tried to write.
-type diary struct {
+// operatorLog records every event that an operator has received, and every write that it has attempted.
+type operatorLog struct {
 	name, shard string
 
-	mu        sync.Mutex // guards the rest
-	sightings map[key][]sighting
-	attempts  []attempt
+	mu       sync.Mutex // guards the rest
+	received map[key][]receivedEvent
+	attempts []attempt
 	// watching has, for each resource, the periods in which its watch was open.
 	watching map[string][]period
-	// news are the objects that last came or went.
-	news  []key
-	lists int
+	// recent has the objects that were last added or deleted.
+	recent []key
+	lists  int
 }
 
-// sighting is an event that a reflector received, or one that a list implied.
-type sighting struct {
+// receivedEvent is an event that a reflector received, or one that a list implied.
+type receivedEvent struct {
 	at      time.Time
 	uid     types.UID
 	version uint64
@@ -65,18 +65,18 @@ type period struct{ start, end time.Time }
 
 const keptNews = 32
 
-func (d *diary) note(k key, s sighting) {
+func (d *operatorLog) note(k key, s receivedEvent) {
 	if _, had := d.cached(k); had == s.gone {
-		d.news = append(d.news[max(0, len(d.news)-keptNews):], k)
+		d.recent = append(d.recent[max(0, len(d.recent)-keptNews):], k)
 	}
-	d.sightings[k] = append(d.sightings[k], s)
+	d.received[k] = append(d.received[k], s)
 }
 
 // cached returns what the operator's cache has of an object. The caller holds the lock.
-func (d *diary) cached(k key) (sighting, bool) {
-	all := d.sightings[k]
+func (d *operatorLog) cached(k key) (receivedEvent, bool) {
+	all := d.received[k]
 	if len(all) == 0 {
-		return sighting{}, false
+		return receivedEvent{}, false
 	}
 	return all[len(all)-1], !all[len(all)-1].gone
 }
@@ -130,14 +130,14 @@ func newReflector[List runtime.Object](o *operator, resource string, from source
 			return notedWatch{opened, o.noteWatching(resource)}, nil
 		},
 	}, listStyle{watchList})
-	return cache.NewReflectorWithOptions(lister, sample, store{o.diary, resource, o.world.name}, cache.ReflectorOptions{
+	return cache.NewReflectorWithOptions(lister, sample, store{o.operatorLog, resource, o.world.name}, cache.ReflectorOptions{
 		// It can outlast settle, as the default does, but not by half a minute.
 		Backoff: &wait.Backoff{Duration: 800 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 2, Cap: 2 * time.Second},
 	})
 }
 
 // noteWatching begins a period, which the returned function ends.
-func (d *diary) noteWatching(resource string) (end func()) {
+func (d *operatorLog) noteWatching(resource string) (end func()) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	index := len(d.watching[resource])
@@ -149,7 +149,7 @@ func (d *diary) noteWatching(resource string) (end func()) {
 	})
 }
 
-// notedWatch tells a diary when its reflector is done with it.
+// notedWatch tells an operatorLog when its reflector is done with it.
 type notedWatch struct {
 	watch.Interface
 	noteEnd func()
@@ -160,9 +160,9 @@ func (w notedWatch) Stop() {
 	w.Interface.Stop()
 }
 
-// store takes one reflector's events into a diary. It leaves out the namespaces of other tests.
+// store takes one reflector's events into an operatorLog. It leaves out the namespaces of other tests.
 type store struct {
-	*diary
+	*operatorLog
 	resource, namespacePrefix string
 }
 
@@ -171,7 +171,7 @@ func (s store) take(item any, gone bool) key {
 	k := key{s.resource, object.GetNamespace(), object.GetName()}
 	if strings.HasPrefix(k.namespace, s.namespacePrefix) {
 		version, _ := strconv.ParseUint(object.GetResourceVersion(), 10, 64) // 0 agrees with nothing
-		s.note(k, sighting{at: time.Now(), uid: object.GetUID(), version: version, gone: gone})
+		s.note(k, receivedEvent{at: time.Now(), uid: object.GetUID(), version: version, gone: gone})
 	}
 	return k
 }
@@ -196,9 +196,9 @@ func (s store) Replace(items []any, _ string) error {
 	for _, item := range items {
 		listed[s.take(item, false)] = true
 	}
-	for k := range s.sightings {
+	for k := range s.received {
 		if _, had := s.cached(k); had && k.resource == s.resource && !listed[k] {
-			s.note(k, sighting{at: time.Now(), gone: true})
+			s.note(k, receivedEvent{at: time.Now(), gone: true})
 		}
 	}
 	return nil

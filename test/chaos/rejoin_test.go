@@ -13,11 +13,12 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// A unit moves while a proxy has no Lease and no watch of the assignments. Only a read after joining can tell it so.
+// A unit moves while a proxy has no Lease and no watch of the assignments.
+// The proxy learns of the move only if it reads the assignments again after it has created its Lease.
 func TestProxyReadsAfterJoining(t *testing.T) {
 	t.Parallel()
 	play(t, "its Lease lapses and is waited out", time.Second, func(t *testing.T, s *scene) {
-		deafen(t, s.stable.upstream)
+		silenceAssignments(t, s.stable.upstream)
 		renewals := s.stable.upstream.hold(t.Context(), writesTo("leases"))
 		stop := s.stable.keepWriting(t, 250*time.Millisecond, rand.New(rand.NewPCG(*seed, 0)))
 		defer stop()
@@ -27,7 +28,7 @@ func TestProxyReadsAfterJoining(t *testing.T) {
 	})
 
 	play(t, "its Lease is removed", time.Second, func(t *testing.T, s *scene) {
-		deafen(t, s.stable.upstream)
+		silenceAssignments(t, s.stable.upstream)
 		renewals := s.stable.upstream.hold(t.Context(), writesTo("leases"))
 		s.startMove(t)
 		harness.Check(t, s.cluster.Client.DeleteAllOf(t.Context(), &coordinationv1.Lease{},
@@ -40,7 +41,7 @@ func TestProxyReadsAfterJoining(t *testing.T) {
 
 	play(t, "its first Lease is late", time.Second, func(t *testing.T, s *scene) {
 		upstream := newRelay(t, s.cluster.Config)
-		deafen(t, upstream)
+		silenceAssignments(t, upstream)
 		creation := upstream.hold(t.Context(), writesTo("leases"))
 		newcomer := s.launch(t, harness.Stable, upstream)
 		harness.Eventually(t, "the new proxy creates its Lease", creation.hasCaught)
@@ -51,13 +52,13 @@ func TestProxyReadsAfterJoining(t *testing.T) {
 	})
 }
 
-// deafen keeps every watch of the assignments silent for the rest of the test.
-func deafen(t *testing.T, upstream *relay) {
+// silenceAssignments keeps every watch of the assignments silent for the rest of the test.
+func silenceAssignments(t *testing.T, upstream *relay) {
 	upstream.hold(t.Context(), watchesOf(assignments))
 	upstream.stall(t.Context(), watchesOf(assignments))
 }
 
-// tryAfterJoining has an operator of stable write the unit that has left. The verdict says whether it could.
+// tryAfterJoining makes an operator of stable write to the unit that has left. The verdict fails the test if that commits.
 func (s *scene) tryAfterJoining(t *testing.T, o *operator) {
 	t.Helper()
 	o.proxy.WaitReady(t)

@@ -53,7 +53,7 @@ func (r *run) rollOut(t *testing.T, end rules.RolloutPhase) {
 	} else {
 		r.awaitPhase(t, rollout, end)
 		r.awaitMoved(t, rollout, len(r.movable))
-		r.steer(t, r.routing.allTo(to)) // The rollout cannot be deleted while a unit's shard depends on it.
+		r.setRouting(t, r.routing.allTo(to)) // The rollout cannot be deleted while a unit's shard depends on it.
 	}
 
 	harness.Check(t, r.cluster.Client.Delete(t.Context(), rollout))

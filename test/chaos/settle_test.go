@@ -44,7 +44,7 @@ func (o *operator) resumeWatches(t *testing.T) {
 	other := w.addUnit(t, &unit{namespace: w.addNamespace(t, "other"), name: "db"})
 	w.awaitShard(t, other, harness.Stable)
 	w.route(t, harness.NamespacesTo(o.shard, other.namespace))
-	o.awaitSight(t, other.lead())
+	o.awaitCached(t, other.lead())
 }
 
 // expectSettle has canary write until it may, and removes an obstacle after a while.
@@ -58,12 +58,12 @@ func (s *scene) expectSettle(t *testing.T, after time.Duration, remove func()) {
 		t.Errorf("canary's first write was accepted %v after its last child could be shown, and settle is %v", waited.Round(time.Millisecond), longSettle)
 	}
 	// On a slow machine a handover alone can take as long. The cache is later than the proxy, hence the half.
-	lead, dashboard := s.canary.awaitSight(t, s.unit.lead()), s.canary.awaitSight(t, s.unit.roots()[1])
+	lead, dashboard := s.canary.awaitCached(t, s.unit.lead()), s.canary.awaitCached(t, s.unit.roots()[1])
 	for _, child := range []key{s.unit.secret(), s.unit.config(), s.unit.scratch()} {
 		if _, exists := s.record.object(child); !exists {
 			continue
 		}
-		if settled := s.canary.awaitSight(t, child).Add(longSettle / 2); written.Before(settled) || lead.Before(settled) {
+		if settled := s.canary.awaitCached(t, child).Add(longSettle / 2); written.Before(settled) || lead.Before(settled) {
 			t.Errorf("canary got %s at %v, the lead at %v, and wrote at %v; settle is %v", child, settled.Add(-longSettle/2), lead, written, longSettle)
 		}
 	}
@@ -72,16 +72,16 @@ func (s *scene) expectSettle(t *testing.T, after time.Duration, remove func()) {
 	}
 }
 
-// awaitSight returns the time at which an object first reached the operator's cache.
-func (o *operator) awaitSight(t *testing.T, k key) (at time.Time) {
+// awaitCached returns the time at which an object first reached the operator's cache.
+func (o *operator) awaitCached(t *testing.T, k key) (at time.Time) {
 	t.Helper()
 	harness.Eventually(t, o.name+" is shown "+k.String(), func() error {
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		if len(o.sightings[k]) == 0 {
+		if len(o.received[k]) == 0 {
 			return errors.New("it has not been")
 		}
-		at = o.sightings[k][0].at
+		at = o.received[k][0].at
 		return nil
 	})
 	return at

@@ -9,10 +9,10 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// story is a history with its diaries. Revision n commits n seconds after the epoch.
+// story is a history with its operators' logs. Revision n commits n seconds after the epoch.
 type story struct {
 	history []change
-	canary  *diary
+	canary  *operatorLog
 }
 
 var storyUnit = unit{namespace: "tenant", name: "db"}
@@ -35,11 +35,11 @@ func lawfulStory() *story {
 			assign("canary", false),
 			{key: root, root: root, uid: "r", stamp: "write"},
 		},
-		canary: &diary{
+		canary: &operatorLog{
 			name: "operator", shard: "canary",
-			sightings: map[key][]sighting{root: {{at: second(6), uid: "r", version: 1}}, secret: {{at: second(6), uid: "s", version: 4}}},
-			watching:  map[string][]period{databases: {{start: second(0)}}, secrets: {{start: second(0)}}},
-			attempts:  []attempt{{mark: "write", sent: second(7), answered: second(7), outcome: accepted}},
+			received: map[key][]receivedEvent{root: {{at: second(6), uid: "r", version: 1}}, secret: {{at: second(6), uid: "s", version: 4}}},
+			watching: map[string][]period{databases: {{start: second(0)}}, secrets: {{start: second(0)}}},
+			attempts: []attempt{{mark: "write", sent: second(7), answered: second(7), outcome: accepted}},
 		},
 	}
 	for i := range s.history {
@@ -62,13 +62,13 @@ func (s *story) rewriteSecret(data map[string][]byte) {
 // loseWatch has canary's watch of Secrets end at a time, and bring the Secret only after the write.
 func (s *story) loseWatch(at time.Time) {
 	s.canary.watching[secrets] = []period{{second(0), at}, {start: second(8)}}
-	s.canary.sightings[storyUnit.secret()][0].at = second(8)
+	s.canary.received[storyUnit.secret()][0].at = second(8)
 }
 
 func TestVerdictAllowsWhatIsLawful(t *testing.T) {
 	root := storyUnit.lead()
 	for name, vary := range map[string]func(*story){
-		"a write just before the root is shown": func(s *story) { s.canary.sightings[root][0].at = second(8) },
+		"a write just before the root is shown": func(s *story) { s.canary.received[root][0].at = second(8) },
 		"a write while a watch is overdue":      func(s *story) { s.loseWatch(second(2)) },
 		"a key added to a Secret":               func(s *story) { s.rewriteSecret(map[string][]byte{"key": []byte("first"), "more": nil}) },
 		"a Secret deleted after its root": func(s *story) {
@@ -78,7 +78,7 @@ func TestVerdictAllowsWhatIsLawful(t *testing.T) {
 	} {
 		s := lawfulStory()
 		vary(s)
-		if found := judge(s.history, []*diary{s.canary}).violations; len(found) > 0 {
+		if found := judge(s.history, []*operatorLog{s.canary}).violations; len(found) > 0 {
 			t.Errorf("%s gives %q", name, found)
 		}
 	}
@@ -86,7 +86,7 @@ func TestVerdictAllowsWhatIsLawful(t *testing.T) {
 
 func TestVerdictFindsEachViolation(t *testing.T) {
 	secret := storyUnit.secret()
-	if v := judge(lawfulStory().history, []*diary{lawfulStory().canary}); len(v.violations) > 0 || v.afterArrival != 1 {
+	if v := judge(lawfulStory().history, []*operatorLog{lawfulStory().canary}); len(v.violations) > 0 || v.afterArrival != 1 {
 		t.Fatalf("the verdict on a lawful story is %+v", v)
 	}
 	for _, c := range []struct {
@@ -104,7 +104,7 @@ func TestVerdictFindsEachViolation(t *testing.T) {
 		{"a Secret replaced", func(s *story) { s.rewriteSecret(map[string][]byte{"key": []byte("second")}) }, "was replaced or dropped"},
 		{"a Secret emptied", func(s *story) { s.rewriteSecret(nil) }, "was replaced or dropped"},
 		{"a delete before the root is shown", func(s *story) {
-			s.canary.sightings[storyUnit.lead()][0].at = second(8)
+			s.canary.received[storyUnit.lead()][0].at = second(8)
 			s.deleteSecret()
 		}, "before it had been shown databases"},
 		{"a write soon after a watch is lost", func(s *story) { s.loseWatch(second(4)) }, "before it had been shown secrets"},
@@ -117,19 +117,19 @@ func TestVerdictFindsEachViolation(t *testing.T) {
 		{"a hold with no reason", func(s *story) { s.history[2].assignment.Shard = "" }, "held with no reason"},
 		{"an assignment removed", func(s *story) { s.history[5].deleted = true }, "lost its assignment"},
 		{"an object that goes back in time", func(s *story) {
-			s.canary.sightings[secret] = append(s.canary.sightings[secret], sighting{at: second(8), uid: "s", version: 2})
+			s.canary.received[secret] = append(s.canary.received[secret], receivedEvent{at: second(8), uid: "s", version: 2})
 		}, "at version 2 after version 4"},
 		{"another shard's object", func(s *story) { s.canary.shard = "third" }, "which its shard never had"},
-		{"a child shown too late", func(s *story) { s.canary.sightings[secret][0].at = second(8) }, "before it had been shown secrets"},
-		{"a child shown without its last write", func(s *story) { s.canary.sightings[secret][0].version = 2 }, "db-secret at version 4"},
+		{"a child shown too late", func(s *story) { s.canary.received[secret][0].at = second(8) }, "before it had been shown secrets"},
+		{"a child shown without its last write", func(s *story) { s.canary.received[secret][0].version = 2 }, "db-secret at version 4"},
 		{"a child hidden again", func(s *story) {
-			s.canary.sightings[secret] = append(s.canary.sightings[secret], sighting{at: second(6), gone: true})
+			s.canary.received[secret] = append(s.canary.received[secret], receivedEvent{at: second(6), gone: true})
 		}, "before it had been shown secrets"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := lawfulStory()
 			c.spoil(s)
-			found := judge(s.history, []*diary{s.canary}).violations
+			found := judge(s.history, []*operatorLog{s.canary}).violations
 			if !slices.ContainsFunc(found, func(violation string) bool { return strings.Contains(violation, c.want) }) {
 				t.Errorf("want a violation with %q, got %q", c.want, found)
 			}

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// verdict is what a history and the diaries say of the guarantees.
+// verdict is what a history and the operators' logs say about the guarantees.
 type verdict struct {
 	violations []string
 	// committed counts the operators' writes. Of them, whileDraining came after the drain had begun,
@@ -20,11 +20,11 @@ type verdict struct {
 	longestDrain              time.Duration
 }
 
-// trial replays a history.
-type trial struct {
+// replay replays a history.
+type replay struct {
 	verdict
 	state
-	suspects map[string][]suspect // by mark
+	candidates map[string][]candidate // by mark
 	// members has the objects of each root, each with the revision since which it has been that root's.
 	members map[key]map[key]uint64
 	// arrivals has, for a root that has not been deleted since it reached its shard, what its unit was then.
@@ -35,22 +35,22 @@ type trial struct {
 	shards map[key][]string // that have ever had a root
 }
 
-// suspect is an attempt that may be what committed.
-type suspect struct {
-	*diary
+// candidate is an attempt that may be what committed.
+type candidate struct {
+	*operatorLog
 	attempt
 }
 
 // judge checks a history, which must be in the order of its commits.
-func judge(history []change, diaries []*diary) verdict {
-	tr := &trial{
-		state: newState(), suspects: map[string][]suspect{}, members: map[key]map[key]uint64{},
+func judge(history []change, logs []*operatorLog) verdict {
+	tr := &replay{
+		state: newState(), candidates: map[string][]candidate{}, members: map[key]map[key]uint64{},
 		arrivals: map[key][]change{}, arrivedAt: map[key]time.Time{}, reborn: map[key]bool{}, shards: map[key][]string{},
 	}
-	for _, d := range diaries {
+	for _, d := range logs {
 		for _, a := range d.attempts {
 			if a.outcome != refused {
-				tr.suspects[a.mark] = append(tr.suspects[a.mark], suspect{d, a})
+				tr.candidates[a.mark] = append(tr.candidates[a.mark], candidate{d, a})
 			}
 		}
 	}
@@ -61,20 +61,20 @@ func judge(history []change, diaries []*diary) verdict {
 			tr.replayObject(c)
 		}
 	}
-	for _, d := range diaries {
-		for k, sightings := range d.sightings {
-			tr.checkSightings(d, k, sightings)
+	for _, d := range logs {
+		for k, received := range d.received {
+			tr.checkReceived(d, k, received)
 		}
 	}
 	return tr.verdict
 }
 
-func (tr *trial) violate(guarantee int, format string, args ...any) {
+func (tr *replay) violate(guarantee int, format string, args ...any) {
 	tr.violations = append(tr.violations, fmt.Sprintf("guarantee %d: ", guarantee)+fmt.Sprintf(format, args...))
 }
 
 // unitOf returns a root, and its partner if the two have always been together.
-func (tr *trial) unitOf(root key) []key {
+func (tr *replay) unitOf(root key) []key {
 	pair := []key{{databases, root.namespace, root.name}, {dashboards, root.namespace, root.name}}
 	if slices.ContainsFunc(pair, func(k key) bool { return tr.reborn[k] || tr.objects[k].uid == "" }) {
 		return []key{root}
@@ -82,7 +82,7 @@ func (tr *trial) unitOf(root key) []key {
 	return pair
 }
 
-func (tr *trial) replayAssignment(c change) {
+func (tr *replay) replayAssignment(c change) {
 	before, next := tr.assignments[c.key], c.assignment
 	tr.apply(c)
 	tr.shards[c.key] = append(tr.shards[c.key], next.Shard)
@@ -118,7 +118,7 @@ func (tr *trial) replayAssignment(c change) {
 	}
 }
 
-func (tr *trial) replayObject(c change) {
+func (tr *replay) replayObject(c change) {
 	before := tr.objects[c.key]
 	if c.resource == secrets {
 		tr.checkSecret(before, c)
@@ -127,7 +127,7 @@ func (tr *trial) replayObject(c change) {
 	case c.deleted && isRoot: // Only users delete roots.
 		tr.reborn[c.key] = true
 		delete(tr.arrivals, c.key)
-	case c.isPassword(): // Only the sample operators write these, and they keep no diary.
+	case c.isPassword(): // Only the sample operators write these, and they keep no operatorLog.
 	case c.reconciledBy != before.reconciledBy:
 		tr.checkStatus(c)
 	case c.deleted:
@@ -149,13 +149,13 @@ func (tr *trial) replayObject(c change) {
 }
 
 // cameWithRoot says whether an object existed when its root reached its shard, and that root has not been deleted since.
-func (tr *trial) cameWithRoot(object change) bool {
+func (tr *replay) cameWithRoot(object change) bool {
 	return slices.ContainsFunc(tr.arrivals[object.root], func(arrived change) bool { return arrived.uid == object.uid })
 }
 
 // checkSecret is the end of guarantee 4: a Secret that came to a shard with its root keeps all its data,
 // unless a user has deleted that root since.
-func (tr *trial) checkSecret(before, c change) {
+func (tr *replay) checkSecret(before, c change) {
 	if !tr.cameWithRoot(before) {
 		return
 	}
@@ -175,19 +175,19 @@ func (tr *trial) checkSecret(before, c change) {
 }
 
 // checkStatus is guarantee 1 for the sample operators, each of which writes its shard's name as its version.
-func (tr *trial) checkStatus(c change) {
+func (tr *replay) checkStatus(c change) {
 	if err := tr.mayWrite(c.reconciledBy, c); err != nil {
 		tr.violate(1, "the sample operator of %s wrote %s at revision %d, %v", c.reconciledBy, c.key, c.revision, err)
 	}
 }
 
 // checkWrite finds who made a write. Several unanswered deletes can have done it, and then one lawful one will do.
-func (tr *trial) checkWrite(c change, mark string) {
-	suspects := tr.suspects[mark]
-	if i := slices.IndexFunc(suspects, func(s suspect) bool { return s.outcome == accepted }); i >= 0 {
-		suspects = suspects[i : i+1]
+func (tr *replay) checkWrite(c change, mark string) {
+	candidates := tr.candidates[mark]
+	if i := slices.IndexFunc(candidates, func(s candidate) bool { return s.outcome == accepted }); i >= 0 {
+		candidates = candidates[i : i+1]
 	}
-	if len(suspects) == 0 {
+	if len(candidates) == 0 {
 		tr.violate(1, "the write %s to %s committed at revision %d, though it was refused", mark, c.key, c.revision)
 		return
 	}
@@ -200,7 +200,7 @@ func (tr *trial) checkWrite(c change, mark string) {
 	}
 	var guarantee int
 	var fault error
-	for _, s := range suspects {
+	for _, s := range candidates {
 		if guarantee, fault = 1, tr.mayWrite(s.shard, c); fault == nil {
 			guarantee, fault = 4, tr.wasShown(s, c)
 		}
@@ -208,11 +208,11 @@ func (tr *trial) checkWrite(c change, mark string) {
 			return
 		}
 	}
-	tr.violate(guarantee, "%s wrote %s at revision %d (%s), %v", suspects[len(suspects)-1].name, c.key, c.revision, c.seen.Format(time.StampMilli), fault)
+	tr.violate(guarantee, "%s wrote %s at revision %d (%s), %v", candidates[len(candidates)-1].name, c.key, c.revision, c.seen.Format(time.StampMilli), fault)
 }
 
 // mayWrite is guarantee 1: when the write commits, no root of the unit has been given to anyone else.
-func (tr *trial) mayWrite(shard string, c change) error {
+func (tr *replay) mayWrite(shard string, c change) error {
 	for _, root := range tr.unitOf(c.root) {
 		switch latest := tr.assignments[root]; {
 		case latest.assignment == nil:
@@ -228,7 +228,7 @@ func (tr *trial) mayWrite(shard string, c change) error {
 // with the unit and is still part of it, at least as new as it was then. The fence opens just before the
 // roots are shown, so only a delete of something that came with the unit needs its root too. Such a delete is
 // also the only write that must wait for a watch that is overdue.
-func (tr *trial) wasShown(s suspect, c change) error {
+func (tr *replay) wasShown(s candidate, c change) error {
 	committedBy := c.seen
 	if s.outcome == accepted && s.answered.Before(committedBy) {
 		committedBy = s.answered
@@ -261,7 +261,7 @@ const overdueAfter = 5 * time.Second
 
 // wasOverdue says whether a watch was away for so long between a unit's arrival and a write, or just before.
 // A client learns of the end of a watch later than the proxy does, so it is allowed a second less.
-func (d *diary) wasOverdue(resource string, arrived, written time.Time) bool {
+func (d *operatorLog) wasOverdue(resource string, arrived, written time.Time) bool {
 	from := arrived.Add(-overdueAfter)
 	away := written.Sub(from)
 	for _, open := range d.watching[resource] {
@@ -277,8 +277,8 @@ func (d *diary) wasOverdue(resource string, arrived, written time.Time) bool {
 }
 
 // had says whether the cache had this version of an object, or a later one, at some time in a period.
-func (d *diary) had(object change, from, to time.Time) bool {
-	for _, s := range slices.Backward(d.sightings[object.key]) {
+func (d *operatorLog) had(object change, from, to time.Time) bool {
+	for _, s := range slices.Backward(d.received[object.key]) {
 		if !s.at.After(to) && !s.gone && s.uid == object.uid && s.version >= object.revision {
 			return true
 		}
@@ -289,10 +289,10 @@ func (d *diary) had(object change, from, to time.Time) bool {
 	return false
 }
 
-// checkSightings is the part of guarantee 3 that holds at all times. awaitViews has the rest.
-func (tr *trial) checkSightings(d *diary, k key, sightings []sighting) {
+// checkReceived is the part of guarantee 3 that holds at all times. awaitViews has the rest.
+func (tr *replay) checkReceived(d *operatorLog, k key, received []receivedEvent) {
 	var newest uint64
-	for _, s := range sightings {
+	for _, s := range received {
 		if !s.gone && s.version < newest {
 			tr.violate(3, "%s was shown %s at version %d after version %d", d.name, k, s.version, newest)
 		}
@@ -300,7 +300,7 @@ func (tr *trial) checkSightings(d *diary, k key, sightings []sighting) {
 	}
 	object := tr.objects[k]
 	_, rooted := tr.objects[object.root]
-	alwaysRooted := k == object.root || rooted && !tr.reborn[object.root] && sightings[0].version >= tr.members[object.root][k]
+	alwaysRooted := k == object.root || rooted && !tr.reborn[object.root] && received[0].version >= tr.members[object.root][k]
 	if alwaysRooted && !slices.Contains(tr.shards[object.root], d.shard) {
 		tr.violate(3, "%s was shown %s, which its shard never had", d.name, k)
 	}

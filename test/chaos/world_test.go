@@ -86,8 +86,8 @@ func (w *world) launchSidecar(t *testing.T, shard string, upstream *relay) sidec
 func (w *world) launch(t *testing.T, shard string, upstream *relay) *operator {
 	t.Helper()
 	o := &operator{
-		diary: &diary{name: fmt.Sprintf("%s-%d", shard, len(w.operators)), shard: shard, sightings: map[key][]sighting{}, watching: map[string][]period{}},
-		world: w, sidecar: w.launchSidecar(t, shard, upstream),
+		operatorLog: &operatorLog{name: fmt.Sprintf("%s-%d", shard, len(w.operators)), shard: shard, received: map[key][]receivedEvent{}, watching: map[string][]period{}},
+		world:       w, sidecar: w.launchSidecar(t, shard, upstream),
 	}
 	w.operators = append(w.operators, o)
 	return o
@@ -107,13 +107,13 @@ const shownViolations = 20
 func (w *world) judge(t *testing.T) {
 	t.Helper()
 	history := w.record.inOrder()
-	var diaries []*diary
+	var logs []*operatorLog
 	for _, o := range w.operators {
 		o.mu.Lock()
 		defer o.mu.Unlock()
-		diaries = append(diaries, o.diary)
+		logs = append(logs, o.operatorLog)
 	}
-	w.verdict = judge(history, diaries)
+	w.verdict = judge(history, logs)
 	for _, violation := range w.verdict.violations[:min(len(w.verdict.violations), shownViolations)] {
 		t.Error(violation)
 	}

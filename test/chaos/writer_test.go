@@ -34,7 +34,7 @@ const (
 	refused
 )
 
-// try sends one write, and keeps it in the diary. A stamp is made up unless the write deletes a UID.
+// try sends one write, and keeps it in the operator's log. A stamp is made up unless the write deletes a UID.
 func (o *operator) try(k key, deletes types.UID, send func(api dynamic.ResourceInterface, stamp string) error) error {
 	o.mu.Lock()
 	index := len(o.attempts)
@@ -92,8 +92,8 @@ func (o *operator) delete(ctx context.Context, object change) error {
 	})
 }
 
-// scribble makes one write to a unit. It goes by the record and not by the cache, so that only the fence can stop it.
-func (o *operator) scribble(ctx context.Context, u *unit, dice uint) error {
+// writeOnce makes one write to a unit. It goes by the record and not by the cache, so that only the fence can stop it.
+func (o *operator) writeOnce(ctx context.Context, u *unit, dice uint) error {
 	switch targets := u.written(); dice % 4 {
 	case 0:
 		if scratch, exists := o.world.record.object(u.scratch()); exists {
@@ -125,10 +125,10 @@ func (o *operator) keepWriting(t *testing.T, every time.Duration, random *rand.R
 			writes.TryGo(func() error {
 				ctx, cancel := context.WithTimeout(t.Context(), harness.Timeout)
 				defer cancel()
-				return o.scribble(ctx, u, dice)
+				return o.writeOnce(ctx, u, dice)
 			})
 		}
-		_ = writes.Wait() // The diary has every outcome.
+		_ = writes.Wait() // The operator's log has every outcome.
 	}()
 	stop = func() {
 		cancel()
@@ -143,8 +143,8 @@ func (o *operator) choose(random *rand.Rand) *unit {
 	units := o.world.allUnits()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if len(o.news) > 0 && random.IntN(3) == 0 {
-		k := pick(random, o.news)
+	if len(o.recent) > 0 && random.IntN(3) == 0 {
+		k := pick(random, o.recent)
 		for _, u := range units {
 			if u.covers(k) {
 				return u
