@@ -94,6 +94,7 @@ func run(o options) error {
 			return err
 		}
 		restConfig.UserAgent += " (" + settings + ")"
+		ctrllog.Log.Info("starting as " + restConfig.UserAgent)
 	}
 	restConfig.QPS, restConfig.Burst = 50, 100
 	if o.secretLag > 0 {

@@ -3,6 +3,7 @@
 //
 // The tests share one node. Each has its own namespaces, API group and ShardRules. Those that call t.Parallel share
 // one installation of the chart. The others run before them, and must leave the cluster without Shardgate.
+// For that reason, repeat the tests with a loop in the shell and not with -count.
 package pods_test
 
 import (
@@ -19,6 +20,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"shardgate.dev/shardgate/internal/test/binaries"
@@ -59,6 +61,7 @@ var sharedNode *node.Node
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "8") // These tests mostly wait. -parallel still overrides this.
 	ctrllog.SetLogger(logr.Discard())
+	rest.SetDefaultWarningHandler(rest.NoWarnings{}) // Listing everything includes deprecated kinds.
 	code := m.Run()
 	if sharedNode == nil {
 		os.Exit(code)

@@ -16,6 +16,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -166,6 +167,15 @@ func (n *Node) Enter() []string {
 		return enter
 	}
 	return append(enter, "--user", "--preserve-credentials") // Any other user has the right to enter only as the node's root.
+}
+
+// ContainerRoot returns the path at which the host sees the files of a running container, its mounts included.
+// The ID is the one in the Pod's status.
+func (n *Node) ContainerRoot(containerID string) (string, error) {
+	nodeRoot := fmt.Sprintf("/proc/%d/root", n.boot.Process.Pid)
+	task := filepath.Join(nodeRoot, "run/containerd/io.containerd.runtime.v2.task/k8s.io", strings.TrimPrefix(containerID, "containerd://"))
+	pid, err := os.ReadFile(filepath.Join(task, "init.pid"))
+	return filepath.Join(nodeRoot, "proc", string(pid), "root"), err
 }
 
 // Stop ends every process of the node, and removes its files.
