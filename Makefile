@@ -66,7 +66,7 @@ node:
 tools:
 	go run ./test/prepare
 
-# Rewrites the CRDs, the chart's copy of them, and the deepcopy functions.
+# Rewrites the CRDs, the chart's copy of them, the deepcopy functions, and the field and command references.
 generate:
 	go generate ./...
 	cp deploy/crds/*.yaml deploy/chart/files/crds/

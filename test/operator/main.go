@@ -1,6 +1,6 @@
 // Operator is a small database operator for tests and the demo. It knows nothing of Shardgate, and
-// has the habits that make real operators hard to run side by side: each version rewrites the
-// StatefulSet to its own liking, and deletes the password of a Database that it cannot see. Flags make
+// has the habits that make real operators hard to run side by side: each version puts its own image
+// into the StatefulSet, and deletes the password of a Database that it cannot see. Flags make
 // it slow, and give it worse habits. The folder chart has its Helm chart.
 package main
 

@@ -11,8 +11,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 )
 
-// ensureParts makes the changes that an upgrade rightly makes. Every other part is a ConfigMap, whose
-// data is rewritten. The rest are Secrets, which are relabelled and gain a key, but lose nothing.
+// ensureParts writes the further children that --parts asks for, and changes them as a correct upgrade would.
+// Those with an even number are ConfigMaps, whose data each version replaces. The others are Secrets, which each
+// version labels and gives one more key, and which lose no data.
 func (r *reconciler) ensureParts(ctx context.Context, database *Database) error {
 	for i := range r.parts {
 		name := metav1.ObjectMeta{Namespace: database.Namespace, Name: fmt.Sprintf("%s-part-%d", database.Name, i)}

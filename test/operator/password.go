@@ -19,7 +19,7 @@ func (r *reconciler) ensurePassword(ctx context.Context, database *Database) err
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: database.Namespace, Name: passwordName(database)}}
 	missing := apierrors.IsNotFound(r.client.Get(ctx, client.ObjectKeyFromObject(secret), &corev1.Secret{}))
 	if missing {
-		r.decide(ctx, "making a password for a Database that has none")
+		r.logAndStall(ctx, "making a password for a Database that has none")
 	}
 	writer, replace := r.client, missing && r.overwrite
 	if replace {
@@ -45,7 +45,7 @@ func (r *reconciler) deletePassword(ctx context.Context, database client.ObjectK
 		return err
 	}
 	for _, secret := range secrets.Items {
-		r.decide(ctx, "deleting the password of a Database that is gone")
+		r.logAndStall(ctx, "deleting the password of a Database that is gone")
 		if err := r.client.Delete(ctx, &secret); client.IgnoreNotFound(err) != nil {
 			return err
 		}
@@ -53,8 +53,8 @@ func (r *reconciler) deletePassword(ctx context.Context, database client.ObjectK
 	return nil
 }
 
-// decide logs a decision and then stalls, as an operator does that makes a key or calls its database before it writes.
-func (r *reconciler) decide(ctx context.Context, decision string) {
+// logAndStall logs a decision and then stalls, as an operator does that makes a key or calls its database before it writes.
+func (r *reconciler) logAndStall(ctx context.Context, decision string) {
 	ctrllog.FromContext(ctx).Info(decision)
 	select {
 	case <-time.After(r.stall):

@@ -25,8 +25,8 @@ func withRequestLog(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
-// withLateSecrets delays all that a watch of Secrets brings, its end included. The socket is read
-// at once, so the server cannot tell.
+// withLateSecrets delays every event of a watch of Secrets, and its end. The socket is still read
+// at once, so the server cannot tell that the client is behind.
 func withLateSecrets(lag time.Duration) transport.WrapperFunc {
 	return func(next http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(request *http.Request) (*http.Response, error) {

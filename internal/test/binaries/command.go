@@ -1,4 +1,5 @@
-// Package binaries builds the programs that tests, benchmarks and the demo run.
+// Package binaries builds the programs that tests, benchmarks and the demo run. Command builds those of this
+// module, and Tool.Path those of Kubernetes and etcd.
 package binaries
 
 import (
@@ -65,8 +66,8 @@ func build(folder, pkg string, flags ...string) (string, error) {
 	})
 }
 
-// dependOnSources reads every source directory. That is how `go test` learns that an edit there
-// makes its cached result stale: it does not see what a child process reads.
+// dependOnSources reads every source directory, so that `go test` discards its cached result after an edit
+// there. It records the files that the test itself reads, but not those that the compiler reads for a child.
 func dependOnSources(root string) error {
 	return filepath.WalkDir(root, func(_ string, entry fs.DirEntry, _ error) error {
 		if entry != nil && entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "bin") {
@@ -76,6 +77,7 @@ func dependOnSources(root string) error {
 	})
 }
 
+// once runs each build at most once in this process, and gives later callers the same result.
 func once(key string, build func() (string, error)) (string, error) {
 	builtMu.Lock()
 	if built[key] == nil {

@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 )
 
-// Tool is a program of the module test/tools.
+// Tool is a third-party program whose version the module test/tools pins.
 type Tool struct {
 	// Name is the binary's file name.
 	Name   string
@@ -19,7 +19,7 @@ type Tool struct {
 
 const kubernetes = "k8s.io/kubernetes"
 
-// The tools.
+// The tools that tests run.
 var (
 	Etcd              = Tool{"etcd", "go.etcd.io/etcd/server/v3", "go.etcd.io/etcd/server/v3"}
 	APIServer         = Tool{"kube-apiserver", kubernetes, kubernetes + "/cmd/kube-apiserver"}
@@ -49,6 +49,7 @@ func (t Tool) Source() (string, error) {
 	return inToolsModule("list", "-m", "-f", "{{.Dir}}", t.module)
 }
 
+// cached returns the tool's binary in the user's cache directory, and builds it if it is not there.
 func (t Tool) cached() (string, error) {
 	release, err := inToolsModule("list", "-m", "-f", "{{(or .Replace .).Version}}", t.module)
 	if err != nil {
@@ -73,6 +74,7 @@ func (t Tool) cached() (string, error) {
 func (t Tool) build(release, binary string) error {
 	ldflags := "-ldflags=-s -w"
 	if t.module == kubernetes {
+		// Kubernetes reports the version that is set at link time, and clients compare it with their own.
 		parsed, err := version.ParseSemantic(release)
 		if err != nil {
 			return err

@@ -45,7 +45,7 @@ type Options struct {
 type ControlPlane struct {
 	// Config is an administrator's, with no client-side rate limit.
 	Config *rest.Config
-	// Kubeconfig is the path of a file that says the same as Config.
+	// Kubeconfig is the path of a kubeconfig file for Config.
 	Kubeconfig string
 	// AuditLog is the path of the audit log: one JSON event a line.
 	AuditLog string
@@ -121,12 +121,12 @@ func (c *ControlPlane) start(ctx context.Context, options Options) error {
 		"--bind-address="+ip,
 		"--secure-port="+port,
 		"--advertise-address="+ip,
-		"--endpoint-reconciler-type=none", // It refuses a loopback address.
+		"--endpoint-reconciler-type=none", // The reconciler refuses a loopback address.
 		"--service-cluster-ip-range=10.0.0.0/16",
 		"--authorization-mode=RBAC",
 	)
 	if !options.ServePods {
-		// Both wait for a controller manager: one to create accounts, one to remove finalizers.
+		// These plugins rely on a controller manager, to create service accounts and to remove finalizers.
 		c.APIServer.Args = append(c.APIServer.Args, "--disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection")
 	}
 	if options.AuditPolicy != "" {
@@ -162,7 +162,7 @@ func (c *ControlPlane) StartAPIServer(ctx context.Context) error {
 		if !c.Etcd.Running() || !c.APIServer.Running() {
 			return false, errors.New("a process exited")
 		}
-		return answers(ctx, client, c.Config.Host+"/readyz") && answers(ctx, client, c.Config.Host+"/api/v1/namespaces/default"), nil
+		return answersOK(ctx, client, c.Config.Host+"/readyz") && answersOK(ctx, client, c.Config.Host+"/api/v1/namespaces/default"), nil
 	})
 	if err != nil {
 		return fmt.Errorf("waiting for the API server: %w\netcd:\n%s\nkube-apiserver:\n%s", err, c.Etcd.Tail(10), c.APIServer.Tail(30))
@@ -187,7 +187,7 @@ func (c *ControlPlane) ControllerManagerFlags() []string {
 
 func (c *ControlPlane) file(name string) string { return filepath.Join(c.dir, name) }
 
-func answers(ctx context.Context, client *http.Client, url string) bool {
+func answersOK(ctx context.Context, client *http.Client, url string) bool {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return false
@@ -200,8 +200,8 @@ func answers(ctx context.Context, client *http.Client, url string) bool {
 	return response.StatusCode == http.StatusOK
 }
 
-// FreePort returns an unused loopback port. It lies below those that the kernel hands out,
-// so that nobody is given it before its server starts, or while that server restarts.
+// FreePort returns an unused loopback port. The port is below the kernel's ephemeral range,
+// so no outgoing connection takes it before its server starts, or while that server restarts.
 func FreePort(ctx context.Context) (string, error) {
 	const first, count, tries = 10000, 22000, 100
 	var err error

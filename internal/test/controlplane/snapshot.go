@@ -15,7 +15,7 @@ func (c *ControlPlane) Snapshot() error {
 	return os.CopyFS(c.file("snapshot"), os.DirFS(c.file("etcd")))
 }
 
-// Restore starts etcd and the API server again from the snapshot, which it uses up.
+// Restore starts etcd and the API server again from the snapshot, which cannot be restored twice.
 // The revision is not bumped, so resourceVersions go back to where they were.
 func (c *ControlPlane) Restore(ctx context.Context) error {
 	c.APIServer.Kill()

@@ -20,7 +20,8 @@ rules:
 `
 
 // Writes returns the API server's own record of the writes that it accepted in a namespace. The
-// cluster needs the policy AuditWrites. A write is recorded an instant after it can be read.
+// cluster needs the policy AuditWrites. The API server records a write just after its result can be read, so
+// the latest write may be missing.
 func (c *Cluster) Writes(t T, namespace string) []auditv1.Event {
 	t.Helper()
 	log, err := os.ReadFile(c.AuditLog)

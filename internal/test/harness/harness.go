@@ -3,6 +3,7 @@
 //
 // The tests of a package share one cluster, and keep apart by having their own kinds, namespaces and
 // ShardRules. A test that disturbs the API server or the controller starts a cluster of its own.
+// Start reading at Shared, and then at Cluster.Controller and Cluster.StartProxy.
 package harness
 
 import (
@@ -38,6 +39,7 @@ const Timeout = 90 * time.Second
 
 const pollEvery = 100 * time.Millisecond
 
+// shared is the cluster that Shared returns. Its options are nil unless Main was called.
 var shared struct {
 	options *controlplane.Options
 	once    sync.Once

@@ -35,7 +35,7 @@ func (c *Cluster) InstallCRD(t T, crd *apiextensionsv1.CustomResourceDefinition)
 	t.Helper()
 	c.Create(t, crd)
 	Eventually(t, crd.Name+" is served", func() error {
-		// The aggregated document, which clients read first, follows the group's own.
+		// Clients read the aggregated discovery document, which is updated later than the group's own.
 		_, lists, _ := c.Kube.Discovery().ServerGroupsAndResources() // Another group's failure does not matter.
 		for _, list := range lists {
 			if strings.HasPrefix(list.GroupVersion, crd.Spec.Group+"/") &&

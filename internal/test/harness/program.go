@@ -19,9 +19,10 @@ const failureLogLines = 40
 type Program struct {
 	*process.Process
 
-	name      string
-	exitIsDue atomic.Bool
-	keepLog   atomic.Bool
+	name string
+	// exitExpected is set once the test has asked for an exit or waits for one.
+	exitExpected atomic.Bool
+	keepLog      atomic.Bool
 }
 
 // Build returns the binary of one of this module's main packages, such as cmd/shardgate.
@@ -52,6 +53,7 @@ func newProgram(t T, name, binary string, args, env []string) *Program {
 // By default a program under the race detector sleeps for a second before it exits.
 const raceOptions = "GORACE=atexit_sleep_ms=0"
 
+// endWith kills the program when the test ends, and reports what went wrong with it.
 func (p *Program) endWith(t T) {
 	t.Cleanup(func() {
 		p.keepLog.Store(t.Failed())
@@ -63,8 +65,9 @@ func (p *Program) endWith(t T) {
 	})
 }
 
+// finish kills the program. It returns an error if the program had a data race or had exited unexpectedly.
 func (p *Program) finish() error {
-	crashed := !p.Running() && !p.exitIsDue.Load()
+	crashed := !p.Running() && !p.exitExpected.Load()
 	p.Kill()
 	if err := dataRace(p.name, p.FullLog()); err != nil {
 		return err
@@ -94,13 +97,13 @@ func (p *Program) recentLog() string {
 func (p *Program) Start(t T) {
 	t.Helper()
 	Check(t, p.Process.Start())
-	p.exitIsDue.Store(false)
+	p.exitExpected.Store(false)
 }
 
 // Stop sends SIGTERM, and returns the exit code.
 func (p *Program) Stop(t T) int {
 	t.Helper()
-	p.exitIsDue.Store(true)
+	p.exitExpected.Store(true)
 	if err := p.Process.Stop(); err != nil {
 		t.Fatalf("%s: %v", p.name, err)
 	}
@@ -109,14 +112,14 @@ func (p *Program) Stop(t T) int {
 
 // Kill sends SIGKILL, and waits.
 func (p *Program) Kill() {
-	p.exitIsDue.Store(true)
+	p.exitExpected.Store(true)
 	p.Process.Kill()
 }
 
 // WaitExit waits for the program to end by itself, and returns the exit code.
 func (p *Program) WaitExit(t T) int {
 	t.Helper()
-	p.exitIsDue.Store(true)
+	p.exitExpected.Store(true)
 	Eventually(t, p.name+" exits", func() error {
 		if p.Running() {
 			return errors.New("it is running")

@@ -21,7 +21,7 @@ const (
 )
 
 // NewRules returns a ShardRules with a unique name, not yet created. It has the shards Stable, which
-// is the default, and Canary, no rule, and a short settle.
+// is the default, and Canary, no rule, and a short settle time.
 func NewRules(roots ...rules.Root) *rules.ShardRules {
 	return &rules.ShardRules{
 		ObjectMeta: metav1.ObjectMeta{Name: UniqueName("rules")},
@@ -55,7 +55,7 @@ func (c *Cluster) EditRules(t T, name string, edit func(*rules.ShardRulesSpec)) 
 	Check(t, c.Client.Patch(t.Context(), after, client.MergeFrom(&before)))
 }
 
-// Route replaces the list of rules, and waits until the ShardRules is Ready.
+// Route replaces spec.rules, and waits until the ShardRules is Ready.
 func (c *Cluster) Route(t T, name string, list ...rules.Rule) {
 	t.Helper()
 	c.EditRules(t, name, func(spec *rules.ShardRulesSpec) { spec.Rules = list })
@@ -97,7 +97,7 @@ func (c *Cluster) WaitRules(t T, name, what string, check func(rules.ShardRulesS
 	return current
 }
 
-// WaitShard waits until a root is assigned to a shard ("" for held) and is not draining.
+// WaitShard waits until a root is assigned to a shard and is not draining. The shard "" means that the root is held.
 // The shard's fence opens a little later.
 func (c *Cluster) WaitShard(t T, rulesName string, root client.Object, shard string) *rules.ShardAssignment {
 	t.Helper()

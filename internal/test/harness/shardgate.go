@@ -117,7 +117,7 @@ type Proxy struct {
 	Server
 	// Kubeconfig is the path of the file that the proxy writes.
 	Kubeconfig string
-	// Config and Clients come from that file. WaitReady sets them.
+	// Config and Clients are made from that file. WaitReady sets them.
 	Config *rest.Config
 	Clients
 

@@ -32,7 +32,7 @@ func Run(body func(T)) {
 	os.Exit(0)
 }
 
-// untilFatal gives f a goroutine for Fatalf to end.
+// untilFatal runs f in a goroutine of its own, because Fatalf ends the goroutine that calls it.
 func untilFatal(f func()) {
 	done := make(chan struct{})
 	go func() {
@@ -42,6 +42,7 @@ func untilFatal(f func()) {
 	<-done
 }
 
+// standalone is the T of a program that is not a test.
 type standalone struct {
 	ctx    context.Context
 	failed atomic.Bool

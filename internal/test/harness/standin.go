@@ -15,15 +15,15 @@ import (
 )
 
 const (
-	// A proxy remembers a list for a minute.
+	// A proxy reports that it has a client for one minute after each list.
 	standInEvery = 20 * time.Second
 	// No test has a namespace of this name, so the stand-in's lists show nothing and hold up no handover.
 	standInNamespace = "stand-in"
 )
 
-// StandIn takes the operator's place behind a proxy, in a test that runs none: units move only to a shard
-// whose roots some client lists or watches. It lists one root kind now, at each later WaitReady, and every 20 s.
-// It never watches.
+// StandIn takes the operator's place behind a proxy, in a test that runs no operator. Such a test needs it because
+// units move only to a shard in which some client lists or watches the roots. It lists one root kind now, at each
+// later WaitReady, and every 20 s. It never watches.
 func (p *Proxy) StandIn(t T) {
 	t.Helper()
 	if p.standIn != nil {

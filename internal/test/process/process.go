@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// stopGrace is longer than a proxy's slowest clean stop, which waits for one write.
+// stopGrace is longer than a proxy's slowest clean stop, in which it waits for a write in flight to be answered.
 const stopGrace = 45 * time.Second
 
 // Process is a command that runs at most once at a time. Its fields may be changed between runs.
@@ -29,10 +29,13 @@ type Process struct {
 	latest *run
 }
 
+// run is one execution of a Process.
 type run struct {
-	cmd       *exec.Cmd
+	cmd *exec.Cmd
+	// logOffset is where its output begins in the log file.
 	logOffset int64
-	done      chan struct{}
+	// done is closed when it has ended.
+	done chan struct{}
 }
 
 // Start begins a run.
