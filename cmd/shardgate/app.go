@@ -29,7 +29,8 @@ const probeTimeout = 15 * time.Second
 // app is what all commands share.
 type app struct {
 	genericiooptions.IOStreams
-	// The ConfigFlags of cli-runtime would link kustomize and Go plugins, and a proxy pays for them in memory.
+	// kube is loaded from files and overrides. The ConfigFlags of cli-runtime would do the same, but they link in
+	// kustomize and Go's plugin support, which would make every proxy use more memory.
 	kube      clientcmd.ClientConfig
 	files     *clientcmd.ClientConfigLoadingRules
 	overrides clientcmd.ConfigOverrides
@@ -39,7 +40,7 @@ type app struct {
 
 func newApp(streams genericiooptions.IOStreams) *app {
 	a := &app{IOStreams: streams, files: clientcmd.NewDefaultClientConfigLoadingRules()}
-	a.files.DefaultClientConfig, a.overrides.ClusterDefaults = &clientcmd.DefaultClientConfig, clientcmd.ClusterDefaults // as kubectl has them
+	a.files.DefaultClientConfig, a.overrides.ClusterDefaults = &clientcmd.DefaultClientConfig, clientcmd.ClusterDefaults // These are kubectl's defaults.
 	a.kube = clientcmd.NewNonInteractiveDeferredLoadingClientConfig(a.files, &a.overrides)
 	a.log = slog.New(slog.NewJSONHandler(streams.ErrOut, &slog.HandlerOptions{Level: &a.logLevel}))
 	return a
@@ -60,7 +61,7 @@ func (a *app) startLogging() {
 	ctrllog.SetLogger(logr.FromSlogHandler(a.log.Handler()))
 }
 
-// restConfig follows --kubeconfig, --context and KUBECONFIG, else the Pod's service account. It does no request.
+// restConfig follows --kubeconfig, --context and KUBECONFIG, else the Pod's service account. It makes no request.
 func (a *app) restConfig() (*rest.Config, error) {
 	config, err := a.kube.ClientConfig()
 	if err != nil {
@@ -73,7 +74,8 @@ func (a *app) restConfig() (*rest.Config, error) {
 
 var errNoCRDs = errors.New("the cluster does not have Shardgate's CRDs: run `shardgate install`")
 
-// connect returns a configuration whose API server answers and has the CRDs. With errNoCRDs it returns one too.
+// connect returns the configuration after checking that its API server answers and has Shardgate's CRDs.
+// If only the CRDs are missing, it returns the configuration together with errNoCRDs.
 func (a *app) connect(ctx context.Context) (*rest.Config, error) {
 	config, err := a.restConfig()
 	if err != nil {

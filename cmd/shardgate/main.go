@@ -23,7 +23,10 @@ func commands(a *app) []*cobra.Command {
 		newExplainCommand(a),
 		newPlanCommand(a),
 		newInjectCommand(a),
+		newAdoptCommand(a),
+		newUpgradeCommand(a),
 		newRolloutCommand(a),
+		newRemoveCommand(a),
 		newProxyCommand(a),
 		newDoctorCommand(a),
 		newVersionCommand(a),
@@ -56,7 +59,7 @@ func usageErrorf(format string, args ...any) error {
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // A second signal kills.
+	context.AfterFunc(ctx, stop) // After the first signal, a second one kills the process.
 	os.Exit(run(ctx, os.Args, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))
 }
 
@@ -65,7 +68,7 @@ func run(ctx context.Context, args []string, streams genericiooptions.IOStreams)
 	root := newRootCommand(a, args[0])
 	root.SetArgs(args[1:])
 
-	// Whatever fails before this hook has passed is wrong usage.
+	// Cobra does not tell usage errors from others, so whatever fails before this hook has run counts as wrong usage.
 	code := exitUsage
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
@@ -97,8 +100,9 @@ func newRootCommand(a *app, executable string) *cobra.Command {
 		Short: "Run several versions of an unmodified Kubernetes operator side by side",
 		Long: `Shardgate lets several versions of an unmodified Kubernetes operator share a cluster.
 Each version reaches the API through a proxy that serves only its shard's objects.`,
-		Example: `  shardgate install
-  shardgate plan -f rules.yaml
+		Example: `  shardgate install --image "$IMAGE"
+  shardgate adopt statefulset/elastic-operator -n elastic-system --preset eck
+  shardgate upgrade begin eck
   shardgate status`,
 		Version:       buildVersion(),
 		SilenceErrors: true,

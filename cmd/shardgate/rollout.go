@@ -16,13 +16,15 @@ import (
 const rolloutExitCodes = `With --wait, the command ends when the rollout is no longer Progressing, and exits with
 0 for Completed, 3 for AwaitingPromotion, 4 for Paused and 5 for Aborted. 1 is an error, 2 wrong usage.`
 
+const waitUsage = "Wait until the rollout is no longer Progressing, and exit with its phase's code"
+
 func newRolloutCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollout",
-		Short: "Follow and steer a ShardRollout",
-		Long:  "Follow and steer a ShardRollout.\n\n" + rolloutExitCodes,
-		Example: `  shardgate rollout status eck-3-5 --wait
-  shardgate rollout promote eck-3-5 --wait`,
+		Short: "Start, follow, pause or abort a ShardRollout",
+		Long:  "Start, follow, pause or abort a ShardRollout, which moves units from one shard to another.\n\n" + rolloutExitCodes,
+		Example: `  shardgate rollout start eck --steps ns:staging,25%,100% --manual --wait
+  shardgate rollout promote eck --wait`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
@@ -30,6 +32,7 @@ func newRolloutCommand(a *app) *cobra.Command {
 	promote := newRolloutVerb(a, "promote", "Open the gate at which a manual rollout waits", func() rollout.Action { return rollout.Promote(int32(step)) })
 	promote.Flags().Uint16Var(&step, "step", 0, "Promote only the step of this `number`, which makes the command safe to repeat")
 	cmd.AddCommand(
+		newRolloutStartCommand(a),
 		newRolloutVerb(a, "status", "Show a rollout's progress", nil),
 		promote,
 		newRolloutVerb(a, "pause", "Start no more moves", func() rollout.Action { return rollout.Pause }),
@@ -45,33 +48,30 @@ type rolloutFlags struct {
 	output  outputFormat
 }
 
-// newRolloutVerb takes a function that gives the action once the flags are parsed, or nil to change nothing.
+// newRolloutVerb makes a command that acts on an existing rollout. The action comes from a function because it may
+// depend on flags, which are parsed later. With a nil function, the command only shows the rollout.
 func newRolloutVerb(a *app, verb, short string, action func() rollout.Action) *cobra.Command {
 	var flags rolloutFlags
 	cmd := &cobra.Command{
 		Use:               verb + " NAME",
 		Short:             short,
 		Long:              short + ".\n\n" + rolloutExitCodes,
-		Example:           fmt.Sprintf("  shardgate rollout %[1]s eck-3-5\n  shardgate rollout %[1]s eck-3-5 --wait --timeout 2h", verb),
+		Example:           fmt.Sprintf("  shardgate rollout %[1]s eck\n  shardgate rollout %[1]s eck --wait --timeout 2h", verb),
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeRollouts,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx := cmd.Context()
-			if flags.timeout > 0 {
-				var cancel context.CancelFunc
-				ctx, cancel = context.WithTimeoutCause(ctx, flags.timeout, fmt.Errorf("--timeout of %s passed", flags.timeout))
-				defer cancel()
-			}
-			return a.steerRollout(ctx, args[0], action, flags)
+			ctx, cancel := withTimeoutFlag(cmd.Context(), flags.timeout)
+			defer cancel()
+			return a.runRolloutVerb(ctx, args[0], action, flags)
 		},
 	}
-	cmd.Flags().BoolVar(&flags.wait, "wait", false, "Wait until the rollout is no longer Progressing, and exit with its phase's code")
+	cmd.Flags().BoolVar(&flags.wait, "wait", false, waitUsage)
 	cmd.Flags().DurationVar(&flags.timeout, "timeout", 0, "Give up after this long, with exit code 1. 0 is no limit")
 	addOutputFlag(cmd, &flags.output)
 	return cmd
 }
 
-func (a *app) steerRollout(ctx context.Context, name string, action func() rollout.Action, flags rolloutFlags) error {
+func (a *app) runRolloutVerb(ctx context.Context, name string, action func() rollout.Action, flags rolloutFlags) error {
 	kube, err := a.client(ctx)
 	if err != nil {
 		return err

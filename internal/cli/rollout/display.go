@@ -18,17 +18,18 @@ import (
 
 const (
 	barWidth = 30
-	// maxRows keeps the live display within a terminal's height, above which it could not be redrawn.
+	// maxRows limits each section of the live display. Lines that scroll off the top of the terminal cannot be redrawn.
 	maxRows = 4
 )
 
-// Display writes a rollout's progress: redrawn in place on a terminal, else as one line for each change.
+// Display writes a rollout's progress. On a terminal it redraws in place, and elsewhere it writes one line for each change.
 type Display struct {
 	Out      io.Writer
 	Terminal bool
 	// Paint may colour the name of a phase.
 	Paint func(rules.RolloutPhase) string
 
+	// last is the text that Update wrote last.
 	last string
 }
 
@@ -41,7 +42,7 @@ func (d *Display) Update(r *rules.ShardRollout) {
 	if text == d.last {
 		return
 	}
-	if d.Terminal { // A line that wrapped would not be erased.
+	if d.Terminal { // Wrapping is turned off, because erase counts lines and would miss a wrapped one.
 		_, _ = fmt.Fprint(d.Out, d.erase(), "\x1b[?7l", text, "\x1b[?7h")
 	} else {
 		_, _ = fmt.Fprint(d.Out, text)
@@ -49,13 +50,13 @@ func (d *Display) Update(r *rules.ShardRollout) {
 	d.last = text
 }
 
-// Finish shows all of a rollout, in place of the live display.
+// Finish replaces the live display with a full description, in which no section is cut short.
 func (d *Display) Finish(r *rules.ShardRollout) error {
 	_, err := fmt.Fprint(d.Out, d.erase(), d.describe(r, len(r.Spec.Steps)+len(r.Status.InFlight)+len(r.Status.PassedOver)+len(r.Status.KeptApart)+len(r.Status.Analysis)))
 	return err
 }
 
-// width is the terminal's, or 0 if that is not known.
+// width returns the terminal's width, or 0 if that is not known.
 func (d *Display) width() int {
 	file, ok := d.Out.(*os.File)
 	if !ok {
@@ -70,7 +71,7 @@ func (d *Display) width() int {
 
 var colourCode = regexp.MustCompile(`\x1b\[[0-9;]*m`)
 
-// clip shortens the lines that are too wide. The terminal would print their last character over the last that fits.
+// clip shortens the lines that are too wide. With wrapping off, a terminal would print the rest of such a line in its last column.
 func clip(text string, width int) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
@@ -81,6 +82,7 @@ func clip(text string, width int) string {
 	return strings.Join(lines, "\n")
 }
 
+// erase returns the escape codes that remove the live display.
 func (d *Display) erase() string {
 	if !d.Terminal || d.last == "" {
 		return ""

@@ -15,16 +15,16 @@ import (
 
 const (
 	pollEvery = 300 * time.Millisecond
-	// outageLimit lets a wait of hours outlive a restart of the API server.
+	// outageLimit is how long Follow keeps trying while the API server fails. A wait can last hours, and should survive a restart.
 	outageLimit = 2 * time.Minute
 )
 
-// ErrAbortedAndGone says that an abort has ended, and has let the rollout's deletion go through.
+// ErrAbortedAndGone says that a rollout which was being deleted has finished its abort, and no longer exists.
 var ErrAbortedAndGone = errors.New("the abort has ended, and the rollout has been deleted")
 
-// Follow shows a rollout as it changes, and returns it once a status of its latest spec is not Progressing.
+// Follow calls show as a rollout changes. It returns the rollout once its status describes the latest spec and is not Progressing.
 func Follow(ctx context.Context, c client.Reader, rollout *rules.ShardRollout, show func(*rules.ShardRollout)) (*rules.ShardRollout, error) {
-	for answered := time.Now(); !current(rollout) || rollout.Status.Phase == rules.PhaseProgressing; {
+	for answered := time.Now(); !statusIsCurrent(rollout) || rollout.Status.Phase == rules.PhaseProgressing; {
 		show(rollout)
 		if !pause.For(ctx, pollEvery) {
 			return nil, fmt.Errorf("stopped waiting for rollout %s, which goes on (%s): %w", rollout.Name, Message(rollout), context.Cause(ctx))
@@ -45,7 +45,7 @@ func Follow(ctx context.Context, c client.Reader, rollout *rules.ShardRollout, s
 	return rollout, nil
 }
 
-// ExitCode is what a command that has waited exits with.
+// ExitCode returns the exit code of a command with --wait that ends in this phase.
 func ExitCode(phase rules.RolloutPhase) int {
 	switch phase {
 	case rules.PhaseCompleted:

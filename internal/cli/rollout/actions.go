@@ -1,4 +1,6 @@
-// Package rollout drives and follows a ShardRollout from outside the controller, through its fields alone.
+// Package rollout implements the `shardgate rollout` commands that act on an existing ShardRollout, and reads the
+// steps of a new one from flags. It only edits a rollout's spec and reads its status, so all that it does can also be
+// done from Git. Start with Apply in actions.go, which makes one edit, and Follow, which waits for the result.
 package rollout
 
 import (
@@ -16,15 +18,15 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// An Action edits a rollout's spec in the light of its status, and says what it did.
+// An Action edits a rollout's spec, depending on its status, and returns a message that says what it did.
 type Action func(*rules.ShardRollout) (string, error)
 
 var errStaleStatus = errors.New("the controller has not seen the latest spec: check that it is running")
 
-// staleLimit is how long an action waits for a status that it can act on.
+// staleLimit is how long Apply waits for the controller to write a status for the latest spec.
 const staleLimit = 30 * time.Second
 
-// Apply carries out an action. It acts again if the rollout changes between its read and its write.
+// Apply reads a rollout, runs the action on it, and writes it back. It starts again if the rollout has changed meanwhile.
 func Apply(ctx context.Context, c client.Client, name string, action Action) (*rules.ShardRollout, string, error) {
 	for began := time.Now(); ; {
 		before, err := Get(ctx, c, name)
@@ -60,7 +62,8 @@ func Get(ctx context.Context, c client.Reader, name string) (*rules.ShardRollout
 	return rollout, nil
 }
 
-// Promote opens the gate after a step: the given one, or if that is 0, the one first found waiting.
+// Promote opens the gate after the given step. With step 0 it takes the step that is waiting when the action first runs,
+// and keeps to that step if Apply starts again, so that it never opens a later gate by accident.
 func Promote(step int32) Action {
 	named := step > 0
 	return func(r *rules.ShardRollout) (string, error) {
@@ -70,10 +73,10 @@ func Promote(step int32) Action {
 		}
 		switch {
 		case r.Spec.Abort || r.Status.Aborting || r.DeletionTimestamp != nil:
-			return "", steerable(r)
+			return "", checkNotEnded(r)
 		case step > 0 && step < r.Status.Step, step > 0 && step == r.Spec.Promote:
 			return fmt.Sprintf("step %d was promoted already", step), nil
-		case !current(r):
+		case !statusIsCurrent(r):
 			return "", errStaleStatus
 		case waiting && step == r.Status.Step:
 			r.Spec.Promote = step
@@ -89,7 +92,7 @@ func Promote(step int32) Action {
 // Pause stops new moves.
 func Pause(r *rules.ShardRollout) (string, error) {
 	r.Spec.Paused = true
-	return "paused", steerable(r)
+	return "paused", checkNotEnded(r)
 }
 
 // Resume ends a pause, whether it was asked for or came from a failure.
@@ -98,27 +101,28 @@ func Resume(r *rules.ShardRollout) (string, error) {
 	if r.Status.Failure != nil {
 		r.Spec.Retry = r.Status.Failures
 	}
-	return "resumed", steerable(r)
+	return "resumed", checkNotEnded(r)
 }
 
-// Abort returns the moved units.
+// Abort moves the units back to the old shard.
 func Abort(r *rules.ShardRollout) (string, error) {
 	switch {
 	case r.Status.Phase == rules.PhaseCompleted:
-		return "", fmt.Errorf("it has completed: to go back, create a rollout from %s to %s%s", r.Spec.To, r.Spec.From, deletion(r))
+		return "", fmt.Errorf("it has completed: to go back, create a rollout from %s to %s%s", r.Spec.To, r.Spec.From, deletionNote(r))
 	case r.Status.Phase == rules.PhaseAborted:
-		return "it was aborted already" + deletion(r), nil
+		return "it was aborted already" + deletionNote(r), nil
 	case r.Status.Retired:
-		return "", errors.New("the rules alone place its units by now, so there is nothing to return" + deletion(r))
+		return "", errors.New("the rules alone place its units by now, so there is nothing to return" + deletionNote(r))
 	case r.DeletionTimestamp != nil && r.Status.Sequence == 0:
-		return "", errors.New("it never started, so there is nothing to return" + deletion(r))
+		return "", errors.New("it never started, so there is nothing to return" + deletionNote(r))
 	}
 	r.Spec.Abort = true
-	return "aborting" + deletion(r), nil
+	return "aborting" + deletionNote(r), nil
 }
 
-// deletion says what holds a rollout that is being deleted. It is empty, or starts with a separator.
-func deletion(r *rules.ShardRollout) string {
+// deletionNote returns a clause to append to a message, which says what the deletion of a rollout is waiting for.
+// It is empty if the rollout is not being deleted.
+func deletionNote(r *rules.ShardRollout) string {
 	if r.DeletionTimestamp == nil {
 		return ""
 	}
@@ -140,24 +144,25 @@ func deletion(r *rules.ShardRollout) string {
 	return "; it is being deleted, which waits until " + strings.Join(holds, ", and until ")
 }
 
-func steerable(r *rules.ShardRollout) error {
+// checkNotEnded returns an error if the rollout can no longer be promoted, paused or resumed.
+func checkNotEnded(r *rules.ShardRollout) error {
 	switch {
 	case r.Status.Phase == rules.PhaseCompleted:
-		return errors.New("it has completed" + deletion(r))
+		return errors.New("it has completed" + deletionNote(r))
 	case r.Spec.Abort || r.Status.Aborting:
-		return errors.New("an abort is final: create another rollout to try again" + deletion(r))
+		return errors.New("an abort is final: create another rollout to try again" + deletionNote(r))
 	case r.DeletionTimestamp != nil:
-		return errors.New("it has stopped for good" + deletion(r))
+		return errors.New("it has stopped for good" + deletionNote(r))
 	}
 	return nil
 }
 
-func current(r *rules.ShardRollout) bool { return r.Status.ObservedGeneration >= r.Generation }
+func statusIsCurrent(r *rules.ShardRollout) bool { return r.Status.ObservedGeneration >= r.Generation }
 
 // Message says in one line where a rollout stands.
 func Message(r *rules.ShardRollout) string {
 	ready := meta.FindStatusCondition(r.Status.Conditions, rules.ConditionReady)
-	if ready == nil || !current(r) {
+	if ready == nil || !statusIsCurrent(r) {
 		return "Waiting for the controller to see the latest spec"
 	}
 	return ready.Message

@@ -1,0 +1,187 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"shardgate.dev/shardgate/internal/cli/rollout"
+	"shardgate.dev/shardgate/rules"
+)
+
+// Cancel plans to return the units to the copy. If the operator's own workloads are as they were before the upgrade,
+// it also plans to give them their shard back and to delete the copy. Otherwise the user rolls them back and runs it again.
+// With acceptChanges, the old image is enough to count as rolled back.
+func (c Cluster) Cancel(ctx context.Context, name string, acceptChanges bool) (*Plan, error) {
+	r, err := c.readAdopted(ctx, name, commandCancel, commandBegin)
+	if err != nil {
+		return nil, err
+	}
+	if r.To == "" {
+		return nil, r.errNoUpgrade()
+	}
+	plan := newPlan(commandCancel, r)
+	if err := c.planReturn(ctx, plan, r); err != nil {
+		return nil, err
+	}
+
+	// The units must go back even if the upgrade has left the operator's own workloads in ruins.
+	originals, err := c.originals(ctx, r)
+	if err != nil {
+		plan.Outcome = fmt.Sprintf("The copy has every unit, but %v. Then run `shardgate upgrade cancel %s` again.", err, name)
+		return plan, nil
+	}
+	copies, err := c.copies(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	changed, err := c.changesSinceBegin(ctx, r, originals, copies)
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case slices.ContainsFunc(originals, func(w workload) bool { return !w.hasImage(r.Images) }):
+		plan.Outcome = fmt.Sprintf("The copy has every unit. Roll the operator back, as with `helm rollback`, then run `shardgate upgrade cancel %s` again.", name)
+	case len(changed.all()) > 0 && len(copies) > 0 && !acceptChanges && r.Unfinished != commandCancel:
+		plan.Outcome = fmt.Sprintf("The copy has every unit. %s has the old image, but not the old Pod template or configuration. Roll that back and "+
+			"run `shardgate upgrade cancel %s` again, or add --accept-changes to give it every unit as it is.", changed.all(), name)
+	default:
+		return plan, c.planHandBack(ctx, plan, r, originals, copies)
+	}
+	return plan, nil
+}
+
+// planReturn adds the step that empties the new shard.
+func (c Cluster) planReturn(ctx context.Context, plan *Plan, r *recordedRules) error {
+	rollouts, err := c.rolloutsOf(ctx, r.Name)
+	if err != nil {
+		return err
+	}
+	redirect := func(r *recordedRules) { r.redirect(r.To, r.From) }
+	if redirected := r.after(redirect); !equality.Semantic.DeepEqual(redirected.Spec, r.Spec) {
+		plan.step(fmt.Sprintf("Make the rules that name shard %s name shard %s, which moves their units at once", r.To, r.From), c.editRules(r.Name, redirect))
+		if plan.manifests, err = c.manifestsOf(redirected.ShardRules); err != nil {
+			return err
+		}
+	}
+	maxInFlight := int32(0)
+	for _, existing := range rollouts {
+		maxInFlight = max(maxInFlight, existing.Spec.MaxInFlight)
+	}
+	plan.obsolete = rolloutNames(rollouts)
+	plan.step(fmt.Sprintf("Return the units of shard %s to the copy in shard %s, and delete the rollout", r.To, r.From),
+		c.returnUnits(r, maxInFlight), c.deleteRollouts(r.Name))
+	return nil
+}
+
+// returnUnits aborts the rollouts, which returns their units a few at a time and does not wait for health.
+//
+// A completed rollout cannot be aborted, and one in the other direction would pass over the unhealthy units that are
+// the reason to go back. So a completed rollout is removed, which leaves its units where they are. A new one
+// between the same shards takes them over, and can be aborted.
+func (c Cluster) returnUnits(r *recordedRules, maxInFlight int32) action {
+	return func(ctx context.Context) error {
+		rollouts, err := c.rolloutsOf(ctx, r.Name)
+		if err != nil {
+			return err
+		}
+		leads, err := c.unitsIn(ctx, r.Name, r.To)
+		if err != nil {
+			return err
+		}
+		var waiting error
+		for _, existing := range rollouts {
+			if existing.Status.Phase == rules.PhaseAborted || existing.Status.Retired {
+				continue
+			}
+			if err := c.abort(ctx, &existing, len(leads) > 0); client.IgnoreNotFound(err) != nil {
+				return err
+			}
+			waiting = waitingFor("rollout %s to return its units (%s)", existing.Name, rollout.Message(&existing))
+		}
+		switch {
+		case waiting != nil || len(leads) == 0:
+			return waiting
+		case len(rollouts) == 0:
+			if err := c.Create(ctx, &rules.ShardRollout{ObjectMeta: metav1.ObjectMeta{Name: r.Name}, Spec: rules.ShardRolloutSpec{
+				ShardRules: r.Name, From: r.From, To: r.To, Steps: []rules.Step{{Percent: 100}}, MaxInFlight: maxInFlight, Paused: true,
+			}}); err != nil {
+				return err
+			}
+		}
+		return waitingFor("shard %s to give up %s (if that lasts, `shardgate explain` says why)", r.To, describeUnits(leads))
+	}
+}
+
+// abort takes one rollout a step toward its end.
+func (c Cluster) abort(ctx context.Context, existing *rules.ShardRollout, hasUnits bool) error {
+	next := existing.DeepCopy()
+	switch completed := existing.Status.Phase == rules.PhaseCompleted; {
+	case completed && existing.DeletionTimestamp == nil:
+		return c.deleteExactly(ctx, existing)
+	case completed:
+		controllerutil.RemoveFinalizer(next, rules.RolloutFinalizer)
+	case existing.Spec.Abort, existing.Status.Sequence == 0 && existing.Spec.Paused && hasUnits:
+		return nil // One that is aborted before it has started takes no unit over.
+	default:
+		next.Spec.Abort = true
+	}
+	return c.Patch(ctx, next, client.MergeFromWithOptions(existing, client.MergeFromWithOptimisticLock{}))
+}
+
+// planHandBack adds the steps that undo `upgrade begin`.
+func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules, originals, copies workloads) error {
+	name, from, to := r.Name, r.From, r.To
+	restoreImages := func(r *recordedRules) { r.shard(from).Images, r.shard(to).Images = new(r.Images), nil }
+	dropShard := func(r *recordedRules) {
+		r.redirect(to, from)
+		r.dropShard(to)
+	}
+	cancelled := r.after(restoreImages, dropShard)
+	roles, err := c.grantObjects(ctx, cancelled, originals)
+	if err != nil {
+		return err
+	}
+	support, frozen, err := c.copyObjects(ctx, name)
+	if err != nil {
+		return err
+	}
+	copiesElect, err := c.elect(ctx, name, copies, from)
+	if err != nil {
+		return err
+	}
+	returned, err := c.anyPodIn(ctx, originals, from)
+	if err != nil {
+		return err
+	}
+
+	plan.trials = []action{c.try(roles), c.dryRun().editRules(name, restoreImages, dropShard)}
+	// A Pod of the new configuration could have the old image, and would then be placed in the old shard.
+	plan.step("Wait until the rollback has replaced the operator's own Pods", c.put(roles), c.awaitRolledOut(r), c.editRules(name, markUnfinished(commandCancel)))
+	if !copiesElect {
+		plan.step("Stop the copy first, since no leader lease keeps it and the operator's own Pods from working together", c.stopCopy(name, frozen))
+		if !returned && len(r.shard(from).Images.List()) == 0 {
+			plan.finally(c.awaitNoProxy(name, from))
+		}
+	}
+	plan.step(fmt.Sprintf("Delete the operator's own Pods, so that they come back in shard %s", from),
+		c.editRules(name, restoreImages), c.awaitPlacement(name, originals, from), c.changeShard(originals, to, from))
+	if copiesElect {
+		plan.finally(c.awaitCandidates(name, originals, from))
+	}
+	plan.step("Delete the copy", c.stopCopy(name, frozen), c.deleteAll(support)).Objects = namesOf(slices.Concat(frozen, support))
+	plan.step(fmt.Sprintf("Remove shard %s", to), c.awaitNoProxy(name, to), c.deleteRenamedLeases(r, to), c.editRules(name, dropShard))
+	plan.step("Wait until the operator works on the units", c.awaitOperator(name, originals, from), c.awaitWritable(name))
+	plan.finally(c.editRules(name, endUpgrade))
+	plan.Outcome = fmt.Sprintf("The upgrade is cancelled, and the operator has every unit again, in shard %s.", from)
+
+	plan.obsolete = slices.Concat(plan.obsolete, namesOf(frozen), namesOf(support))
+	plan.manifests, err = c.manifestsOf(cancelled.ShardRules)
+	plan.manifests = append(roles, plan.manifests...)
+	return err
+}

@@ -1,0 +1,183 @@
+package upgrade
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+// Start plans the rollout from the copy's shard to the new version's. It fills in the spec's rules and shards.
+// The rollout gets the name of the rules.
+func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRolloutSpec) (*Plan, error) {
+	r, err := c.readAdopted(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if r.To == "" {
+		return nil, r.errNoUpgrade()
+	}
+	spec.ShardRules, spec.From, spec.To = name, r.From, r.To
+	wanted := &rules.ShardRollout{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
+	plan := newPlan(commandStart, r)
+	plan.Outcome = fmt.Sprintf("Rollout %s has started. Follow it with `shardgate rollout status %[1]s --wait`.", name)
+	if plan.manifests, err = c.manifestsOf(wanted); err != nil {
+		return nil, err
+	}
+	rollouts, err := c.rolloutsOf(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(rollouts, func(other rules.ShardRollout) bool { return other.Status.Phase != rules.PhaseAborted }); i >= 0 {
+		plan.step(fmt.Sprintf("Keep ShardRollout %s, which has these steps already", name))
+		return plan, checkSameRollout(&rollouts[i], wanted)
+	}
+
+	originals, err := c.originals(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	changed, err := c.checkUpgraded(ctx, r, originals)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkNamespaceSteps(ctx, r, spec.Steps); err != nil {
+		return nil, err
+	}
+	roles, err := c.grantObjects(ctx, r, originals)
+	if err != nil {
+		return nil, err
+	}
+	plan.manifests = append(roles, plan.manifests...)
+	plan.trials = []action{c.try(roles)}
+
+	plan.step("Bring the proxy's permissions into line with the new version's roles", c.put(roles))
+	if len(rollouts) > 0 {
+		plan.step("Delete the rollout that was aborted", c.deleteRollouts(name)).Objects = rolloutNames(rollouts)
+	} else {
+		plan.trials = append(plan.trials, c.dryRun().createRollout(wanted))
+	}
+	if len(changed.configuration) > 0 {
+		restart, err := c.restartPods(ctx, changed.configuration)
+		if err != nil {
+			return nil, err
+		}
+		plan.step(fmt.Sprintf("Delete the Pods of %s, which may have started before its configuration changed", changed.configuration), restart)
+	}
+	plan.step(fmt.Sprintf("Wait until the new version, and no other, runs in shard %s", r.To), c.awaitRolledOut(r), c.awaitOperator(name, originals, r.To))
+	plan.step(fmt.Sprintf("Create ShardRollout %s, which moves the units from shard %s to shard %s", name, r.From, r.To), c.createRollout(wanted))
+	return plan, nil
+}
+
+// checkSameRollout lets the command be repeated, as by a pipeline that retries, but not with other steps.
+func checkSameRollout(existing, wanted *rules.ShardRollout) error {
+	spec := existing.Spec
+	spec.Promote, spec.Paused, spec.Retry = 0, false, 0
+	switch {
+	case existing.Name == wanted.Name && existing.DeletionTimestamp == nil && equality.Semantic.DeepEqual(spec, wanted.Spec):
+		return nil
+	case existing.Status.Phase == rules.PhaseCompleted:
+		return fmt.Errorf("rollout %s has completed: run `shardgate upgrade finish %s`", existing.Name, spec.ShardRules)
+	}
+	return fmt.Errorf("rollout %s has already started, with other settings: follow it with `shardgate rollout status %[1]s`, "+
+		"change it with `kubectl edit shardrollout %[1]s`, or return its units with `shardgate upgrade cancel %s`", existing.Name, spec.ShardRules)
+}
+
+// checkUpgraded refuses to move units to what is still the old version.
+func (c Cluster) checkUpgraded(ctx context.Context, r *recordedRules, originals workloads) (changes, error) {
+	copies, err := c.copies(ctx, r.Name)
+	if err != nil {
+		return changes{}, err
+	}
+	changed, err := c.changesSinceBegin(ctx, r, originals, copies)
+	if err != nil {
+		return changes{}, err
+	}
+	if len(changed.all()) == 0 {
+		return changes{}, fmt.Errorf("%s has not changed since `shardgate upgrade begin`, so the new version does not run yet: upgrade the operator first, as with `helm upgrade`", originals)
+	}
+	for _, w := range originals {
+		image, err := w.image()
+		if err != nil {
+			return changes{}, err
+		}
+		if !r.shard(r.To).Images.Match(image) {
+			return changes{}, fmt.Errorf("%s has the image %s, which shard %s does not take: add it to that shard's images with `kubectl edit shardrules %s`", w, image, r.To, r.Name)
+		}
+	}
+	return changed, originals.checkScaledUp()
+}
+
+// checkNamespaceSteps catches a mistyped namespace before the rollout would stop at it.
+func (c Cluster) checkNamespaceSteps(ctx context.Context, r *recordedRules, steps []rules.Step) error {
+	leads, err := c.unitsIn(ctx, r.Name, r.From)
+	if err != nil {
+		return err
+	}
+	for i, step := range steps {
+		if step.Match == nil {
+			continue
+		}
+		for _, glob := range step.Match.Namespaces {
+			if !slices.ContainsFunc(leads, func(lead rules.RootReference) bool {
+				matches, _ := path.Match(glob, lead.Namespace)
+				return matches
+			}) {
+				return fmt.Errorf("step %d names namespace %s, where shard %s has no unit: correct --steps (`kubectl get shardassignments` lists the units)", i+1, glob, r.From)
+			}
+		}
+	}
+	return nil
+}
+
+// restartPods returns an action that deletes the Pods which the workloads have now.
+func (c Cluster) restartPods(ctx context.Context, ws workloads) (action, error) {
+	old := map[types.UID]bool{}
+	for _, w := range ws {
+		pods, err := c.podsOf(ctx, w)
+		if err != nil {
+			return nil, err
+		}
+		for _, pod := range pods {
+			old[pod.UID] = true
+		}
+	}
+	return func(ctx context.Context) error {
+		for _, w := range ws {
+			pods, err := c.podsOf(ctx, w)
+			if err != nil {
+				return err
+			}
+			if err := c.stopPods(ctx, slices.DeleteFunc(pods, func(pod *corev1.Pod) bool { return !old[pod.UID] })); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, nil
+}
+
+func (c Cluster) createRollout(wanted *rules.ShardRollout) action {
+	return func(ctx context.Context) error {
+		err := c.Create(ctx, wanted.DeepCopy())
+		if !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+		var existing rules.ShardRollout
+		if err := c.Get(ctx, client.ObjectKeyFromObject(wanted), &existing); err != nil {
+			return err
+		}
+		if existing.Spec.ShardRules != wanted.Spec.ShardRules {
+			return fmt.Errorf("a ShardRollout of other rules is called %s: delete it, or apply the output of --print under another name", wanted.Name)
+		}
+		return checkSameRollout(&existing, wanted)
+	}
+}
