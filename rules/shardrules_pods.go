@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -68,6 +69,38 @@ type Sidecar struct {
 // Key identifies the entry among those of its namespace.
 func (p OperatorPods) Key() string {
 	return metav1.FormatLabelSelector(&p.Selector)
+}
+
+// ShardPodSelector selects the Pods that are labelled for any shard of a ShardRules. In the namespaces of spec.pods,
+// the webhook takes these too.
+func ShardPodSelector(rulesName string) *metav1.LabelSelector {
+	return &metav1.LabelSelector{
+		MatchLabels:      map[string]string{RulesLabel: rulesName},
+		MatchExpressions: []metav1.LabelSelectorRequirement{{Key: ShardLabel, Operator: metav1.LabelSelectorOpExists}},
+	}
+}
+
+// PodSettings returns the entry of spec.pods that applies to a Pod or a Pod template: the first that selects it.
+// A Pod that only ShardPodSelector selects gets the entry of its namespace that PodsAnnotation names, or else
+// the first whose container it has.
+func (s *ShardRulesSpec) PodSettings(rulesName, namespace string, pod *corev1.PodTemplateSpec) (settings OperatorPods, found bool) {
+	selects := func(selector *metav1.LabelSelector) bool {
+		compiled, err := metav1.LabelSelectorAsSelector(selector)
+		return err == nil && compiled.Matches(labels.Set(pod.Labels))
+	}
+	labelled := selects(ShardPodSelector(rulesName))
+	for _, applies := range []func(OperatorPods) bool{
+		func(p OperatorPods) bool { return selects(&p.Selector) },
+		func(p OperatorPods) bool { return labelled && p.Key() == pod.Annotations[PodsAnnotation] },
+		func(p OperatorPods) bool {
+			return labelled && (p.Container == "" || slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == p.Container }))
+		},
+	} {
+		if i := slices.IndexFunc(s.Pods, func(p OperatorPods) bool { return p.Namespace == namespace && applies(p) }); i >= 0 {
+			return s.Pods[i], true
+		}
+	}
+	return OperatorPods{}, false
 }
 
 func (s *ShardRulesSpec) validatePods() error {

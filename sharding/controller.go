@@ -44,6 +44,12 @@ type ControllerOptions struct {
 	DefaultValidationMode string
 	// LeaseDuration is how long a silent leader is waited for. Default: 15s.
 	LeaseDuration time.Duration
+	// ProxyImage, if not empty, turns on the webhook that adds a proxy with this image to the Pods in spec.pods.
+	ProxyImage string
+	// WebhookListen is the address of that webhook. Default: :9443.
+	WebhookListen string
+	// WebhookURL is where the API server reaches the webhook. Default: the Service shardgate-controller.
+	WebhookURL string
 	// Log defaults to slog's own default.
 	Log *slog.Logger
 }
@@ -114,12 +120,17 @@ func runController(ctx context.Context, config *rest.Config, options ControllerO
 		return err
 	}
 
+	ready, err := setUpPodWebhook(ctx, mgr, clients, options)
+	if err != nil {
+		return err
+	}
+
 	options.Log.Info("starting the controller", "program", config.UserAgent)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return mgr.Start(ctx) })
 	// A replica that stands by is ready too, or a rolling update could never replace the leader.
 	group.Go(func() error {
-		return admin.Serve(ctx, options.AdminListen, metrics, func() error { return nil }, options.Log)
+		return admin.Serve(ctx, options.AdminListen, metrics, ready, options.Log)
 	})
 	return group.Wait()
 }

@@ -18,7 +18,9 @@ func newControllerCommand(a *app) *cobra.Command {
 		Use:   "controller",
 		Short: "Assign units to shards, and run rollouts",
 		Long: `Assign units to shards, and run rollouts, for every ShardRules of the cluster.
-Replicas elect one leader. While none is up, shards keep the units they have.`,
+Replicas elect one leader. While none is up, shards keep the units they have.
+
+With --proxy-image, every replica also serves the webhook that adds the proxy to the Pods in spec.pods.`,
 		Example: "  shardgate controller --admin-listen :8080",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -29,6 +31,9 @@ Replicas elect one leader. While none is up, shards keep the units they have.`,
 			if options.LeaseDuration < time.Second {
 				return usageErrorf("--leader-elect-lease-duration must be at least 1s")
 			}
+			if options.ProxyImage == "" && (cmd.Flags().Changed("webhook-listen") || options.WebhookURL != "") {
+				return usageErrorf("the webhook needs --proxy-image, which is the image that it adds to Pods")
+			}
 			config, err := a.connect(cmd.Context())
 			if err != nil {
 				return err
@@ -38,6 +43,9 @@ Replicas elect one leader. While none is up, shards keep the units they have.`,
 	}
 	cmd.Flags().StringVar(&options.DefaultValidationMode, "default-validation-mode", "", "`Mode` of rollouts that name none: auto or manual (default $"+validationModeVariable+", else auto)")
 	cmd.Flags().DurationVar(&options.LeaseDuration, "leader-elect-lease-duration", 15*time.Second, "How long replicas wait for a silent leader")
+	cmd.Flags().StringVar(&options.ProxyImage, "proxy-image", "", "Serve the Pod webhook, and give the proxies that it adds this `image`")
+	cmd.Flags().StringVar(&options.WebhookListen, "webhook-listen", ":9443", "`Address` on which the Pod webhook serves")
+	cmd.Flags().StringVar(&options.WebhookURL, "webhook-url", "", "`URL` at which the API server reaches the Pod webhook, for a controller outside the cluster (default: Service shardgate-controller)")
 	_ = cmd.RegisterFlagCompletionFunc("default-validation-mode", cobra.FixedCompletions([]string{"auto", "manual"}, cobra.ShellCompDirectiveNoFileComp))
 	addSystemNamespaceFlag(cmd, &options.SystemNamespace)
 	addAdminListenFlag(cmd, &options.AdminListen)

@@ -6,7 +6,15 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The controller may read namespaces, the kinds of these presets, and these resources. Nothing else of yours.
+# The webhook adds the proxy to the Pods of adopted operators, with the image above.
+# Turn it off only if you add every proxy with `shardgate inject`.
+webhook:
+  enabled: true
+  # The API server must be able to reach this port of the controller's Pods.
+  port: 9443
+
+# `shardgate adopt` lets the controller read the operator's resources. For a ShardRules that you write yourself,
+# name them with these two values. The controller can read nothing else of yours, apart from namespaces.
 # For example: presets: [eck]
 presets: []
 # Your own roots, their owners, and what versioning.unmarked.withChildren lists.

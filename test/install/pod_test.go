@@ -18,8 +18,6 @@ import (
 	"shardgate.dev/shardgate/internal/test/testenv"
 )
 
-const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount"
-
 // containerScript gives a process its own host name, mounts and environment. Its arguments are the
 // name, triples of mount option, source and target, "--", the variables, and the command.
 const containerScript = `

@@ -19,3 +19,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "shardgate.labelsWith" -}}
 {{ merge (dict) (index . 1).labels (include "shardgate.labels" (first .) | fromYaml) | toYaml }}
 {{- end }}
+
+{{- define "shardgate.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* The webhook's port, or nothing if it is off. `helm upgrade --reuse-values` may bring no webhook section. */}}
+{{- define "shardgate.webhookPort" -}}
+{{- $webhook := .Values.webhook | default dict }}
+{{- if dig "enabled" true $webhook }}{{ dig "port" 9443 $webhook }}{{ end }}
+{{- end }}

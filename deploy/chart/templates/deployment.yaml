@@ -1,3 +1,4 @@
+{{- $webhookPort := include "shardgate.webhookPort" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -22,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: controller
-        image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+        image: {{ include "shardgate.image" . | quote }}
         imagePullPolicy: {{ .Values.image.pullPolicy }}
         args:
         - controller
@@ -30,8 +31,15 @@ spec:
         - --admin-listen=:{{ .Values.adminPort }}
         - --default-validation-mode={{ .Values.defaultValidationMode }}
         - --log-level={{ .Values.logLevel }}
+        {{- if $webhookPort }}
+        - --proxy-image={{ include "shardgate.image" . }}
+        - --webhook-listen=:{{ $webhookPort }}
+        {{- end }}
         ports:
         - {name: admin, containerPort: {{ .Values.adminPort }}, protocol: TCP}
+        {{- if $webhookPort }}
+        - {name: webhook, containerPort: {{ $webhookPort }}, protocol: TCP}
+        {{- end }}
         readinessProbe:
           httpGet: {path: /readyz, port: admin}
           periodSeconds: 5

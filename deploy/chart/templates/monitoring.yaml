@@ -19,7 +19,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "shardgate.labelsWith" (list . .Values.podMonitors) | nindent 4 }}
 spec:
-  # `shardgate inject` adds this label and this port.
+  # The Pod webhook and `shardgate inject` add this label and this port.
   namespaceSelector: {any: true}
   selector:
     matchExpressions:

@@ -32,6 +32,12 @@ rules:
 - apiGroups: [""]
   resources: [namespaces]
   verbs: [list, watch]
+{{- if include "shardgate.webhookPort" . }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [shardgate]
+  verbs: [get, list, watch, create, patch, update, delete]
+{{- end }}
 {{- range $resources | uniq }}
 {{- $parts := splitList "." . }}
 - apiGroups: [{{ rest $parts | join "." | quote }}]
@@ -64,6 +70,12 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [get, list, watch, create, update, delete]
+{{- if include "shardgate.webhookPort" $ }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [shardgate-webhook]
+  verbs: [get, list, watch, create, patch, update]
+{{- end }}
 {{- with $.Values.analysisSecrets }}
 - apiGroups: [""]
   resources: [secrets]

@@ -1,4 +1,4 @@
-// Package install puts the CRDs and the system namespace in a cluster.
+// Package install puts Shardgate in a cluster without Helm: the system namespace, the CRDs and the controller.
 package install
 
 import (
@@ -41,18 +41,24 @@ func Objects(systemNamespace string) ([]*unstructured.Unstructured, error) {
 		if err != nil {
 			return nil, err
 		}
-		documents, err := manifest.Read(name, bytes.NewReader(text))
+		crds, err := parse(name, text)
 		if err != nil {
 			return nil, err
 		}
-		for _, document := range documents {
-			objects = append(objects, document.Objects...)
-		}
+		objects = append(objects, crds...)
 	}
 	return objects, nil
 }
 
-// Apply applies what Objects returned, and waits until the API server serves the CRDs.
+func parse(name string, text []byte) (objects []*unstructured.Unstructured, err error) {
+	documents, err := manifest.Read(name, bytes.NewReader(text))
+	for _, document := range documents {
+		objects = append(objects, document.Objects...)
+	}
+	return objects, err
+}
+
+// Apply applies the objects in order, and waits until the API server serves the CRDs among them.
 func Apply(ctx context.Context, config *rest.Config, objects []*unstructured.Unstructured) error {
 	cluster, err := dynamic.NewForConfig(config)
 	if err != nil {
@@ -65,7 +71,7 @@ func Apply(ctx context.Context, config *rest.Config, objects []*unstructured.Uns
 	awaited := map[string]bool{}
 	for _, object := range objects {
 		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-		if _, err := cluster.Resource(resource).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "shardgate", Force: true}); err != nil {
+		if _, err := cluster.Resource(resource).Namespace(object.GetNamespace()).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: "shardgate", Force: true}); err != nil {
 			return fmt.Errorf("applying %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 		if plural, isCRD := strings.CutSuffix(object.GetName(), "."+rules.GroupVersion.Group); isCRD {
@@ -73,7 +79,7 @@ func Apply(ctx context.Context, config *rest.Config, objects []*unstructured.Uns
 		}
 	}
 	err = wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, servedWithin, true, func(context.Context) (bool, error) {
-		// Clients find kinds through this listing, which other groups' failures leave partial.
+		// Clients find kinds through this listing. It is returned in part when other API groups fail.
 		_, lists, _ := server.ServerGroupsAndResources()
 		for _, list := range lists {
 			for _, resource := range list.APIResources {
