@@ -1,6 +1,7 @@
 package install_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"shardgate.dev/shardgate/internal/cli/install"
 	"shardgate.dev/shardgate/internal/cli/manifest"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
@@ -57,7 +59,7 @@ func TestControllerMayWriteOnlyItsOwn(t *testing.T) {
 		for _, rule := range role.Rules {
 			reads := !slices.ContainsFunc(rule.Verbs, func(verb string) bool { return !slices.Contains([]string{"get", "list", "watch"}, verb) })
 			if !reads && !slices.Equal(rule.APIGroups, []string{rules.GroupVersion.Group}) {
-				writable = append(writable, role.Namespace+": "+strings.Join(rule.Resources, ","))
+				writable = append(writable, role.Namespace+": "+strings.Join(slices.Concat(rule.Resources, rule.ResourceNames), " "))
 			}
 			if slices.Contains(rule.Resources, "secrets") || slices.Contains(rule.Resources, "*") {
 				secrets = append(secrets, role.Namespace+": "+strings.Join(slices.Concat(rule.Verbs, rule.ResourceNames), " "))
@@ -65,11 +67,49 @@ func TestControllerMayWriteOnlyItsOwn(t *testing.T) {
 		}
 	}
 	slices.Sort(writable)
-	if diff := cmp.Diff([]string{"default: events", "shardgate-system: events", "shardgate-system: leases"}, writable); diff != "" {
+	if diff := cmp.Diff([]string{
+		": mutatingwebhookconfigurations shardgate", "default: events", "shardgate-system: events", "shardgate-system: leases", "shardgate-system: secrets shardgate-webhook",
+	}, writable); diff != "" {
 		t.Error(diff)
 	}
-	if diff := cmp.Diff([]string{"shardgate-system: get prometheus"}, secrets); diff != "" {
+	if diff := cmp.Diff([]string{"shardgate-system: get list watch create patch update shardgate-webhook", "shardgate-system: get prometheus"}, secrets); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestWithoutTheWebhookTheChartGrantsNothingForIt(t *testing.T) {
+	t.Parallel()
+	for _, object := range render(t, "--set", "webhook.enabled=false,crds.install=false") {
+		if text := fmt.Sprint(object.Object); strings.Contains(text, "webhook") || strings.Contains(text, "--proxy-image") {
+			t.Errorf("%s %s is %s", object.GetKind(), object.GetName(), text)
+		}
+	}
+}
+
+func TestInstallRunsTheSameControllerAsTheChart(t *testing.T) {
+	t.Parallel()
+	// Only the labels that say which tool installed an object may differ.
+	index := func(objects []*unstructured.Unstructured) map[string]map[string]any {
+		byName := map[string]map[string]any{}
+		for _, object := range objects {
+			for _, label := range []string{"app.kubernetes.io/instance", "app.kubernetes.io/version", "app.kubernetes.io/managed-by"} {
+				unstructured.RemoveNestedField(object.Object, "metadata", "labels", label)
+				unstructured.RemoveNestedField(object.Object, "spec", "template", "metadata", "labels", label)
+			}
+			byName[object.GetKind()+" "+object.GetNamespace()+"/"+object.GetName()] = object.Object
+		}
+		return byName
+	}
+	for _, namespace := range []string{harness.SystemNamespace, "default"} {
+		installed, err := install.Controller(namespace, "example.com/shardgate:v1")
+		harness.Check(t, err)
+		// A release from before the webhook has no values for it, and `helm upgrade --reuse-values` keeps it so.
+		for _, values := range []string{"", ",webhook=null"} {
+			rendered := render(t, "-n", namespace, "--set", "crds.install=false,image.repository=example.com/shardgate,image.tag=v1"+values)
+			if diff := cmp.Diff(index(rendered), index(installed)); diff != "" {
+				t.Errorf("in namespace %s%s (-chart +install):\n%s", namespace, values, diff)
+			}
+		}
 	}
 }
 

@@ -151,3 +151,49 @@ func TestDoctorNamesMissingPermissions(t *testing.T) {
 	awaitProblems(t, c, []string{shardRules.Name},
 		"update leases.coordination.k8s.io/database-operator-canary in operators", "create leases.coordination.k8s.io in shardgate-system")
 }
+
+func TestDoctorNamesWhatNoLongerSelectsARenamedCopy(t *testing.T) {
+	t.Parallel()
+	c := harness.Shared(t)
+	c.Controller(t)
+	shardRules := c.NewDatabases(t).Rules()
+	c.CreateRules(t, shardRules)
+	namespace := c.Namespace(t, "operators")
+	const selecting = `
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: egress, namespace: operators}
+spec: {podSelector: {matchLabels: {app: database-operator}}, egress: [{}]}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: from-operator, namespace: default}
+spec: {ingress: [{from: [{namespaceSelector: {}, podSelector: {matchLabels: {app: database-operator}}}]}]}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: every-pod, namespace: operators}
+spec: {podSelector: {}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: metrics, namespace: operators}
+spec: {selector: {app: database-operator}, ports: [{port: 80}]}
+`
+	// The operator's own roles are left out, because another test applies them under the same names.
+	_, workload, _ := strings.Cut(readFile(t, "testdata/operator.yaml"), "apiVersion: apps/v1")
+	manifests := strings.ReplaceAll("apiVersion: apps/v1"+workload+selecting, "namespace: operators", "namespace: "+namespace)
+	apply(t, c, inject(t, c, manifests, shardRules.Name, harness.Canary, "--rename"))
+
+	var named []string
+	for _, finding := range examine(t, c, shardRules.Name).Findings {
+		if what, _, _ := strings.Cut(finding.Message, " selects"); finding.Check == "network" && strings.Contains(finding.Remedy, "app=database-operator-canary") {
+			named = append(named, what)
+		}
+	}
+	want := []string{"NetworkPolicy default/from-operator", "NetworkPolicy " + namespace + "/egress", "Service " + namespace + "/metrics"}
+	if !slices.Equal(named, want) {
+		t.Errorf("doctor names %q, want %q", named, want)
+	}
+}

@@ -98,6 +98,16 @@ func operatorPod(namespace, image string) *corev1.Pod {
 	}
 }
 
+func deploymentOf(pod *corev1.Pod) *appsv1.Deployment {
+	return &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: "operator"},
+		Spec: appsv1.DeploymentSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: pod.Labels},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: pod.Spec},
+		},
+	}
+}
+
 func labelled(pod *corev1.Pod, labels map[string]string) *corev1.Pod {
 	pod.Labels = labels
 	return pod
@@ -254,10 +264,8 @@ func (c webhookCluster) testInvalidRules(t *testing.T) {
 	c.expect(t, operatorPod(namespace, "operator:1.0"), harness.Stable)
 	c.expect(t, operatorPod(namespace, "operator:3.0"), "upgrade begin")
 
-	var stored rules.ShardRules
-	harness.Check(t, c.Client.Get(t.Context(), client.ObjectKey{Name: name}, &stored))
-	stored.Spec.Pods[0].Selector = metav1.LabelSelector{}
-	if err := c.Client.Update(t.Context(), &stored); !apierrors.IsInvalid(err) && !apierrors.IsConflict(err) {
+	empty := client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"pods":[{"namespace":"operators","selector":{}}]}}`))
+	if err := c.Client.Patch(t.Context(), &rules.ShardRules{ObjectMeta: metav1.ObjectMeta{Name: name}}, empty); !apierrors.IsInvalid(err) {
 		t.Errorf("an empty selector gives %v", err)
 	}
 }
@@ -288,6 +296,7 @@ func (c webhookCluster) testDeletedRules(t *testing.T) {
 	c.Patch(t, &stored, `{"metadata":{"finalizers":null}}`)
 	c.adopt(t) // By its end the configuration has been written again.
 	c.expect(t, pod, "create the ShardRules again")
+	awaitProblems(t, c.Cluster, nil, "ShardRules "+name+" has gone")
 	c.CreateRules(t, &rules.ShardRules{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: *spec})
 	c.expect(t, pod, harness.Stable)
 }
@@ -328,6 +337,7 @@ func (c webhookCluster) testOutage(t *testing.T) {
 	var controller appsv1.Deployment
 	harness.Check(t, c.Client.Get(t.Context(), client.ObjectKey{Namespace: harness.SystemNamespace, Name: rules.ControllerName}, &controller))
 	c.expect(t, labelled(operatorPod(harness.SystemNamespace, proxyImage), controller.Spec.Template.Labels), noProxy)
+	c.Create(t, deploymentOf(operatorPod(namespace, "operator:1.0")))
 	awaitProblems(t, c.Cluster, []string{name}, "cannot call the webhook")
 }
 
@@ -339,14 +349,7 @@ func (c webhookCluster) testDoctor(t *testing.T) {
 	late := labelled(operatorPod(namespace, "operator:1.0"), nil)
 	c.Create(t, meshed, late)
 	c.Patch(t, late, `{"metadata":{"labels":{"app":"operator"}}}`)
-	upgraded := operatorPod(namespace, "operator:3.0")
-	c.Create(t, &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "operator"},
-		Spec: appsv1.DeploymentSpec{
-			Selector: &metav1.LabelSelector{MatchLabels: upgraded.Labels},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: upgraded.Labels}, Spec: upgraded.Spec},
-		},
-	})
+	c.Create(t, deploymentOf(operatorPod(namespace, "operator:3.0")))
 	awaitProblems(t, c.Cluster, args,
 		"Pod "+namespace+"/"+late.Name+" has no proxy", `sidecar.istio.io/nativeSidecar: "true"`, "shardgate upgrade begin "+name, "may not get shardassignments")
 }

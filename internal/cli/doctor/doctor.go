@@ -1,4 +1,5 @@
 // Package doctor examines an installation, and says how to mend what is wrong. It changes nothing.
+// Start at Examine, which calls the checks in order.
 package doctor
 
 import (
@@ -25,7 +26,7 @@ const (
 
 // Finding is the outcome of one check.
 type Finding struct {
-	// Check is one of crds, controller, rules, proxies, permissions and leases.
+	// Check is one of crds, controller, rules, webhook, proxies, network, permissions and leases.
 	Check   string `json:"check"`
 	Level   Level  `json:"level"`
 	Message string `json:"message"`
@@ -47,6 +48,7 @@ func NoCRDs() Report {
 	return Report{Findings: []Finding{{"crds", Problem, "Shardgate's CRDs are not installed", installRemedy}}}
 }
 
+// examination collects the findings of one run, and holds the objects that several checks read.
 type examination struct {
 	Report
 	client          client.Client
@@ -79,13 +81,16 @@ func Examine(ctx context.Context, c client.Client, systemNamespace, name string)
 	e.systemLeases = leases.Items
 
 	e.checkController(ctx, chosen)
+	e.checkLeftoverHooks(ctx)
 	if len(chosen) == 0 {
-		e.add("rules", Warning, "apply one, then put the operator behind the proxy with `shardgate inject`", "there is no ShardRules")
+		e.add("rules", Warning, "run `shardgate adopt`, or apply one and put the operator behind the proxy with `shardgate inject`", "there is no ShardRules")
 	} else if err := e.listOtherLeases(ctx); err != nil {
 		e.unchecked("leases", "which leases operators hold", err)
 	}
 	for _, shardRules := range chosen {
 		e.checkRules(&shardRules)
+		e.checkInjecting(&shardRules)
+		e.checkPods(ctx, &shardRules)
 		if shardRules.Status.Configuration != nil {
 			e.checkProxies(&shardRules)
 			e.checkWorkloads(ctx, &shardRules)
@@ -100,6 +105,15 @@ func (e *examination) add(check string, level Level, remedy, format string, args
 	if !slices.Contains(e.Findings, finding) {
 		e.Findings = append(e.Findings, finding)
 	}
+}
+
+// remedyFor chooses between the remedy for an operator whose Pods get the proxy from the webhook,
+// and the remedy for one whose manifests went through `shardgate inject`.
+func remedyFor(r *rules.ShardRules, adopted, injected string) string {
+	if len(r.Spec.Pods) > 0 {
+		return adopted
+	}
+	return injected
 }
 
 func (e *examination) unchecked(check, what string, err error) {

@@ -18,11 +18,7 @@ import (
 	"shardgate.dev/shardgate/sharding"
 )
 
-const (
-	// The chart's Deployment has the name of the leader Lease.
-	controllerName = sharding.ControllerLease
-	installRemedy  = "install the Helm chart, or run `shardgate install`"
-)
+const installRemedy = "install the Helm chart, or run `shardgate install`"
 
 // checkCRDs returns false if one is missing.
 func (e *examination) checkCRDs(ctx context.Context) bool {
@@ -58,18 +54,18 @@ func versions(crd *unstructured.Unstructured) []any {
 }
 
 func (e *examination) checkController(ctx context.Context, chosen []rules.ShardRules) {
-	leads := slices.IndexFunc(e.systemLeases, func(l coordinationv1.Lease) bool { return l.Name == controllerName && holder(&l) != "" })
+	leads := slices.IndexFunc(e.systemLeases, func(l coordinationv1.Lease) bool { return l.Name == sharding.ControllerLease && holder(&l) != "" })
 	if leads < 0 {
 		e.add("controller", Problem,
-			fmt.Sprintf("install the Helm chart, read `kubectl -n %s logs deploy/%s`, or correct --system-namespace", e.systemNamespace, controllerName),
-			"no controller holds Lease %s/%s, so new roots get no shard and nothing moves", e.systemNamespace, controllerName)
+			fmt.Sprintf("install the controller, read `kubectl -n %s logs deploy/%s`, or correct --system-namespace", e.systemNamespace, rules.ControllerName),
+			"no controller holds Lease %s/%s, so new roots get no shard and nothing moves", e.systemNamespace, sharding.ControllerLease)
 	} else {
 		e.add("controller", OK, "", "%s leads", holder(&e.systemLeases[leads]))
 	}
 
 	var deployment appsv1.Deployment
-	if err := e.client.Get(ctx, client.ObjectKey{Namespace: e.systemNamespace, Name: controllerName}, &deployment); err != nil {
-		if !apierrors.IsNotFound(err) { // It need not run from the chart.
+	if err := e.client.Get(ctx, client.ObjectKey{Namespace: e.systemNamespace, Name: rules.ControllerName}, &deployment); err != nil {
+		if !apierrors.IsNotFound(err) { // The controller may run outside the cluster.
 			e.unchecked("permissions", "the controller's permissions", err)
 		}
 		return
@@ -87,5 +83,5 @@ func (e *examination) checkController(ctx context.Context, chosen []rules.ShardR
 		}
 	}
 	e.checkAccess(ctx, "the controller", accountOf(e.systemNamespace, deployment.Spec.Template), needs,
-		"add the preset to the chart's `presets` value, or the resources to `readResources`")
+		"add the preset to the chart's `presets` value or the resources to `readResources`, or bind a role that grants them")
 }

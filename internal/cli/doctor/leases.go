@@ -12,6 +12,7 @@ import (
 
 	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding"
 )
 
 func (e *examination) listOtherLeases(ctx context.Context) error {
@@ -20,7 +21,7 @@ func (e *examination) listOtherLeases(ctx context.Context) error {
 		return err
 	}
 	e.otherLeases = slices.DeleteFunc(list.Items, func(l coordinationv1.Lease) bool {
-		isShardgates := l.Namespace == e.systemNamespace && (l.Name == controllerName || l.Labels[proxylease.ShardLabel] != "")
+		isShardgates := l.Namespace == e.systemNamespace && (l.Name == sharding.ControllerLease || l.Labels[proxylease.ShardLabel] != "")
 		isKubernetes := l.Namespace == corev1.NamespaceNodeLease || l.Namespace == metav1.NamespaceSystem && strings.HasPrefix(l.Name, "kube-")
 		return isShardgates || isKubernetes
 	})
@@ -33,13 +34,13 @@ func (e *examination) checkLeases(r *rules.ShardRules) {
 		proxies := e.proxies(r.Name, shard)
 		for _, name := range config.Leases {
 			if strings.Contains(name, "/") && slices.ContainsFunc(proxies, isOlder) {
-				e.add("leases", Problem, "run `shardgate inject` on its operator with this release's image",
+				e.add("leases", Problem, remedyFor(r, "restart its operator", "run `shardgate inject` on its operator with this release's image"),
 					"a proxy of shard %s of %s is too old to rename the leader lock %s, so two replicas of that shard can lead", shard, r.Name, name)
 			}
 			if acquired(proxies, name) {
 				e.add("leases", OK, "", "shard %s of %s has acquired lease %s through its proxy", shard, r.Name, name)
 			} else if len(proxies) > 0 {
-				e.add("leases", Warning, "wait if it has just started. Otherwise read the operator's log, check the name in spec.leases, and try `shardgate inject --in-cluster`",
+				e.add("leases", Warning, "wait if it has just started. Otherwise read the operator's log, check the name in spec.leases, and "+replaceTokenRemedy(r),
 					"shard %s of %s has not acquired lease %s through its proxy", shard, r.Name, name)
 			}
 		}
@@ -53,7 +54,8 @@ func (e *examination) checkLeases(r *rules.ShardRules) {
 
 	for _, lease := range e.otherLeases {
 		if slices.Contains(config.Leases, lease.Name) && holder(&lease) != "" && !acquired(e.proxies(r.Name, config.KeepLeases), lease.Name) {
-			e.add("leases", Problem, "put that operator behind the proxy with `shardgate inject`, adding --in-cluster if it ignores KUBECONFIG, or stop it",
+			e.add("leases", Problem, remedyFor(r, "stop that operator, or make spec.pods select it and restart it",
+				"put that operator behind the proxy with `shardgate inject`, adding --in-cluster if it ignores KUBECONFIG, or stop it"),
 				"%s holds Lease %s/%s without a proxy, so it writes to every unit of %s", holder(&lease), lease.Namespace, lease.Name, r.Name)
 		}
 	}
@@ -66,13 +68,14 @@ func acquired(proxies []coordinationv1.Lease, lease string) bool {
 	})
 }
 
-// isOlder says whether a proxy has read the assignments and yet does not describe its operator, as newer ones do.
+// isOlder reports whether a proxy is from a release that cannot rename locks in ConfigMaps and Endpoints.
+// Newer proxies describe their operator in the report as soon as they have read the assignments.
 func isOlder(proxy coordinationv1.Lease) bool {
 	report, err := proxylease.Read(&proxy)
 	return err == nil && report.Operator == nil && report.Reached > 0
 }
 
-// heldBeside says whether a Lease is held from the host, and so the Pod, of one of the proxies.
+// heldBeside reports whether a Lease is held from the same Pod as one of the proxies' Leases.
 // Election libraries identify a candidate by its host name, often with a suffix.
 func heldBeside(lease *coordinationv1.Lease, proxies []coordinationv1.Lease) bool {
 	return slices.ContainsFunc(proxies, func(proxy coordinationv1.Lease) bool {
@@ -81,6 +84,7 @@ func heldBeside(lease *coordinationv1.Lease, proxies []coordinationv1.Lease) boo
 	})
 }
 
+// covers reports whether a stored Lease is one of the configuration's leader leases, or a shard's copy of one.
 func covers(config *rules.Configuration, stored string) bool {
 	return config != nil && slices.ContainsFunc(config.Leases, func(lease string) bool {
 		return stored == lease || slices.ContainsFunc(config.Shards, func(shard string) bool { return stored == rules.ShardLease(lease, shard) })

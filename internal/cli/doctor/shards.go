@@ -14,18 +14,20 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// An operator that is starting gets this long to list the roots. With the minute for which a proxy
-// remembers a list, one that has gone is a problem within 90 s.
+// clientGrace is how long an operator that is starting gets to list the roots. A proxy remembers a list for a minute,
+// so an operator that has gone is reported within 90 s.
 const clientGrace = 20 * time.Second
 
-// passing are the reasons for not being Ready that need no remedy at first. checkProxies judges NoClient.
-var passing = []string{"Judging", "Moving", "Opening", "NoClient"}
+// transientReasons are the reasons for not being Ready that usually end by themselves. checkProxies looks into NoClient.
+var transientReasons = []string{"Judging", "Moving", "Opening", "NoClient"}
 
 func (e *examination) checkRules(r *rules.ShardRules) {
 	status := r.Status
 	ready := meta.FindStatusCondition(status.Conditions, "Ready")
 	see := fmt.Sprintf("see `shardgate status %s`", r.Name)
 	switch {
+	case r.DeletionTimestamp != nil && len(r.Spec.Pods) > 0:
+		e.add("rules", Warning, fmt.Sprintf("run `shardgate remove %s`", r.Name), "ShardRules %s is being deleted, which waits while it has spec.pods", r.Name)
 	case r.DeletionTimestamp != nil:
 		e.add("rules", Warning, "stop the operators of all its shards, and only then start one without a proxy",
 			"ShardRules %s is being deleted, which waits until its proxies have stopped", r.Name)
@@ -36,7 +38,7 @@ func (e *examination) checkRules(r *rules.ShardRules) {
 			"no controller has confirmed the status of ShardRules %s for %s, so it may be wrong", r.Name, heartbeat.Age(&status))
 	case ready.Status == metav1.ConditionTrue:
 		e.add("rules", OK, "", "ShardRules %s is Ready", r.Name)
-	case slices.Contains(passing, ready.Reason):
+	case slices.Contains(transientReasons, ready.Reason):
 		e.add("rules", Warning, "wait, and if it lasts "+see, "ShardRules %s is not Ready yet: %s", r.Name, ready.Message)
 	default:
 		e.add("rules", Problem, "do what the message says, or "+see, "ShardRules %s is not Ready (%s): %s", r.Name, ready.Reason, ready.Message)
@@ -66,16 +68,17 @@ func (e *examination) checkProxies(r *rules.ShardRules) {
 		statuses[status.Name] = status
 	}
 	for _, shard := range r.Status.Configuration.Shards {
-		start := fmt.Sprintf("deploy its operator through `shardgate inject --rules %s --shard %s`; if you have, read the log of its shardgate container", r.Name, shard)
+		start := remedyFor(r, "start an operator whose image the shard has", fmt.Sprintf("deploy its operator through `shardgate inject --rules %s --shard %s`", r.Name, shard)) +
+			"; if you have, read the log of its shardgate container"
 		switch live, status := len(e.proxies(r.Name, shard)), statuses[shard]; {
 		case live == 0 && status.Units > 0:
 			e.add("proxies", Problem, start, "shard %s of %s has %d units and no proxy", shard, r.Name, status.Units)
 		case live == 0:
 			e.add("proxies", Warning, start, "shard %s of %s has no proxy, so nothing can move to it", shard, r.Name)
 		case status.NoClientSince != nil:
-			e.reportNoClient(r.Name, status)
+			e.reportNoClient(r, status)
 		case status.Unwatched > 0:
-			e.add("proxies", Problem, "widen the operator's namespaces, or give the units to another shard. If it ignores KUBECONFIG, inject it with --in-cluster",
+			e.add("proxies", Problem, "widen the operator's namespaces, or give the units to another shard. If it ignores KUBECONFIG, "+replaceTokenRemedy(r),
 				"the operator of shard %s of %s does not watch %d of its units", shard, r.Name, status.Unwatched)
 		default:
 			e.add("proxies", OK, "", "shard %s of %s has units: %d, live proxies: %d", shard, r.Name, status.Units, live)
@@ -83,14 +86,18 @@ func (e *examination) checkProxies(r *rules.ShardRules) {
 	}
 }
 
-func (e *examination) reportNoClient(rulesName string, shard rules.ShardStatus) {
-	const remedy = "read the operator's log. If it runs, it goes around its proxy and can write to every unit: stop it, and inject it with --in-cluster"
+func replaceTokenRemedy(r *rules.ShardRules) string {
+	return remedyFor(r, "make sure that spec.pods does not set keepToken", "inject it with --in-cluster")
+}
+
+func (e *examination) reportNoClient(r *rules.ShardRules, shard rules.ShardStatus) {
+	remedy := "read the operator's log. If it runs, it goes around its proxy and can write to every unit: stop it, and " + replaceTokenRemedy(r)
 	switch absent := time.Since(shard.NoClientSince.Time).Truncate(time.Second); {
 	case absent < clientGrace:
-		e.add("proxies", Warning, "wait, since its operator may be starting", "nothing lists or watches roots through the proxy of shard %s of %s yet", shard.Name, rulesName)
+		e.add("proxies", Warning, "wait, since its operator may be starting", "nothing lists or watches roots through the proxy of shard %s of %s yet", shard.Name, r.Name)
 	case shard.Units == 0:
-		e.add("proxies", Warning, remedy, "nothing has listed or watched roots through the proxy of shard %s of %s for %s, so nothing can move to it", shard.Name, rulesName, absent)
+		e.add("proxies", Warning, remedy, "nothing has listed or watched roots through the proxy of shard %s of %s for %s, so nothing can move to it", shard.Name, r.Name, absent)
 	default:
-		e.add("proxies", Problem, remedy, "shard %s of %s has %d units, and nothing has listed or watched roots through its proxy for %s", shard.Name, rulesName, shard.Units, absent)
+		e.add("proxies", Problem, remedy, "shard %s of %s has %d units, and nothing has listed or watched roots through its proxy for %s", shard.Name, r.Name, shard.Units, absent)
 	}
 }

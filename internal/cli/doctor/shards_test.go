@@ -30,7 +30,7 @@ func TestAShardWithoutAClientIsAProblemOnceItsOperatorHasHadTimeToStart(t *testi
 		{0, time.Hour, Warning},
 	} {
 		var e examination
-		e.reportNoClient("eck", rules.ShardStatus{Name: "canary", Units: c.units, NoClientSince: &metav1.Time{Time: time.Now().Add(-c.absent)}})
+		e.reportNoClient(&rules.ShardRules{}, rules.ShardStatus{Name: "canary", Units: c.units, NoClientSince: &metav1.Time{Time: time.Now().Add(-c.absent)}})
 		if len(e.Findings) != 1 || e.Findings[0].Level != c.want {
 			t.Errorf("with %d units after %v: got %+v, want a %s", c.units, c.absent, e.Findings, c.want)
 		}

@@ -55,7 +55,11 @@ func (r *reconciler) keepCertificate(ctx context.Context) (bundle []byte, err er
 		}
 		r.options.Log.Info("renewed the certificate of the Pod webhook", "secret", secretName)
 	}
-	return slices.Concat(secret.Data[previousCert], secret.Data[currentCert], secret.Data[nextCert]), nil
+	return trustBundle(secret.Data), nil
+}
+
+func trustBundle(data map[string][]byte) []byte {
+	return slices.Concat(data[previousCert], data[currentCert], data[nextCert])
 }
 
 // renew returns the new content of the Secret, or nil if nothing is due.

@@ -3,24 +3,17 @@ package podwebhook
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"shardgate.dev/shardgate/internal/sidecar"
 	"shardgate.dev/shardgate/rules"
 )
 
-// hook is one entry of the MutatingWebhookConfiguration. Its name is INDEX.RULES.pods.shardgate.dev.
+// hook is one entry of the MutatingWebhookConfiguration.
 type hook = admissionregistrationv1.MutatingWebhook
-
-const hookSuffix = ".pods.shardgate.dev"
-
-func rulesNameOf(h hook) string {
-	_, name, _ := strings.Cut(strings.TrimSuffix(h.Name, hookSuffix), ".")
-	return name
-}
 
 // releasesPods reports whether the operator's Pods may start without a proxy. It is not enough that spec.pods is empty.
 // That also happens by accident, as when an older file is applied, and another shard's operator may be running.
@@ -53,7 +46,7 @@ func hooksFor(rulesName string, spec *rules.ShardRulesSpec, systemNamespace stri
 			selector.MatchExpressions = append(selector.MatchExpressions,
 				metav1.LabelSelectorRequirement{Key: "app.kubernetes.io/name", Operator: metav1.LabelSelectorOpNotIn, Values: []string{"shardgate"}})
 		}
-		hooks = append(hooks, newHook(fmt.Sprintf("%d.%s%s", len(hooks), rulesName, hookSuffix), namespace, selector))
+		hooks = append(hooks, newHook(sidecar.HookName(rulesName, len(hooks)), namespace, selector))
 	}
 	var namespaces []string
 	for _, pods := range spec.Pods {

@@ -28,6 +28,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"shardgate.dev/shardgate/internal/sidecar"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -113,7 +114,8 @@ func (r *reconciler) keepConfiguration(ctx context.Context, all []rules.ShardRul
 	// Hooks stay unless their ShardRules says otherwise. So they also stay, and refuse Pods, if it has vanished.
 	byRules := map[string][]hook{}
 	for _, h := range stored.Webhooks {
-		byRules[rulesNameOf(h)] = append(byRules[rulesNameOf(h)], h)
+		name := sidecar.RulesOfHook(h.Name)
+		byRules[name] = append(byRules[name], h)
 	}
 	for i := range all {
 		object := &all[i]

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
 
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -49,6 +50,7 @@ func (e *examination) resourceOf(kind rules.GroupKind) (resource schema.GroupRes
 	return mapping.Resource.GroupResource(), true
 }
 
+// may asks the API server whether an account has a permission.
 func (e *examination) may(ctx context.Context, a account, n need) (bool, error) {
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
 		User:               serviceaccount.MakeUsername(a.namespace, a.name),
@@ -95,4 +97,59 @@ func describe(n need) string {
 		text += " in " + n.Namespace
 	}
 	return text
+}
+
+// lookupNeeds returns what a proxy needs to get roots and owners in the namespaces where its shard has units.
+func (e *examination) lookupNeeds(ctx context.Context, a account, config rules.Links, namespaces []string) ([]need, error) {
+	var kinds []rules.GroupKind
+	for _, root := range config.Roots {
+		kinds = append(kinds, root.GroupKind)
+	}
+	var needs []need
+	for _, kind := range slices.Concat(kinds, config.Owners, ownership.BuiltinOwners) {
+		resource, installed := e.resourceOf(kind)
+		if !installed {
+			continue
+		}
+		everywhere, err := e.may(ctx, a, needsOf(resource, "", "get")[0])
+		if err != nil {
+			return nil, err
+		}
+		for _, namespace := range namespaces {
+			if !everywhere {
+				needs = append(needs, needsOf(resource, namespace, "get")...)
+			}
+		}
+	}
+	return needs, nil
+}
+
+// leaseNeeds returns what an operator needs to use its shard's copy of each lease that it may use under the original name.
+func (e *examination) leaseNeeds(ctx context.Context, a account, config *rules.Configuration, shard string) ([]need, error) {
+	if shard == config.KeepLeases {
+		return nil, nil
+	}
+	namespaces := []string{a.namespace}
+	for _, lease := range e.otherLeases {
+		if covers(config, lease.Name) && !slices.Contains(namespaces, lease.Namespace) {
+			namespaces = append(namespaces, lease.Namespace)
+		}
+	}
+	var needs []need
+	for _, namespace := range namespaces {
+		for _, entry := range config.Leases {
+			resource, lease := rules.ParseLease(entry)
+			for _, n := range needsOf(resource, namespace, "get", "update") {
+				n.Name = lease
+				allowed, err := e.may(ctx, a, n)
+				if err != nil {
+					return nil, err
+				}
+				if n.Name = rules.ShardLease(lease, shard); allowed {
+					needs = append(needs, n)
+				}
+			}
+		}
+	}
+	return needs, nil
 }
