@@ -15,14 +15,15 @@ import (
 //	showingChildren --> settled --> rootShown --> rootRead --> delivered
 //	    |                  |            |            |             |
 //	    +------------------+------------+------------+-------------+
-//	    | The assignment drains, names another shard, or is removed.
+//	    | The assignment drains, or names another shard or none.
 //	    v
 //	hidingRoot --> hidingChildren --> elsewhere
 //
 // Tracker.gain runs the middle row and Tracker.lose the last, each in a goroutine. A new grant cancels either
-// and starts again at showingChildren. Two changes skip stages:
+// and starts again at showingChildren. Some changes skip stages:
 //   - A root goes straight to delivered if it is in the proxy's first list, or if its kind has just become a root kind.
 //   - A root that is deleted in this shard goes straight to elsewhere, because its children stay visible as orphans.
+//   - A root whose assignment is deleted is forgotten at once, whatever its stage.
 //
 // An operator must never have a root without its children, because it would create them again. So the children
 // come first and go last. Without their root they can only provoke clean-up, which the fence and the guard refuse.

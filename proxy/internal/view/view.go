@@ -10,7 +10,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// phase is where a view is in its life. Each arrow is named after the method that follows it.
+// phase is where a view is in its life. Each arrow is labelled with the method that makes the change.
 //
 //	                      store.add
 //	                          |
@@ -23,7 +23,7 @@ import (
 //
 // openFailed leads back to listed instead if the view has only been a list and the failure is not transient.
 //
-// Every phase can also lead to expired, which is final:
+// The last phase is expired. A view enters it from:
 //   - any phase, when the links change;
 //   - opening, when a list fails, or when a watch that resumed no view cannot be opened;
 //   - connected, when the watch ends during its initial events, or with an error event from the API server;
@@ -128,10 +128,10 @@ func (v *view) subject(e *entry) visibility.Subject {
 func (v *view) mayContain(ref assignments.Ref) bool {
 	root := ref.Value()
 	// An inherited view that selects one name has no entry to say which root that object belongs to.
-	if (!v.selectsOneName || v.isInherited()) && (root.Namespace == "" || v.query.covers(root.Namespace)) && (v.selectedRoot == "" || v.selectedRoot == root.Name) {
-		return true
-	}
-	return v.hasObjectsOf(ref)
+	anyName := !v.selectsOneName || v.isInherited()
+	inNamespace := root.Namespace == "" || v.query.covers(root.Namespace)
+	selected := v.selectedRoot == "" || v.selectedRoot == root.Name
+	return anyName && inNamespace && selected || v.hasObjectsOf(ref)
 }
 
 func (v *view) hasObjectsOf(ref assignments.Ref) bool {
