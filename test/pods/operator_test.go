@@ -1,6 +1,7 @@
 package pods_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -141,9 +142,7 @@ func (o *operator) waitReconciling(t *testing.T, r release) []corev1.Pod {
 	var found []corev1.Pod
 	eventually(t, r.String()+" is reconciling", func() error {
 		found = slices.DeleteFunc(o.pods(t), func(pod corev1.Pod) bool {
-			// A container that has not started has no log.
-			log, _ := o.Kube.CoreV1().Pods(o.name).GetLogs(pod.Name, &corev1.PodLogOptions{Container: "manager"}).DoRaw(t.Context())
-			return !strings.Contains(string(log), "starting as "+r.String()) || !strings.Contains(string(log), "Starting workers")
+			return !o.isReconciling(t.Context(), pod, r)
 		})
 		if len(found) < len(o.workloadNames()) {
 			return errors.New("too few of its Pods have started their workers")
@@ -151,4 +150,23 @@ func (o *operator) waitReconciling(t *testing.T, r release) []corev1.Pod {
 		return nil
 	})
 	return found
+}
+
+func (o *operator) isReconciling(ctx context.Context, pod corev1.Pod, r release) bool {
+	if len(pod.Status.ContainerStatuses) == 0 || pod.Status.ContainerStatuses[0].State.Running == nil {
+		return false
+	}
+	log, err := o.Kube.CoreV1().Pods(o.name).GetLogs(pod.Name, &corev1.PodLogOptions{Container: "manager"}).DoRaw(ctx)
+	return err == nil && strings.Contains(string(log), "starting as "+r.String()) && strings.Contains(string(log), "Starting workers")
+}
+
+// copyLabel is on the Pods of the frozen copy, and on no others.
+const copyLabel = "shardgate.dev/copy"
+
+// restartCopy deletes the Pods of the frozen copy, and waits until they are gone.
+func (o *operator) restartCopy(t *testing.T) {
+	t.Helper()
+	if deleted := o.run(t, "kubectl", "delete", "pods", "-n", o.name, "-l", copyLabel, "-o", "name"); len(strings.Fields(deleted)) != len(o.workloadNames()) {
+		t.Fatalf("want one Pod for each workload, but deleted %q", deleted)
+	}
 }

@@ -50,7 +50,7 @@ func (c *cluster) describeOnFailure(t *testing.T, namespace string) {
 		}
 		output, err := c.try(context.Background(), "bash", "-c", `exec 2>&1
 			kubectl -n "$0" get pods --show-labels
-			kubectl -n "$0" get events --field-selector=type=Warning
+			kubectl -n "$0" get events --field-selector=type=Warning,reason!=MissingClusterDNS
 			for pod in $(kubectl -n "$0" get pods -o name); do kubectl -n "$0" logs "$pod" --all-containers --prefix --tail=15; done
 			true`, namespace)
 		t.Logf("namespace %s: %v\n%s", namespace, err, output)

@@ -24,8 +24,12 @@ func TestOperatorHoldsNoTokenThatTheAPIServerAccepts(t *testing.T) {
 	o.shardgate(t, "upgrade begin")
 	helm{o}.deploy(t, v2)
 
-	copied, upgraded := o.waitReconciling(t, v1), o.waitReconciling(t, v2)
-	for _, pod := range []corev1.Pod{copied[0], upgraded[0]} {
+	// The workload's own Pod of the old version may still be there, and may stop at any moment.
+	copied := slices.DeleteFunc(o.waitReconciling(t, v1), func(pod corev1.Pod) bool { return pod.Labels[copyLabel] == "" })
+	if len(copied) != 1 {
+		t.Fatalf("%d Pods of the copy are reconciling, want 1", len(copied))
+	}
+	for _, pod := range append(o.waitReconciling(t, v2), copied...) {
 		if files := o.filesWithTokens(t, pod); len(files) > 0 {
 			t.Errorf("the operator in %s could go around its proxy with %q", pod.Name, files)
 		}

@@ -17,10 +17,10 @@ func TestTutorial(t *testing.T) {
 	helm{o}.deploy(t, v1)
 	f := newFleet(t, o, "staging", v1)
 	before := o.listEverything(t, o.name)
-	page := readTutorial(t)
+	page := readSections(t, "upgrade.md")
 	upgradeTo := func(r release) string {
-		return fmt.Sprintf("NAMESPACE=%[1]s RELEASE=%[1]s NAME=%[1]s WORKLOAD=%s OPERATOR=(--rules-file %q) CHART=%q VERSION=%s NEXT_VERSION=%s\n",
-			o.name, o.workloads()[0], o.rulesFile(t), o.chart(t, r.version), v1.version, r.version)
+		return fmt.Sprintf("NAMESPACE=%[1]s RELEASE=%[1]s NAME=%[1]s WORKLOAD=%s OPERATOR=(--rules-file %q) CHART=%q NEXT_VERSION=%s\n",
+			o.name, o.workloads()[0], o.rulesFile(t), o.chart(t, r.version), r.version)
 	}
 	variables := upgradeTo(v2)
 	follow := func(heading string) {
@@ -62,10 +62,10 @@ type section struct{ heading, commands string }
 
 var headingOrBlock = regexp.MustCompile("(?ms)^## ([^\n]+)$|^(<!-- test: replace -->\\s+)?```(\\w*)\n(.*?)^```$")
 
-// readTutorial returns the sections that have sh blocks, without the blocks that are marked to be replaced.
-func readTutorial(t *testing.T) []section {
+// readSections returns the sections of a page in docs that have sh blocks, without the blocks that are marked to be replaced.
+func readSections(t *testing.T, file string) []section {
 	t.Helper()
-	page, err := os.ReadFile(checkout + "/docs/upgrade.md")
+	page, err := os.ReadFile(checkout + "/docs/" + file)
 	harness.Check(t, err)
 	var sections []section
 	var current string

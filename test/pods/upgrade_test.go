@@ -34,6 +34,9 @@ func upgradeThenCancelTheNext(t *testing.T, o *operator, installer tool, kept, c
 	f.expectAll(t, v1)
 
 	f.upgradeStaging(t, installer, v1, kept)
+	// The copy can start again with its old image and configuration, which the operator's manifests no longer have.
+	o.restartCopy(t)
+	f.expect(t, kept, v1)
 	o.shardgate(t, "rollout promote", "--wait")
 	f.expectAll(t, kept)
 	o.shardgate(t, "upgrade finish")
