@@ -116,5 +116,5 @@ func addSystemNamespaceFlag(cmd *cobra.Command, namespace *string) {
 }
 
 func addAdminListenFlag(cmd *cobra.Command, address *string) {
-	cmd.Flags().StringVar(address, "admin-listen", "", "`Address` that serves /metrics, /healthz and /readyz, such as :8080. Port 0 picks a free one")
+	cmd.Flags().StringVar(address, "admin-listen", "", "`Address` that serves /metrics, /healthz and /readyz, such as :8080. Port 0 picks a free one. Default: none")
 }

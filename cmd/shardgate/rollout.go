@@ -13,8 +13,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-const rolloutExitCodes = `With --wait, the command ends when the rollout is no longer Progressing, and exits with
-0 for Completed, 3 for AwaitingPromotion, 4 for Paused and 5 for Aborted. 1 is an error, 2 wrong usage.`
+const rolloutExitCodes = `With --wait, the command ends when a status of the latest spec is no longer Progressing, and -o then prints the ShardRollout. Only with --wait does the exit code tell the phase: 0 for Completed, 3 for AwaitingPromotion, 4 for Paused and 5 for Aborted. 1 is an error, and 2 wrong usage.`
 
 const waitUsage = "Wait until the rollout is no longer Progressing, and exit with its phase's code"
 
