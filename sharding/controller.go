@@ -26,9 +26,14 @@ import (
 
 	"shardgate.dev/shardgate/internal/admin"
 	"shardgate.dev/shardgate/internal/resourceversion"
+	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
-	"shardgate.dev/shardgate/sharding/internal/fleet"
-	"shardgate.dev/shardgate/sharding/internal/leaderguard"
+	"shardgate.dev/shardgate/sharding/internal/controller/assignment"
+	"shardgate.dev/shardgate/sharding/internal/controller/proxylease"
+	"shardgate.dev/shardgate/sharding/internal/controller/rollout"
+	"shardgate.dev/shardgate/sharding/internal/controller/shardrules"
+	"shardgate.dev/shardgate/sharding/internal/election"
+	"shardgate.dev/shardgate/sharding/internal/inventory"
 )
 
 // ControllerLease is the Lease, in the system namespace, through which controllers elect their leader.
@@ -59,12 +64,12 @@ type ControllerOptions struct {
 func RunController(ctx context.Context, config *rest.Config, options ControllerOptions) error {
 	options.LeaseDuration = cmp.Or(options.LeaseDuration, 15*time.Second)
 	options.Log = cmp.Or(options.Log, slog.Default())
-	// Taking back a Ready that nobody vouches for needs no leadership.
+	// Any replica may set Ready to Unknown when no leader keeps the status up to date, so this client needs no election.
 	unelected, err := cluster.New(config)
 	if err != nil {
 		return err
 	}
-	if err := fleet.RetractStale(ctx, unelected); err != nil {
+	if err := shardrules.RetractStale(ctx, unelected); err != nil {
 		options.Log.Warn("cannot check for statuses that are out of date", "error", err)
 	}
 
@@ -75,7 +80,7 @@ func RunController(ctx context.Context, config *rest.Config, options ControllerO
 	if !errors.Is(cause, resourceversion.ErrRestored) {
 		return err
 	}
-	if err := fleet.RetractRestored(ctx, unelected); err != nil {
+	if err := shardrules.RetractRestored(ctx, unelected); err != nil {
 		options.Log.Warn("cannot record the restore in the statuses", "error", err)
 	}
 	return fmt.Errorf("%w. Start the controller again, as Kubernetes does for a Pod", cause)
@@ -88,12 +93,11 @@ func runController(ctx context.Context, config *rest.Config, options ControllerO
 		return err
 	}
 	config = rest.CopyConfig(config)
-	config.Wrap(lock.Guard)
+	config.Wrap(lock.WrapTransport)
 	clients, err := cluster.New(config)
 	if err != nil {
 		return err
 	}
-	clients.Restored = restored
 	mgr, err := manager.New(config, manager.Options{
 		Scheme:                              clients.Scheme(),
 		Logger:                              logr.FromSlogHandler(options.Log.Handler()),
@@ -110,13 +114,10 @@ func runController(ctx context.Context, config *rest.Config, options ControllerO
 		return fmt.Errorf("setting up the controller: %w", err)
 	}
 
-	fleets := &fleet.Fleets{Cluster: clients, SystemNamespace: options.SystemNamespace, Log: options.Log}
 	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(fleets, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	if err := setUpRollouts(mgr, fleets, metrics, options); err != nil {
-		return err
-	}
-	if err := fleets.SetUp(mgr); err != nil {
+	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	libraries := admin.LibraryMetrics("rest_client_", "controller_runtime_", "workqueue_", "leader_election_")
+	if err := setUpReconcilers(mgr, clients, metrics, options, restored); err != nil {
 		return err
 	}
 
@@ -130,12 +131,43 @@ func runController(ctx context.Context, config *rest.Config, options ControllerO
 	group.Go(func() error { return mgr.Start(ctx) })
 	// A replica that stands by is ready too, or a rolling update could never replace the leader.
 	group.Go(func() error {
-		return admin.Serve(ctx, options.AdminListen, metrics, ready, options.Log)
+		return admin.Serve(ctx, options.AdminListen, prometheus.Gatherers{metrics, libraries}, ready, options.Log)
 	})
 	return group.Wait()
 }
 
-func newLock(ctx context.Context, config *rest.Config, options ControllerOptions, timeout time.Duration, restored func(error)) (*leaderguard.Lock, error) {
+// setUpReconcilers adds the reconcilers to the manager. Package controller says how they divide the work.
+func setUpReconcilers(mgr manager.Manager, clients *cluster.Cluster, metrics prometheus.Registerer, options ControllerOptions, restored func(error)) error {
+	inventories := &inventory.Registry{}
+	rollouts, err := rollout.SetUp(mgr, rollout.Options{
+		Cluster:         clients,
+		Inventories:     inventories,
+		DefaultMode:     rules.ValidationMode(options.DefaultValidationMode),
+		SystemNamespace: options.SystemNamespace,
+		Metrics:         metrics,
+		Log:             options.Log,
+	})
+	if err != nil {
+		return err
+	}
+	return shardrules.SetUp(mgr, shardrules.Options{
+		Cluster:         clients,
+		SystemNamespace: options.SystemNamespace,
+		Inventories:     inventories,
+		WaitForRollouts: rollouts.WaitForSync,
+		Reconcilers: func(inv *inventory.Inventory, log *slog.Logger) []manager.Runnable {
+			return []manager.Runnable{
+				assignment.New(inv, assignment.Options{Cluster: clients, Override: rollouts.Override, Metrics: metrics, Log: log}),
+				proxylease.New(inv, proxylease.Options{Cluster: clients, SystemNamespace: options.SystemNamespace, Log: log}),
+			}
+		},
+		Restored: restored,
+		Metrics:  metrics,
+		Log:      options.Log,
+	})
+}
+
+func newLock(ctx context.Context, config *rest.Config, options ControllerOptions, timeout time.Duration, restored func(error)) (*election.Lock, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = max(timeout, 2*time.Second)
 	client, err := leases.NewForConfig(config)
@@ -144,7 +176,7 @@ func newLock(ctx context.Context, config *rest.Config, options ControllerOptions
 	}
 	name := metav1.ObjectMeta{Namespace: options.SystemNamespace, Name: ControllerLease}
 
-	// Leader election would retry these two for ever.
+	// Leader election would retry for ever if the namespace or the permission is missing.
 	_, err = client.Leases(name.Namespace).Create(ctx, &coordinationv1.Lease{ObjectMeta: name}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if apierrors.IsNotFound(err) {
 		return nil, fmt.Errorf("namespace %s does not exist: run `shardgate install`, or name another with --system-namespace", name.Namespace)
@@ -157,6 +189,6 @@ func newLock(ctx context.Context, config *rest.Config, options ControllerOptions
 		return nil, err
 	}
 	identity := resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())}
-	lock := &resourcelock.LeaseLock{LeaseMeta: name, Client: leaderguard.NoticeRestore(client.Leases(name.Namespace), restored), LockConfig: identity}
-	return &leaderguard.Lock{Interface: lock, Duration: options.LeaseDuration}, nil
+	lock := &resourcelock.LeaseLock{LeaseMeta: name, Client: election.NoticeRestore(client.Leases(name.Namespace), restored), LockConfig: identity}
+	return &election.Lock{Interface: lock, Duration: options.LeaseDuration}, nil
 }

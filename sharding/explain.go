@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"shardgate.dev/shardgate/internal/kinds"
 	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
@@ -49,7 +50,7 @@ type Explanation struct {
 	Root *rules.RootReference `json:"root,omitempty"`
 	Lead *rules.RootReference `json:"lead,omitempty"`
 	Rule string               `json:"rule,omitempty"`
-	// Shard may write the object. It is empty for one that is held, split or shared.
+	// Shard may write the object. It is empty if none may, and for a shared object, which all may write.
 	Shard string `json:"shard"`
 	// Draining says that Shard is giving the object up.
 	Draining bool   `json:"draining,omitempty"`
@@ -66,6 +67,7 @@ type LinkedRoot struct {
 	Exists bool                `json:"exists"`
 	Shard  string              `json:"shard"`
 
+	state ownership.Root
 	// assignment is nil if the root has none of its own.
 	assignment *rules.ShardAssignmentSpec
 }
@@ -123,25 +125,63 @@ type explainer struct {
 	config  *rules.Configuration
 }
 
-// explain returns nil for an object that is shared under these rules.
-func (e explainer) explain(ctx context.Context, ref rules.RootReference, resource cluster.Resource, object *metav1.PartialObjectMetadata) (*Explanation, error) {
-	answer := &Explanation{Object: ref, Rules: e.rules}
+// explain returns nil for an object that is shared under these rules. Who has the object is
+// decided by ownership.Placement, as it is in the proxy. This only finds the roots and words the answer.
+func (e explainer) explain(ctx context.Context, ref rules.RootReference, resource kinds.Resource, object *metav1.PartialObjectMetadata) (*Explanation, error) {
 	table := ownership.NewTable(e.config.Links)
-	if table.IsRoot(ref.GroupKind) {
-		root, err := e.look(ctx, ref)
-		answer.belongTo(RoleRoot, root)
-		return answer, err
+	placement := ownership.Placement{
+		IsRoot:      table.IsRoot(ref.GroupKind),
+		IsSingleton: ownership.IsSingleton(e.config.Singletons, resource.GroupResource(), ref.Namespace, ref.Name),
 	}
+	answer := &Explanation{Object: ref, Rules: e.rules}
+	roots := make([]LinkedRoot, 1)
+	var err error
+	if placement.IsRoot {
+		roots[0], err = e.readRoot(ctx, ref)
+	} else {
+		roots, err = e.linkedRoots(ctx, table, object)
+		answer.Links = roots
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, root := range roots {
+		placement.Roots = append(placement.Roots, root.state)
+	}
+	answer.Role = Role(placement.Role())
+	answer.Shard, answer.Draining = placement.Writer(e.config.DefaultShard)
+
+	switch answer.Role {
+	case RoleShared:
+		return nil, nil
+	case RoleSingleton:
+		answer.Reason = "every shard sees it, and only the default shard's writes are stored"
+	case RoleSplit:
+		answer.Reason = "its roots are not all in one shard, so none may write it: join them with a reference"
+	case RoleOrphan:
+		answer.describeOrphan(roots)
+	case RoleRoot, RoleChild:
+		answer.describeUnit(slices.DeleteFunc(slices.Clone(roots), func(root LinkedRoot) bool { return !root.Exists && !placement.IsRoot }))
+	}
+	if placement.IsSingleton && answer.Shard == "" {
+		placement.IsSingleton = false
+		if shard, _ := placement.Writer(e.config.DefaultShard); shard != "" {
+			answer.Reason = fmt.Sprintf("it is a singleton, so the writes of its shard, %s, are only dry runs: take it out of spec.singletons", shard)
+		}
+	}
+	return answer, nil
+}
+
+func (e explainer) linkedRoots(ctx context.Context, table *ownership.Table, object *metav1.PartialObjectMetadata) (roots []LinkedRoot, err error) {
 	chains, err := e.cluster.Tracer(table).Chains(ctx, table.Append(nil, ownership.ObjectOf(object)))
 	if err != nil {
 		return nil, err
 	}
 	for _, chain := range chains {
-		root, err := e.look(ctx, chain.Root())
+		root, err := e.readRoot(ctx, chain.Root())
 		if err != nil {
 			return nil, err
 		}
-		chain[len(chain)-1].Target = root.Root
 		for _, link := range chain {
 			how := "ownerReference"
 			if link.Label != "" {
@@ -149,62 +189,63 @@ func (e explainer) explain(ctx context.Context, ref rules.RootReference, resourc
 			}
 			root.Via = append(root.Via, how+" to "+link.Target.String())
 		}
-		answer.Links = append(answer.Links, root)
+		roots = append(roots, root)
 	}
-
-	existing := slices.DeleteFunc(slices.Clone(answer.Links), func(root LinkedRoot) bool { return !root.Exists })
-	switch {
-	case slices.ContainsFunc(existing, func(root LinkedRoot) bool { return root.Shard != existing[0].Shard }):
-		answer.Role, answer.Reason = RoleSplit, "its roots are not all in one shard, so none may write it: join them with a reference"
-	case len(existing) > 0:
-		answer.belongTo(RoleChild, existing[0])
-	case len(answer.Links) > 0:
-		answer.Role, answer.Shard, answer.Reason = RoleOrphan, e.config.DefaultShard, "its root does not exist, so every shard sees it and the default shard may write it"
-		if i := slices.IndexFunc(answer.Links, func(root LinkedRoot) bool { return root.Shard != "" }); i >= 0 {
-			answer.Shard, answer.Reason = answer.Links[i].Shard, "its root was deleted, so every shard sees it and the root's last shard may write it"
-		}
-	case slices.ContainsFunc(e.config.Singletons, func(s rules.Singleton) bool {
-		return s.Group == resource.Group && s.Resource == resource.Resource && s.Name == ref.Name && (s.Namespace == "" || s.Namespace == ref.Namespace)
-	}):
-		answer.Role, answer.Shard, answer.Reason = RoleSingleton, e.config.DefaultShard, "every shard sees it, and only the default shard's writes are stored"
-	default:
-		return nil, nil
-	}
-	return answer, nil
+	return roots, nil
 }
 
-// look reads a root and its assignment.
-func (e explainer) look(ctx context.Context, ref rules.RootReference) (LinkedRoot, error) {
+// readRoot reads a root and its assignment live.
+func (e explainer) readRoot(ctx context.Context, ref rules.RootReference) (LinkedRoot, error) {
 	resource, err := e.cluster.Find(ctx, ref.GroupKind)
-	if errors.Is(err, cluster.ErrNotInstalled) {
+	if errors.Is(err, kinds.ErrNotInstalled) {
 		return LinkedRoot{Root: ref}, nil
 	} else if err != nil {
 		return LinkedRoot{}, err
 	}
-	if !resource.Namespaced {
-		ref.Namespace = ""
-	}
-	object, err := e.cluster.Metadata(ctx, resource, ref.Namespace, ref.Name)
-	if err != nil {
+	var uid string
+	if object, err := e.cluster.Metadata(ctx, resource, ref.Namespace, ref.Name); err != nil {
 		return LinkedRoot{}, err
+	} else if object != nil {
+		uid = string(object.UID)
 	}
-	root, assignment := LinkedRoot{Root: ref, Exists: object != nil}, &rules.ShardAssignment{}
-	err = e.cluster.Get(ctx, client.ObjectKey{Name: rules.AssignmentName(e.rules, ref)}, assignment)
-	if err == nil && (object == nil || object.UID == assignment.Spec.UID) {
+	root, assignment := LinkedRoot{Root: ref, Exists: uid != "", state: ownership.RootOf(uid, nil)}, &rules.ShardAssignment{}
+	if err := e.cluster.Get(ctx, client.ObjectKey{Name: rules.AssignmentName(e.rules, ref)}, assignment); err != nil {
+		return root, client.IgnoreNotFound(err)
+	}
+	if root.state = ownership.RootOf(uid, &assignment.Spec); root.state.Placed() || !root.Exists {
 		root.Shard, root.assignment = assignment.Spec.Shard, &assignment.Spec
 	}
-	return root, client.IgnoreNotFound(err)
+	return root, nil
 }
 
-func (x *Explanation) belongTo(role Role, root LinkedRoot) {
-	x.Role, x.Root = role, &root.Root
-	spec := root.assignment
-	if spec == nil {
-		x.Reason = fmt.Sprintf("hidden from every shard until the controller has assigned %s: see `shardgate status %s`", root.Root, x.Rules)
-		return
+func (x *Explanation) describeOrphan(roots []LinkedRoot) {
+	switch {
+	case x.Shard == "":
+		x.Reason = "its roots were deleted, and were last in different shards, so every shard sees it and none may write it"
+	case slices.ContainsFunc(roots, func(root LinkedRoot) bool { return root.Shard != "" }):
+		x.Reason = "its root was deleted, so every shard sees it and the root's last shard may write it"
+	default:
+		x.Reason = "its root does not exist, so every shard sees it and the default shard may write it"
 	}
-	x.Lead, x.Rule, x.Shard, x.Draining, x.Reason, x.Previous = &root.Root, spec.Rule, spec.Shard, spec.Draining, spec.Reason, spec.Previous
-	if spec.Unit != nil {
-		x.Lead = &spec.Unit.Lead
+}
+
+// describeUnit describes the unit of the first root, and says why no shard may write the object if the other roots are the cause.
+func (x *Explanation) describeUnit(roots []LinkedRoot) {
+	first := roots[0]
+	x.Root = &first.Root
+	if spec := first.assignment; spec != nil {
+		x.Lead, x.Rule, x.Reason, x.Previous = x.Root, spec.Rule, spec.Reason, spec.Previous
+		if spec.Unit != nil {
+			x.Lead = &spec.Unit.Lead
+		}
+	}
+	unassigned := slices.IndexFunc(roots, func(root LinkedRoot) bool { return root.assignment == nil })
+	switch {
+	case !slices.ContainsFunc(roots, func(root LinkedRoot) bool { return root.assignment != nil }):
+		x.Reason = fmt.Sprintf("hidden from every shard until the controller has assigned %s: see `shardgate status %s`", first.Root, x.Rules)
+	case unassigned >= 0:
+		x.Reason = fmt.Sprintf("no shard may write it until the controller has assigned %s: see `shardgate status %s`", roots[unassigned].Root, x.Rules)
+	case slices.ContainsFunc(roots, func(root LinkedRoot) bool { return root.Shard != first.Shard }):
+		x.Reason = "one of its roots is being handed over, and no shard may write it until they are all in one"
 	}
 }

@@ -31,7 +31,7 @@ func Plan(ctx context.Context, config *rest.Config, systemNamespace string, obje
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{cluster: c, systemNamespace: systemNamespace, surveys: map[string]*offline.Survey{}}
+	p := &planner{cluster: c, systemNamespace: systemNamespace, fleets: map[string]*offline.Fleet{}}
 	preview := &Preview{}
 	var rollouts []*unstructured.Unstructured
 	for _, object := range objects {
@@ -68,7 +68,7 @@ func Plan(ctx context.Context, config *rest.Config, systemNamespace string, obje
 type planner struct {
 	cluster         *cluster.Cluster
 	systemNamespace string
-	surveys         map[string]*offline.Survey
+	fleets          map[string]*offline.Fleet
 }
 
 func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructured) (RulesPreview, error) {
@@ -79,14 +79,14 @@ func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructur
 	if len(validation.IsDNS1123Subdomain(written.Name))+len(validation.IsValidLabelValue(written.Name)) > 0 {
 		return RulesPreview{}, fmt.Errorf("%q is not a name for a ShardRules: use up to 63 lower-case letters, digits, dots and dashes", written.Name)
 	}
-	if p.surveys[written.Name] != nil {
+	if p.fleets[written.Name] != nil {
 		return RulesPreview{}, fmt.Errorf("ShardRules %s is there twice: remove one", written.Name)
 	}
 	if err := p.cluster.Get(ctx, client.ObjectKey{Name: written.Name}, stored); client.IgnoreNotFound(err) != nil {
 		return RulesPreview{}, cluster.Remedy(err)
 	}
 	stored.Name, stored.Spec = written.Name, written.Spec
-	fleet, err := p.take(ctx, stored)
+	fleet, err := p.read(ctx, stored)
 	if err != nil {
 		return RulesPreview{}, err
 	}
@@ -97,24 +97,24 @@ func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructur
 	return previewRules(fleet, fleet.Snapshot(rollout.NewChain(rollouts).Override).Units), nil
 }
 
-// survey returns the fleet of a ShardRules: by the spec that is being planned if there is one, else by the stored one.
-func (p *planner) survey(ctx context.Context, name string) (*offline.Survey, error) {
-	if known := p.surveys[name]; known != nil {
+// fleetOf returns the fleet of a ShardRules: by the spec that is being planned if there is one, else by the stored one.
+func (p *planner) fleetOf(ctx context.Context, name string) (*offline.Fleet, error) {
+	if known := p.fleets[name]; known != nil {
 		return known, nil
 	}
 	stored, err := ListRules(ctx, p.cluster, name)
 	if err != nil {
 		return nil, err
 	}
-	return p.take(ctx, &stored[0])
+	return p.read(ctx, &stored[0])
 }
 
-func (p *planner) take(ctx context.Context, shardRules *rules.ShardRules) (*offline.Survey, error) {
-	fleet, err := offline.Take(ctx, p.cluster, p.systemNamespace, shardRules)
+func (p *planner) read(ctx context.Context, shardRules *rules.ShardRules) (*offline.Fleet, error) {
+	fleet, err := offline.Read(ctx, p.cluster, p.systemNamespace, shardRules)
 	if err != nil {
 		return nil, fmt.Errorf("ShardRules %s: %w", shardRules.Name, err)
 	}
-	p.surveys[shardRules.Name] = fleet
+	p.fleets[shardRules.Name] = fleet
 	return fleet, nil
 }
 

@@ -30,7 +30,7 @@ func (p *planner) planRollout(ctx context.Context, object *unstructured.Unstruct
 	if written.Spec.ShardRules == "" {
 		return RolloutPreview{}, fmt.Errorf("ShardRollout %s: spec.shardRules is missing: name a ShardRules", written.Name)
 	}
-	fleet, err := p.survey(ctx, written.Spec.ShardRules)
+	fleet, err := p.fleetOf(ctx, written.Spec.ShardRules)
 	if err != nil {
 		return RolloutPreview{}, err
 	}

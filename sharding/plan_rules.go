@@ -47,7 +47,7 @@ type PlannedUnit struct {
 	Reason string   `json:"reason"`
 }
 
-func previewRules(fleet *offline.Survey, judged []units.Unit) RulesPreview {
+func previewRules(fleet *offline.Fleet, judged []units.Unit) RulesPreview {
 	preview := RulesPreview{Name: fleet.Rules.Name, Units: len(judged), Moves: []PlannedUnit{}, Largest: []PlannedUnit{}}
 	counts := map[string]ShardCount{}
 	count := func(shard string, before, after int) {
@@ -59,7 +59,7 @@ func previewRules(fleet *offline.Survey, judged []units.Unit) RulesPreview {
 	for _, unit := range judged {
 		from := sets.New[string]()
 		for _, root := range unit.Roots {
-			if assignment := fleet.Assignment(root); assignment != nil && assignment.Spec.Deleted == nil {
+			if assignment := fleet.Assignments.Get(root); assignment != nil && assignment.Spec.Deleted == nil {
 				from.Insert(assignment.Spec.Shard)
 			}
 		}
@@ -105,7 +105,7 @@ func idleRules(policy *rules.Policy, judged []units.Unit) (unmatched, shadowed [
 	return unmatched, shadowed
 }
 
-func warnings(fleet *offline.Survey, judged []units.Unit) []string {
+func warnings(fleet *offline.Fleet, judged []units.Unit) []string {
 	found := []string{}
 	if fleet.MissingKind != nil {
 		found = append(found, fleet.MissingKind.Error())
@@ -123,7 +123,7 @@ func warnings(fleet *offline.Survey, judged []units.Unit) []string {
 			trouble = "cannot be judged"
 		case unit.Awaited != "":
 			trouble = "would wait for " + unit.Awaited
-		case len(fleet.Live[target].Watches) > 0 && !unit.Watched(target):
+		case len(fleet.Proxies.Shard(target).Watches) > 0 && !unit.Watched(target):
 			trouble = "would be unwatched, since the operator of " + target + " does not watch there"
 		case unit.Apart != nil:
 			trouble = "would be kept apart from a linked unit, since a rollout has moved only one of the two"

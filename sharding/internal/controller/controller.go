@@ -1,0 +1,56 @@
+// Package controller has what the reconcilers in its subpackages have in common. There is one for each kind:
+//
+//   - shardrules puts a spec in force and writes the status. For each ShardRules it creates an inventory, and runs the next two over it.
+//   - assignment judges units and writes their ShardAssignments.
+//   - proxylease finds out from the proxies' Leases which drains are complete, and deletes the Leases of dead proxies.
+//   - rollout advances ShardRollouts.
+//
+// They share nothing but package inventory, which also tells each of them when there is work.
+package controller
+
+import (
+	"context"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+)
+
+// Queue is the work queue of a controller that serves one ShardRules. Each ShardRules has its own
+// queues and workers, so that a large or failing one does not hold up the others.
+type Queue[Request comparable] struct {
+	priorityqueue.PriorityQueue[Request]
+	name string
+}
+
+// NewQueue returns a queue that retries a failed request after a delay which doubles from minDelay to maxDelay.
+// The name is the value of the label "controller" in controller-runtime's metrics.
+func NewQueue[Request comparable](name string, minDelay, maxDelay time.Duration) Queue[Request] {
+	return Queue[Request]{name: name, PriorityQueue: priorityqueue.New(name, func(options *priorityqueue.Opts[Request]) {
+		options.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[Request](minDelay, maxDelay)
+	})}
+}
+
+// Run passes the queue's requests to a reconciler. It returns when ctx has ended and the workers have stopped.
+func (q Queue[Request]) Run(ctx context.Context, reconciler reconcile.TypedReconciler[Request], workers int) error {
+	c, err := controller.NewTypedUnmanaged(q.name, controller.TypedOptions[Request]{
+		Reconciler:              reconciler,
+		MaxConcurrentReconciles: workers,
+		NewQueue: func(string, workqueue.TypedRateLimiter[Request]) workqueue.TypedRateLimitingInterface[Request] {
+			return q.PriorityQueue
+		},
+		// A ShardRules that is deleted and created again uses the same name.
+		SkipNameValidation: new(true),
+		// A worker that panics may hold a claim on a unit, so the process must start again.
+		RecoverPanic: new(false),
+		// The reconcilers log a failure once, and not at each retry.
+		Logger: logr.Discard(),
+	})
+	if err != nil {
+		return err
+	}
+	return c.Start(ctx)
+}

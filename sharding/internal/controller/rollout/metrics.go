@@ -1,0 +1,103 @@
+package rollout
+
+import (
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/analysis"
+)
+
+var phases = []rules.RolloutPhase{rules.PhaseProgressing, rules.PhaseAwaitingPromotion, rules.PhasePaused, rules.PhaseCompleted, rules.PhaseAborted}
+
+// metrics is a collector. Its gauges describe the latest rollout that has started for each ShardRules.
+type metrics struct {
+	units, phase, step, steps *prometheus.Desc
+	analyses, failures        *prometheus.CounterVec
+
+	mu     sync.Mutex // guards latest
+	latest map[string]*rules.ShardRollout
+}
+
+func newMetrics() *metrics {
+	labels := func(more ...string) []string { return append([]string{"rules", "shard", "from"}, more...) }
+	return &metrics{
+		units: prometheus.NewDesc("shardgate_rollout_units", "Units of the latest rollout, by state.", labels("state"), nil),
+		phase: prometheus.NewDesc("shardgate_rollout_phase", "1 for the phase of the latest rollout, else 0.", labels("phase"), nil),
+		step:  prometheus.NewDesc("shardgate_rollout_step", "Current step of the latest rollout, from 1.", labels(), nil),
+		steps: prometheus.NewDesc("shardgate_rollout_steps", "Number of steps of the latest rollout.", labels(), nil),
+		analyses: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "shardgate_rollout_analyses_total", Help: "Attempts at an analysis, by outcome.",
+		}, labels("provider", "outcome")),
+		failures: prometheus.NewCounterVec(prometheus.CounterOpts{
+			Name: "shardgate_rollout_failures_total", Help: "Failures that paused or aborted a rollout.",
+		}, labels("reason")),
+		latest: map[string]*rules.ShardRollout{},
+	}
+}
+
+func labelValues(r *rules.ShardRollout, more ...string) []string {
+	return append([]string{r.Spec.ShardRules, r.Spec.To, r.Spec.From}, more...)
+}
+
+// setRollouts takes in the rollouts of one ShardRules.
+func (m *metrics) setRollouts(rulesName string, rollouts []rules.ShardRollout) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.latest, rulesName)
+	var sequence int32
+	for i := range rollouts {
+		if rollouts[i].Status.Sequence > sequence {
+			m.latest[rulesName], sequence = &rollouts[i], rollouts[i].Status.Sequence
+		}
+	}
+}
+
+// count takes in one write of a status.
+func (m *metrics) count(before, after *rules.ShardRollout) {
+	if after.Status.Failures > before.Status.Failures {
+		m.failures.WithLabelValues(labelValues(after, after.Status.Failure.Reason)...).Inc()
+	}
+	for _, result := range newResults(&before.Status, &after.Status) {
+		i := slices.IndexFunc(after.Spec.Analysis, func(a rules.Analysis) bool { return a.Name == result.Name })
+		if i >= 0 && result.Outcome != rules.AnalysisRunning {
+			m.analyses.WithLabelValues(labelValues(after, analysis.Provider(after.Spec.Analysis[i]), strings.ToLower(string(result.Outcome)))...).Inc()
+		}
+	}
+}
+
+func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
+	for _, description := range []*prometheus.Desc{m.units, m.phase, m.step, m.steps} {
+		descriptions <- description
+	}
+	m.analyses.Describe(descriptions)
+	m.failures.Describe(descriptions)
+}
+
+func (m *metrics) Collect(series chan<- prometheus.Metric) {
+	m.analyses.Collect(series)
+	m.failures.Collect(series)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, r := range m.latest {
+		gauge := func(description *prometheus.Desc, value float64, more ...string) {
+			series <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labelValues(r, more...)...)
+		}
+		units := r.Status.Units
+		for state, n := range map[string]int32{"moved": units.Moved, "in_flight": units.InFlight, "pending": units.Pending, "passed_over": units.PassedOver} {
+			gauge(m.units, float64(n), state)
+		}
+		for _, phase := range phases {
+			if phase == r.Status.Phase {
+				gauge(m.phase, 1, string(phase))
+			} else {
+				gauge(m.phase, 0, string(phase))
+			}
+		}
+		gauge(m.step, float64(r.Status.Step))
+		gauge(m.steps, float64(len(r.Spec.Steps)))
+	}
+}

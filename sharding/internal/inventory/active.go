@@ -1,0 +1,70 @@
+package inventory
+
+import (
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+// ActiveRules is the last valid spec, compiled, with the state that it is applied in. Units are judged by it.
+type ActiveRules struct {
+	// Policy is nil until a spec has come into force. It stays in use while a newer spec is invalid.
+	Policy *rules.Policy
+	// Frozen leaves every assigned unit where it is, while the spec is invalid or the ShardRules is being deleted.
+	Frozen bool
+	// Adopting, if not empty, is the only shard that may be given units yet.
+	Adopting string
+	// Configuration is what the status tells the proxies. It lags behind Policy while they drain.
+	Configuration *rules.Configuration
+}
+
+func (a ActiveRules) judgesLike(b ActiveRules) bool {
+	return a.Policy == b.Policy && a.Frozen == b.Frozen && a.Adopting == b.Adopting
+}
+
+// readsRootsLike says whether both find the same links, health and version in a root.
+func (a ActiveRules) readsRootsLike(b ActiveRules) bool {
+	return a.Policy == b.Policy || a.Policy != nil &&
+		equality.Semantic.DeepEqual(a.Policy.Operator, b.Policy.Operator) &&
+		equality.Semantic.DeepEqual(a.Policy.Spec.Versioning, b.Policy.Spec.Versioning)
+}
+
+// differsOnlyInRouting says whether the two differ in nothing but the list of rules and the default shard.
+func (a ActiveRules) differsOnlyInRouting(b ActiveRules) bool {
+	if a.Policy == b.Policy || a.Frozen || b.Frozen || a.Adopting != b.Adopting || a.Configuration.Draining || b.Configuration.Draining {
+		return false
+	}
+	rerouted := *a.Policy.Spec
+	rerouted.Rules, rerouted.DefaultShard = b.Policy.Spec.Rules, b.Policy.Spec.DefaultShard
+	return equality.Semantic.DeepEqual(&rerouted, b.Policy.Spec)
+}
+
+// Unaffected returns the records of the units for which the next rules decide what the active ones did, so that an edit
+// which moves one unit does not queue it behind all others. It returns none unless only the routing has changed.
+func (inv *Inventory) Unaffected(next ActiveRules) sets.Set[*Record] {
+	if now := inv.Units.Summary(); !now.Loaded || next.Policy == nil || !now.Rules.differsOnlyInRouting(next) {
+		return nil
+	}
+	records := inv.Units.allRecords()
+	unaffected := make(sets.Set[*Record], len(records))
+	for _, record := range records {
+		if ruled, err := next.Policy.Decide(record.Facts); err == nil && record.Doubt == nil && record.RuledAs(ruled) {
+			unaffected.Insert(record)
+		}
+	}
+	return unaffected
+}
+
+// Activate puts rules in force and, if they judge differently, has every unit judged again but for the unaffected.
+// A unit that has changed since Unaffected looked at it is judged all the same. Only one goroutine may call it.
+func (inv *Inventory) Activate(next ActiveRules, unaffected sets.Set[*Record]) {
+	if !inv.Units.Rules().readsRootsLike(next) {
+		inv.Units.unload()
+		inv.Roots.reread(next.Policy)
+	}
+	inv.Units.activate(next, unaffected)
+	if next.Configuration.Draining {
+		inv.Handlers.DrainStarted()
+	}
+}

@@ -1,0 +1,160 @@
+package inventory
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+// Units keeps the outcome of each unit's last judgement, and knows which units must be judged again.
+type Units struct {
+	roots       *Roots
+	assignments *Assignments
+	handlers    *Handlers
+
+	mu    sync.Mutex // guards the fields below
+	rules ActiveRules
+	// loaded is false until enough roots are known to form whole units. stopped is true for good once the
+	// assignments are being removed. No unit can be claimed unless it is loaded and not stopped.
+	loaded, stopped bool
+	records         *records
+
+	// clock counts changes, so that a Claim can tell which came after it. rulesChanged is its value at the last change of rules.
+	clock, rulesChanged uint64
+	// dirty has the roots whose units must be judged again, each with the clock's value at its last change.
+	dirty map[rules.RootReference]uint64
+	// unjudged has the dirty roots that have no record by the active rules. The counts are not whole until it is empty.
+	unjudged rootSet
+	// claimed has the roots that workers have now, each with the dirty roots that wait for it.
+	claimed map[rules.RootReference][]rules.RootReference
+}
+
+func newUnits(handlers *Handlers) *Units {
+	return &Units{
+		handlers: handlers, records: newRecords(), unjudged: rootSet{},
+		dirty: map[rules.RootReference]uint64{}, claimed: map[rules.RootReference][]rules.RootReference{},
+	}
+}
+
+// Rules returns the active rules.
+func (u *Units) Rules() ActiveRules {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.rules
+}
+
+// Summary returns the counts of the units. Its cost does not depend on how many there are.
+func (u *Units) Summary() Summary {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	summary := u.records.summary()
+	summary.Rules, summary.Loaded, summary.Judged = u.rules, u.loaded, u.judged()
+	return summary
+}
+
+func (u *Units) judged() bool { return u.loaded && len(u.unjudged) == 0 }
+
+func (u *Units) allRecords() []*Record {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.records.all.UnsortedList()
+}
+
+// judgedRecords returns the records with the rules that they were all judged by. It returns nothing while some are not.
+func (u *Units) judgedRecords() (ActiveRules, []*Record) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if !u.judged() {
+		return ActiveRules{}, nil
+	}
+	return u.rules, u.records.all.UnsortedList()
+}
+
+// together says whether the roots were all in one unit when they were last judged.
+func (u *Units) together(roots []rules.RootReference) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return !slices.ContainsFunc(roots, func(ref rules.RootReference) bool { return u.records.byRoot[ref] != u.records.byRoot[roots[0]] })
+}
+
+// Stop refuses all further claims, and says whether the last one has ended.
+func (u *Units) Stop() (idle bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.stopped = true
+	return len(u.claimed) == 0
+}
+
+// MarkDirty has the units of these roots judged again.
+func (u *Units) MarkDirty(priority Priority, roots ...rules.RootReference) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, ref := range roots {
+		u.mark(ref, priority)
+	}
+}
+
+func (u *Units) mark(ref rules.RootReference, priority Priority) {
+	u.clock++
+	u.dirty[ref] = u.clock
+	u.handlers.UnitChanged(ref, priority)
+}
+
+// markShards has the units judged again that are in these shards, or bound for them.
+func (u *Units) markShards(shards sets.Set[string]) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for record := range u.records.all {
+		if shards.Has(record.Shard) || shards.Has(record.Target.Shard) {
+			u.mark(record.Lead, PriorityNormal)
+		}
+	}
+	// A claimed unit may be about to get such a record.
+	for ref := range u.claimed {
+		u.mark(ref, PriorityNormal)
+	}
+}
+
+// unload refuses claims until activate finds the roots complete again.
+func (u *Units) unload() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.clock++
+	u.loaded, u.rulesChanged = false, u.clock
+}
+
+func (u *Units) activate(next ActiveRules, unaffected sets.Set[*Record]) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	before, wasLoaded := u.rules, u.loaded
+	u.rules, u.loaded = next, wasLoaded || u.roots.complete()
+	// The end of a drain counts as a change, because the assignments of a removed root kind are kept until then.
+	unchanged := wasLoaded && before.judgesLike(next) && (!before.Configuration.Draining || next.Configuration.Draining)
+	if unchanged || !u.loaded {
+		return
+	}
+
+	u.clock++
+	u.rulesChanged = u.clock
+	if len(unaffected) == 0 {
+		u.unjudged.Insert(u.roots.All()...).Insert(u.assignments.roots()...)
+	}
+	for record := range u.records.all {
+		if !unaffected.Has(record) {
+			u.unjudged.Insert(record.Roots...)
+		}
+	}
+	// The record of a dirty root is out of date, and a claimed one is being judged by the earlier rules.
+	u.unjudged.Insert(slices.Collect(maps.Keys(u.dirty))...).Insert(slices.Collect(maps.Keys(u.claimed))...)
+	for ref := range u.unjudged {
+		u.mark(ref, PriorityNormal)
+	}
+	u.handlers.StatusChanged()
+	if u.judged() {
+		u.handlers.Progressed()
+	}
+}
