@@ -18,7 +18,7 @@ type file struct {
 // archive holds files by their paths.
 type archive map[string]file
 
-// tar has the files in order, after their directories, owned by root and with no times.
+// tar writes the files sorted, owned by root and with no times, so that the same files give the same bytes.
 func (a archive) tar() ([]byte, error) {
 	headers := map[string]*tar.Header{}
 	for name, f := range a {

@@ -37,7 +37,7 @@ func (r release) writeDist(chartDir string) error {
 	return os.WriteFile(filepath.Join(r.dir, "SHA256SUMS"), sums, 0o644)
 }
 
-// chartVersion is semver, as Helm demands, also for a commit that no tag describes.
+// chartVersion returns a semantic version, which Helm requires, even for a commit that has no tag.
 func (r release) chartVersion() string {
 	if version, err := semver.StrictNewVersion(strings.TrimPrefix(r.version, "v")); err == nil {
 		return version.String()

@@ -21,7 +21,7 @@ const imageUser = "65532:65532"
 
 var schemaVersion = specs.Versioned{SchemaVersion: 2}
 
-// layout is an OCI image layout in the making. It remembers its first error.
+// layout collects the files of an OCI image layout, and the errors that occur while they are made.
 type layout struct {
 	archive
 	err error
@@ -91,7 +91,8 @@ func (r release) addImage(l *layout, platform oci.Platform) oci.Descriptor {
 	return manifest
 }
 
-// publicRoots serve a rollout's analysis over HTTPS. They are Mozilla's, not the building machine's.
+// publicRoots returns the certificates that a rollout's analysis needs for HTTPS. They are Mozilla's, so that the
+// image does not depend on the machine that builds it.
 func publicRoots() []byte {
 	var encoded []byte
 	for root := range bundle.Roots() {

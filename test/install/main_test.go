@@ -110,7 +110,7 @@ func freePort(t *testing.T) string {
 
 func inject(t *testing.T, c *harness.Cluster, manifests, rulesName, shard string, flags ...string) string {
 	t.Helper()
-	args := []string{"inject", "--rules", rulesName, "--shard", shard, "--image", "shardgate:dev", "--port", freePort(t), "--admin-port", freePort(t)}
+	args := []string{"inject", "--rules", rulesName, "--shard", shard, "--image", "shardgate:dev"}
 	result := c.ShardgateWithInput(t, manifests, append(args, flags...)...)
 	if result.ExitCode != 0 {
 		t.Fatalf("shardgate inject: %s", result.Stderr)

@@ -55,6 +55,7 @@ func TestPodWebhook(t *testing.T) {
 	t.Run("places Pods", c.testPlacement)
 	t.Run("replaces the token", c.testToken)
 	t.Run("is idempotent", c.testIdempotence)
+	t.Run("meets the restricted profile", c.testRestricted)
 	t.Run("fits a quota", c.testQuota)
 	t.Run("stays closed while the rules are invalid", c.testInvalidRules)
 	t.Run("stays closed when spec.pods is lost", c.testLostPods)
@@ -233,6 +234,19 @@ func (c webhookCluster) testIdempotence(t *testing.T) {
 	c.await(t, pod, "selects it too")
 }
 
+func (c webhookCluster) testRestricted(t *testing.T) {
+	_, namespace := c.adopt(t)
+	harness.Check(t, c.Client.Update(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace, Labels: restricted}}))
+	pod := operatorPod(namespace, "operator:1.0")
+	c.await(t, pod, "violates PodSecurity")
+	pod.Spec.Containers[0].SecurityContext = &corev1.SecurityContext{
+		RunAsNonRoot: new(true), AllowPrivilegeEscalation: new(false),
+		Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
+	}
+	c.expect(t, pod, harness.Stable)
+}
+
 func (c webhookCluster) testQuota(t *testing.T) {
 	name, namespace := c.adopt(t)
 	hard := corev1.ResourceList{corev1.ResourceLimitsCPU: resource.MustParse("2"), corev1.ResourceLimitsMemory: resource.MustParse("1Gi")}
@@ -256,11 +270,23 @@ func (c webhookCluster) testQuota(t *testing.T) {
 
 func (c webhookCluster) testInvalidRules(t *testing.T) {
 	name, namespace := c.adopt(t)
+	// This spec compiles, but never becomes the last valid one, because the controller may not read its new root kind.
+	unreadable := harness.Kind{Group: namespace + ".example.com", Kind: "Unreadable"}
+	c.InstallCRD(t, unreadable.CRD())
+	second := labelled(operatorPod(namespace, "helper:7"), map[string]string{"app": "helper"})
+	c.EditRules(t, name, func(spec *rules.ShardRulesSpec) {
+		spec.Roots = append(spec.Roots, unreadable.Root())
+		spec.Pods = append(spec.Pods, rules.OperatorPods{Namespace: namespace, Selector: metav1.LabelSelector{MatchLabels: second.Labels}})
+	})
+	c.await(t, second, harness.Stable)
+
 	c.EditRules(t, name, func(spec *rules.ShardRulesSpec) {
 		spec.Pods[0].Selector.MatchLabels = map[string]string{"app": "not a label value"}
 		spec.Shards[1].Images = &rules.ImageGlobs{"*"}
 	})
 	c.awaitCondition(t, name, "Invalid")
+	c.adopt(t) // By its end the API server has read a later configuration.
+	c.expect(t, second, "no longer selects this Pod")
 	c.expect(t, operatorPod(namespace, "operator:1.0"), harness.Stable)
 	c.expect(t, operatorPod(namespace, "operator:3.0"), "upgrade begin")
 

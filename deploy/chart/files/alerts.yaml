@@ -65,4 +65,4 @@ groups:
     labels: {severity: critical}
     annotations:
       summary: "Proxies follow {{ $labels.rules }}, and no controller reports on it."
-      description: Shards keep their units, but new roots get no shard and nothing moves. Run shardgate doctor.
+      description: Shards keep their units, but new roots get no shard, nothing moves, and adopted operators cannot create Pods. Run shardgate doctor.

@@ -129,4 +129,4 @@ tests:
     - exp_labels: {rules: eck, severity: critical}
       exp_annotations:
         summary: Proxies follow eck, and no controller reports on it.
-        description: Shards keep their units, but new roots get no shard and nothing moves. Run shardgate doctor.
+        description: Shards keep their units, but new roots get no shard, nothing moves, and adopted operators cannot create Pods. Run shardgate doctor.

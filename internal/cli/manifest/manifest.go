@@ -1,4 +1,5 @@
-// Package manifest reads Kubernetes manifests as users keep them.
+// Package manifest reads files of Kubernetes objects in the forms that users keep them in: YAML or JSON, with Lists,
+// comments, byte-order marks and any line ends. Start at Read.
 package manifest
 
 import (
@@ -59,7 +60,7 @@ func Read(name string, input io.Reader) ([]Document, error) {
 	}
 
 	var documents []Document
-	// YAML ends a line at a lone CR too. The reader does not, and would lose every document after the first.
+	// In YAML a lone CR ends a line too. The reader does not know that, and would lose every document after the first.
 	lines := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))
 	reader := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(lines)))
 	for {
@@ -70,7 +71,7 @@ func Read(name string, input io.Reader) ([]Document, error) {
 		if err != nil {
 			return nil, fmt.Errorf("reading %s: %w", name, err)
 		}
-		// The reader keeps a separator that has nothing before it.
+		// The reader returns a separator as part of the document if nothing comes before it.
 		if bytes.HasPrefix(raw, []byte("---")) {
 			_, raw, _ = bytes.Cut(raw, []byte("\n"))
 		}
@@ -87,7 +88,7 @@ func Read(name string, input io.Reader) ([]Document, error) {
 
 func parse(raw []byte) ([]*unstructured.Unstructured, error) {
 	if !utilyaml.IsJSONBuffer(raw) {
-		// Strict, because repeated keys usually mean two documents with no separator.
+		// The conversion is strict because repeated keys usually mean two documents with no separator.
 		encoded, err := yaml.YAMLToJSONStrict(raw)
 		if err != nil {
 			return nil, err

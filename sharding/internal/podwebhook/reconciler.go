@@ -32,9 +32,6 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// finalizer keeps a deleted ShardRules until its hooks have been removed, because the handler needs it to place Pods.
-const finalizer = "shardgate.dev/pods"
-
 // reconciler keeps the certificate, the MutatingWebhookConfiguration, and each ShardRules' finalizer and condition.
 // All ShardRules share the one configuration, so there is one work item, and each run looks at them all.
 type reconciler struct {
@@ -119,9 +116,12 @@ func (r *reconciler) keepConfiguration(ctx context.Context, all []rules.ShardRul
 	}
 	for i := range all {
 		object := &all[i]
-		if releasesPods(object) {
+		switch spec, err := usableSpec(object); {
+		case releasesPods(object):
 			delete(byRules, object.Name)
-		} else if spec, err := usableSpec(object); err == nil {
+		case err != nil:
+		case spec == &object.Spec, len(byRules[object.Name]) == 0:
+			// The last valid spec in the status may be older than the stored hooks, so it only replaces lost ones.
 			byRules[object.Name] = hooksFor(object.Name, spec, r.options.SystemNamespace)
 		}
 	}
@@ -168,55 +168,4 @@ func (r *reconciler) write(ctx context.Context, object client.Object, edit func(
 	}
 	edit()
 	return r.client.Update(ctx, object)
-}
-
-// report sets the condition of a ShardRules. If the webhook has nothing more to do with it, report removes the
-// condition and the finalizer.
-func (r *reconciler) report(ctx context.Context, object *rules.ShardRules, hooks map[string][]hook, writeErr error) error {
-	var changed bool
-	finished := len(object.Spec.Pods) == 0 && len(hooks[object.Name]) == 0
-	switch {
-	case apierrors.IsConflict(writeErr), finished && writeErr != nil:
-		return nil // The next run will know more.
-	case finished:
-		changed = meta.RemoveStatusCondition(&object.Status.Conditions, rules.ConditionInjecting)
-	default:
-		changed = meta.SetStatusCondition(&object.Status.Conditions, injectingCondition(object, writeErr))
-	}
-	if changed {
-		if err := r.client.Status().Update(ctx, object); err != nil {
-			return client.IgnoreNotFound(err)
-		}
-	}
-	if finished {
-		return r.editFinalizers(ctx, object, controllerutil.RemoveFinalizer)
-	}
-	return nil
-}
-
-func injectingCondition(object *rules.ShardRules, writeErr error) metav1.Condition {
-	condition := metav1.Condition{Type: rules.ConditionInjecting, Status: metav1.ConditionFalse, ObservedGeneration: object.Generation}
-	switch _, invalid := object.Spec.Compile(); {
-	case writeErr != nil:
-		condition.Reason, condition.Message = "WriteFailed", writeErr.Error()
-	case len(object.Spec.Pods) == 0:
-		condition.Reason, condition.Message = "PodsRemoved", errPodsRemoved(object.Name).Error()
-	case invalid != nil:
-		condition.Reason, condition.Message = "Invalid", "the webhook follows the last valid spec, if there was one: "+invalid.Error()
-	default:
-		condition.Status, condition.Reason, condition.Message = metav1.ConditionTrue, "Configured", "new Pods of spec.pods get a proxy"
-	}
-	return condition
-}
-
-func (r *reconciler) editFinalizers(ctx context.Context, object *rules.ShardRules, edit func(client.Object, string) bool) error {
-	edited := object.DeepCopy()
-	if !edit(edited, finalizer) {
-		return nil
-	}
-	if err := r.client.Patch(ctx, edited, client.MergeFromWithOptions(object, client.MergeFromWithOptimisticLock{})); err != nil {
-		return client.IgnoreNotFound(err)
-	}
-	*object = *edited
-	return nil
 }

@@ -219,15 +219,19 @@ spec:
                   Last keeps important units for the final step. A unit belongs to an entry if the entry matches any of its roots.
                   The units of each entry start to move when all the units before them have moved and are healthy.
                 items:
-                  description: Match holds for a unit's lead when all of its fields
-                    do.
+                  description: |-
+                    Match selects a unit if every field that is set matches the unit's lead.
+                    The lead is the one root of a unit that rules are matched against.
                   properties:
                     expression:
-                      description: Expression is CEL over the lead, called self.
+                      description: |-
+                        Expression is a CEL expression that must be true of the lead, which it calls self.
+                        It has the libraries and the cost limit of Kubernetes' CEL.
                       maxLength: 4096
                       type: string
                     kinds:
-                      description: Kinds must include the lead's kind.
+                      description: Kinds must include the lead's kind. Each must be
+                        a root kind.
                       items:
                         type: string
                       maxItems: 128
@@ -235,7 +239,7 @@ spec:
                       type: array
                     names:
                       description: Names are globs, one of which must match the lead's
-                        name.
+                        name. A glob may use *, ? and [a-z]. An empty list is refused.
                       items:
                         type: string
                       maxItems: 4096
@@ -243,7 +247,7 @@ spec:
                       type: array
                     namespaceSelector:
                       description: NamespaceSelector selects by the labels of the
-                        lead's namespace.
+                        lead's namespace. It never matches a cluster-scoped lead.
                       properties:
                         matchExpressions:
                           description: matchExpressions is a list of label selector
@@ -289,8 +293,9 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     namespaces:
-                      description: Namespaces are globs, one of which must match the
-                        lead's namespace.
+                      description: |-
+                        Namespaces are globs, one of which must match the lead's namespace. A glob may use *, ? and [a-z].
+                        An empty list is refused. It never matches a cluster-scoped lead.
                       items:
                         type: string
                       maxItems: 4096
@@ -343,15 +348,16 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     percent:
-                      description: 'Percent is a stable share of units: raising it
-                        only adds units.'
+                      description: Percent selects about that share of the units,
+                        and always the same ones. Raising it only adds units.
                       format: int32
                       maximum: 100
                       minimum: 0
                       type: integer
                     version:
-                      description: Version is a semver range. It never holds for a
-                        new root, which has no version.
+                      description: |-
+                        Version is a semver range for the unit's version, and needs spec.versioning.
+                        It never matches a new root, which has no version yet.
                       maxLength: 256
                       type: string
                   type: object
@@ -432,11 +438,14 @@ spec:
                       description: Match moves the units whose lead it matches.
                       properties:
                         expression:
-                          description: Expression is CEL over the lead, called self.
+                          description: |-
+                            Expression is a CEL expression that must be true of the lead, which it calls self.
+                            It has the libraries and the cost limit of Kubernetes' CEL.
                           maxLength: 4096
                           type: string
                         kinds:
-                          description: Kinds must include the lead's kind.
+                          description: Kinds must include the lead's kind. Each must
+                            be a root kind.
                           items:
                             type: string
                           maxItems: 128
@@ -444,7 +453,8 @@ spec:
                           type: array
                         names:
                           description: Names are globs, one of which must match the
-                            lead's name.
+                            lead's name. A glob may use *, ? and [a-z]. An empty list
+                            is refused.
                           items:
                             type: string
                           maxItems: 4096
@@ -452,7 +462,8 @@ spec:
                           type: array
                         namespaceSelector:
                           description: NamespaceSelector selects by the labels of
-                            the lead's namespace.
+                            the lead's namespace. It never matches a cluster-scoped
+                            lead.
                           properties:
                             matchExpressions:
                               description: matchExpressions is a list of label selector
@@ -498,8 +509,9 @@ spec:
                           type: object
                           x-kubernetes-map-type: atomic
                         namespaces:
-                          description: Namespaces are globs, one of which must match
-                            the lead's namespace.
+                          description: |-
+                            Namespaces are globs, one of which must match the lead's namespace. A glob may use *, ? and [a-z].
+                            An empty list is refused. It never matches a cluster-scoped lead.
                           items:
                             type: string
                           maxItems: 4096
@@ -552,15 +564,16 @@ spec:
                           type: object
                           x-kubernetes-map-type: atomic
                         percent:
-                          description: 'Percent is a stable share of units: raising
-                            it only adds units.'
+                          description: Percent selects about that share of the units,
+                            and always the same ones. Raising it only adds units.
                           format: int32
                           maximum: 100
                           minimum: 0
                           type: integer
                         version:
-                          description: Version is a semver range. It never holds for
-                            a new root, which has no version.
+                          description: |-
+                            Version is a semver range for the unit's version, and needs spec.versioning.
+                            It never matches a new root, which has no version yet.
                           maxLength: 256
                           type: string
                       type: object

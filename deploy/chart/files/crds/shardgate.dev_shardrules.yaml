@@ -42,8 +42,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ShardRules divides the objects of one operator, or of several
-          chained ones, between shards.
+        description: |-
+          ShardRules divides an operator's objects between shards, each of which runs one version of the operator.
+          What it divides is units: a unit is a resource that the operator reconciles, with all that belongs to it or refers
+          to it. Operators that create each other's resources share one ShardRules.
         properties:
           apiVersion:
             description: |-
@@ -63,8 +65,8 @@ spec:
           metadata:
             type: object
           spec:
-            description: ShardRulesSpec names the shards, says what each gets, and
-              describes the operator.
+            description: ShardRulesSpec names the shards, says which units each gets,
+              and describes the operator.
             properties:
               children:
                 description: |-
@@ -75,8 +77,9 @@ spec:
                 - Visible
                 type: string
               defaultShard:
-                description: DefaultShard takes all that no rule matches, new namespaces
-                  included.
+                description: |-
+                  DefaultShard gets every unit that no rule matches, including those in new namespaces.
+                  It also writes the singletons, and the orphans that have no last shard.
                 maxLength: 63
                 type: string
               leases:
@@ -280,8 +283,9 @@ spec:
                 maxItems: 16
                 type: array
               preset:
-                description: Preset names built-in operator descriptions. What is
-                  written here adds to them.
+                description: |-
+                  Preset names built-in descriptions of operators, such as eck. The fields beside it add to the presets,
+                  and replace their healthy, groupBy, children and settle.
                 items:
                   type: string
                 maxItems: 32
@@ -378,24 +382,29 @@ spec:
                 maxItems: 128
                 type: array
               rules:
-                description: Rules are tried in order. The first that matches a unit's
-                  lead, and whose shard accepts it, wins.
+                description: Rules are tried in order. A unit is placed by the first
+                  rule that matches its lead and whose shard accepts it.
                 items:
-                  description: Rule sends the units that it matches to exactly one
-                    of shard, spread and hold.
+                  description: Rule places the units that it matches. It has exactly
+                    one of shard, spread and hold.
                   properties:
                     hold:
-                      description: Hold gives the matched units to no shard.
+                      description: Hold gives the matched units to no shard. No operator
+                        sees or writes a held unit.
                       type: boolean
                     match:
-                      description: Match selects units. An empty one selects all.
+                      description: Match selects the units. If it is empty, the rule
+                        matches all of them.
                       properties:
                         expression:
-                          description: Expression is CEL over the lead, called self.
+                          description: |-
+                            Expression is a CEL expression that must be true of the lead, which it calls self.
+                            It has the libraries and the cost limit of Kubernetes' CEL.
                           maxLength: 4096
                           type: string
                         kinds:
-                          description: Kinds must include the lead's kind.
+                          description: Kinds must include the lead's kind. Each must
+                            be a root kind.
                           items:
                             type: string
                           maxItems: 128
@@ -403,7 +412,8 @@ spec:
                           type: array
                         names:
                           description: Names are globs, one of which must match the
-                            lead's name.
+                            lead's name. A glob may use *, ? and [a-z]. An empty list
+                            is refused.
                           items:
                             type: string
                           maxItems: 4096
@@ -411,7 +421,8 @@ spec:
                           type: array
                         namespaceSelector:
                           description: NamespaceSelector selects by the labels of
-                            the lead's namespace.
+                            the lead's namespace. It never matches a cluster-scoped
+                            lead.
                           properties:
                             matchExpressions:
                               description: matchExpressions is a list of label selector
@@ -457,8 +468,9 @@ spec:
                           type: object
                           x-kubernetes-map-type: atomic
                         namespaces:
-                          description: Namespaces are globs, one of which must match
-                            the lead's namespace.
+                          description: |-
+                            Namespaces are globs, one of which must match the lead's namespace. A glob may use *, ? and [a-z].
+                            An empty list is refused. It never matches a cluster-scoped lead.
                           items:
                             type: string
                           maxItems: 4096
@@ -511,33 +523,36 @@ spec:
                           type: object
                           x-kubernetes-map-type: atomic
                         percent:
-                          description: 'Percent is a stable share of units: raising
-                            it only adds units.'
+                          description: Percent selects about that share of the units,
+                            and always the same ones. Raising it only adds units.
                           format: int32
                           maximum: 100
                           minimum: 0
                           type: integer
                         version:
-                          description: Version is a semver range. It never holds for
-                            a new root, which has no version.
+                          description: |-
+                            Version is a semver range for the unit's version, and needs spec.versioning.
+                            It never matches a new root, which has no version yet.
                           maxLength: 256
                           type: string
                       type: object
                     name:
-                      description: Name identifies the rule in reasons and plans.
+                      description: Name identifies the rule in the output of `shardgate
+                        explain` and `shardgate plan`.
                       maxLength: 63
                       minLength: 1
                       type: string
                     shard:
-                      description: Shard takes every matched unit.
+                      description: Shard names the shard that gets every matched unit.
                       maxLength: 63
                       type: string
                     spread:
                       additionalProperties:
                         format: int32
                         type: integer
-                      description: Spread divides the matched units by weight. A change
-                        of weights moves only what it must.
+                      description: |-
+                        Spread divides the matched units between shards, by weight. Only shards that accept the unit take part.
+                        Changing one weight moves units only to or from that shard.
                       maxProperties: 32
                       type: object
                       x-kubernetes-validations:
@@ -569,13 +584,16 @@ spec:
                   rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self)
                     <= duration('10m')
               shards:
-                description: Shards are the operator versions that share the fleet.
+                description: Shards are the versions of the operator that share the
+                  units.
                 items:
-                  description: Shard is one operator version or replica group.
+                  description: Shard is one version of the operator, with all its
+                    replicas.
                   properties:
                     accepts:
-                      description: Accepts is a semver range. The shard is never given
-                        a unit whose version is outside it.
+                      description: |-
+                        Accepts is a semver range, such as ">=1.2 <2". The shard is never given a unit whose version is outside it.
+                        It needs spec.versioning.
                       maxLength: 256
                       type: string
                     images:
@@ -589,11 +607,14 @@ spec:
                       maxItems: 32
                       type: array
                     keepLeases:
-                      description: KeepLeases keeps the lease names that the operator
-                        had before Shardgate. At most one shard has it.
+                      description: |-
+                        KeepLeases lets this shard use the operator's leader leases under their own names, where other shards get renamed
+                        copies. Set it on the version that ran before Shardgate, so that its Pods with and without a proxy never lead
+                        together. At most one shard may have it.
                       type: boolean
                     name:
-                      description: Name is what a proxy's --shard flag names.
+                      description: Name identifies the shard in rules, in rollouts
+                        and in a proxy's --shard flag. It must be a DNS label.
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                       type: string
@@ -643,20 +664,23 @@ spec:
                   records on its roots.
                 properties:
                   annotation:
-                    description: Annotation holds a root's version.
+                    description: Annotation is the key of the annotation in which
+                      the operator records its version on a root.
                     minLength: 1
                     type: string
                   unmarked:
-                    description: Unmarked gives a version to roots that predate the
-                      annotation.
+                    description: Unmarked gives a version to roots that an operator
+                      managed before it began to write the annotation.
                     properties:
                       assume:
-                        description: Assume is the version of such a root.
+                        description: Assume is the version that an old root is taken
+                          to have.
                         minLength: 1
                         type: string
                       withChildren:
                         description: WithChildren lists resources, such as pods. A
-                          root that has such children when first seen is old.
+                          root is old if it has such children when the controller
+                          first sees it.
                         items:
                           type: string
                         maxItems: 16
@@ -700,8 +724,8 @@ spec:
             description: ShardRulesStatus reports how far the fleet is from the spec.
             properties:
               adoption:
-                description: Adoption follows the leader leases of the shard that
-                  has keepLeases.
+                description: Adoption shows whether the shard with keepLeases has
+                  taken over from the operator's Pod that had no proxy.
                 properties:
                   acquired:
                     description: Acquired names the leases that have been acquired
@@ -777,8 +801,8 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               configuration:
-                description: Configuration is the last good configuration, which proxies
-                  follow.
+                description: Configuration is what proxies follow. It comes from the
+                  last valid spec.
                 properties:
                   defaultShard:
                     description: DefaultShard is the shard that may write singletons,
@@ -932,13 +956,13 @@ spec:
                 type: integer
               lastGoodSpec:
                 description: LastGoodSpec is the spec that Configuration came from.
-                  It places new roots while the spec is invalid.
+                  It places new roots and Pods while the spec is invalid.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               lastHeartbeatTime:
                 description: |-
-                  LastHeartbeatTime is when the controller last found this status to be true. It does so every 10 seconds,
-                  so an older time means that no controller is keeping the status up to date.
+                  LastHeartbeatTime is when the controller last found this status to be true. It does so every 10 seconds.
+                  After 30 seconds without that, the status is stale.
                 format: date-time
                 type: string
               moving:
@@ -947,8 +971,8 @@ spec:
                 format: int32
                 type: integer
               observedGeneration:
-                description: ObservedGeneration is the generation that this status
-                  describes.
+                description: ObservedGeneration is the generation of the spec that
+                  this status describes.
                 format: int64
                 type: integer
               shards:
@@ -980,7 +1004,7 @@ spec:
                       type: integer
                     unwatched:
                       description: Unwatched counts the shard's units that have a
-                        root where its operator does not watch.
+                        root in a namespace that its operator does not watch.
                       format: int32
                       type: integer
                   required:
@@ -990,8 +1014,9 @@ spec:
                   type: object
                 type: array
               splits:
-                description: Splits samples the objects that no shard may write, each
-                  with the way to mend it.
+                description: |-
+                  Splits names up to 10 objects that link to roots in different shards, and that no shard may therefore write.
+                  Each comes with its remedy.
                 items:
                   type: string
                 type: array
