@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -105,6 +106,53 @@ func TestTheGuardKeepsWhatAUnitHad(t *testing.T) {
 		t.Errorf("the metric counts %v guarded writes to Pods, want 2", refused)
 	}
 }
+
+// Each dry run shows in the audit log and calls admission webhooks. The fence needs one for the links, and the guard one for the data.
+func TestTheFenceAndTheGuardShareADryRun(t *testing.T) {
+	t.Parallel()
+	f, relay := newRelayedFleet(t)
+	_, theirs := f.pair(t)
+	secret, path := f.password("secret", "theirs"), f.core("secrets", "secret")
+	f.Create(t, secret)
+	f.move(t, theirs, harness.Stable)
+
+	var dryRuns atomic.Int32
+	relay.intercept.Store(new(func(_ http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path == path && r.URL.Query().Has("dryRun") {
+			dryRuns.Add(1)
+		}
+		return false
+	}))
+	relabel := func(operation string) request {
+		return patch(path, jsonPatch, `[{"op":"add","path":"/metadata/labels","value":`+encode(secret.Labels)+`},`+operation+`]`)
+	}
+	checkMentions(t, f.stable.refuses(t, relabel(`{"op":"remove","path":"/data/password"}`), http.StatusConflict), "saw only a part")
+	f.checkUnchanged(t, secret)
+	f.stable.expect(t, relabel(`{"op":"add","path":"/data/more","value":"eA=="}`), http.StatusOK)
+	if count := dryRuns.Load(); count != 2 {
+		t.Errorf("two patches took %d dry runs, want one each", count)
+	}
+
+	// The Secret changes between the dry run and the guard's read of it, so the guard needs a dry run of its own.
+	dryRuns.Store(0)
+	relay.intercept.Store(new(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.URL.Path != path || !r.URL.Query().Has("dryRun") || dryRuns.Add(1) > 1 {
+			return false
+		}
+		relay.forward.ServeHTTP(unflushed{w}, r)
+		if err := f.direct.answers(t.Context(), patch(path, mergePatch, `{"stringData":{"late":"x"}}`), http.StatusOK); err != nil {
+			t.Error(err)
+		}
+		return true
+	}))
+	f.stable.expect(t, relabel(`{"op":"add","path":"/data/last","value":"eA=="}`), http.StatusOK)
+	if count := dryRuns.Load(); count != 2 {
+		t.Errorf("a patch that crossed with a change took %d dry runs, want 2", count)
+	}
+}
+
+// unflushed keeps a small response back until its handler returns.
+type unflushed struct{ http.ResponseWriter }
 
 func TestANewRootGuardsOnlyChildrenThatWereThereFirst(t *testing.T) {
 	t.Parallel()

@@ -18,7 +18,7 @@ import (
 	"shardgate.dev/shardgate/internal/test/harness"
 )
 
-// populate creates an object of each standing. The first is hidden from the stable shard.
+// populate creates children of each shard and of a held root, an orphan and a shared object. The first is hidden from the stable shard.
 func (f *fleet) populate(t *testing.T) (hidden, own *corev1.ConfigMap) {
 	t.Helper()
 	mine, _ := f.pair(t)

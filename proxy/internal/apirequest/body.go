@@ -34,7 +34,8 @@ func SetBody(r *http.Request, body []byte) {
 	r.Body, _ = r.GetBody()
 }
 
-// DecodeBody gives a body in a format that wire reads, with that format's codec and the media type it came in.
+// DecodeBody returns a body in a format that package wire reads, with the codec for that format
+// and the media type that the body came in. YAML is converted to JSON.
 func DecodeBody(body []byte, contentType string) ([]byte, wire.Codec, string, error) {
 	mediaType, _, _ := mime.ParseMediaType(contentType)
 	switch mediaType {

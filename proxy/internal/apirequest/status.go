@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// StatusOf gives an error as the API server would. One that is no Status is a failure to reach it.
+// StatusOf returns the Status that an error carries. Any other error counts as a failure to reach the API server, a 503.
 func StatusOf(err error) *metav1.Status {
 	var carrier apierrors.APIStatus
 	if !errors.As(err, &carrier) {
@@ -30,26 +30,17 @@ func WriteError(w http.ResponseWriter, err error) {
 	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(int(status.Code))
-	_ = json.NewEncoder(w).Encode(status) // a client that has left needs no answer
+	_ = json.NewEncoder(w).Encode(status) // This fails only if the client has left.
 }
 
-// NotFound is the answer for an object that is hidden, with the reason after the usual words.
-func (c *Info) NotFound(name, why string) *apierrors.StatusError {
-	err := apierrors.NewNotFound(c.GroupResource(), name)
+// NotFound is the answer for an object that is hidden. It adds the reason to the API server's usual message.
+func (i *Info) NotFound(name, why string) *apierrors.StatusError {
+	err := apierrors.NewNotFound(i.GroupResource(), name)
 	err.ErrStatus.Message += ": " + why
 	return err
 }
 
-// IsAbsent tells a missing object from a path that the server does not serve, which is a 404 too.
-func IsAbsent(err error, name string) bool {
-	if !apierrors.IsNotFound(err) || apierrors.IsUnexpectedServerError(err) {
-		return false
-	}
-	details := StatusOf(err).Details
-	return details != nil && details.Name == name
-}
-
 // NotServed is the answer for a resource that the API server does not have.
-func (c *Info) NotServed() error {
-	return apierrors.NewGenericServerResponse(http.StatusNotFound, c.Verb, schema.GroupResource{}, "", "", 0, false)
+func (i *Info) NotServed() error {
+	return apierrors.NewGenericServerResponse(http.StatusNotFound, i.Verb, schema.GroupResource{}, "", "", 0, false)
 }

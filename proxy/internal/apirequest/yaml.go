@@ -10,21 +10,22 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// A YAML parser takes some hundred bytes for each value, however short its text is.
+// A YAML parser allocates some hundred bytes for each value, however short its text is. So the values are limited too.
 const (
 	maxYAMLMarks  = 64_000
 	maxYAMLValues = 2 * maxYAMLMarks
-	// smallYAML is cheap enough to parse at any time. A leader lease is smaller, and so never waits.
+	// A document of up to smallYAML bytes is parsed without waiting for others. A leader lease is always that small.
 	smallYAML = 4 << 10
 )
 
 var errExpandsTooFar = TooLarge(fmt.Sprintf("the limit for YAML is %d MiB and %d values, as JSON and with its aliases expanded", MaxBody>>20, maxYAMLValues))
 
-// parsingYAML lets one costly document be parsed at a time.
+// parsingYAML lets only one costly document be parsed at a time, which bounds the memory that parsing takes.
 var parsingYAML sync.Mutex
 
 func yamlToJSON(body []byte) ([]byte, error) {
-	// Most clients apply JSON. This check refuses duplicate keys, which YAML and JSON settle differently.
+	// Most clients send JSON even for an apply. JSON with duplicate keys does not count as valid here,
+	// because a YAML parser resolves them differently, and the API server will read this body as YAML.
 	if jsontext.Value(body).IsValid() {
 		return body, nil
 	}
@@ -34,7 +35,7 @@ func yamlToJSON(body []byte) ([]byte, error) {
 	if sizeAsJSON(body) > MaxBody {
 		return nil, errExpandsTooFar
 	}
-	// Aliases and tags, such as !!binary, are the ways in which a value outgrows its text.
+	// Only aliases and tags, such as !!binary, can make a value much larger than its text.
 	mayExpand := bytes.ContainsRune(body, '&') && bytes.ContainsRune(body, '*') || bytes.ContainsRune(body, '!')
 	if mayExpand || len(body) > smallYAML {
 		parsingYAML.Lock()

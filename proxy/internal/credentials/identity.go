@@ -1,4 +1,5 @@
-// Package credentials makes the proxy's certificate and token, hands them to the operator, and checks them.
+// Package credentials makes the proxy's certificate and token, hands them to the operator, and checks
+// the token of each request. Start with Listen.
 package credentials
 
 import (
@@ -15,7 +16,8 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/statefile"
 )
 
-// Identity is what a running operator knows its proxy by, so it is kept across restarts.
+// Identity is the certificate, token and port that the operator knows its proxy by.
+// It is kept in a file, so that a running operator can still connect after the proxy has restarted.
 type Identity struct {
 	Certificates []byte `json:"certificates"`
 	Key          []byte `json:"key"`
@@ -59,7 +61,7 @@ func Listen(ctx context.Context, address netip.AddrPort, path string) (*Identity
 		_ = listener.Close()
 		return nil, nil, fmt.Errorf("%w: --write-kubeconfig needs a folder that the proxy can write", err)
 	}
-	// HTTP/1.1 alone: on loopback connections are cheap, and no stream can hold up another.
+	// Only HTTP/1.1 is offered. Connections are cheap on loopback, and with one for each request, no request can hold up another.
 	return &identity, tls.NewListener(listener, &tls.Config{
 		Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},
 	}), nil

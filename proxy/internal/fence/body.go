@@ -15,17 +15,17 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 )
 
-// Bodies are held in memory from before the fence until they are answered. Large bodies, small ones
-// and those of leader leases each have room of their own, so that none waits behind another sort.
+// A body is held in memory until its write has been answered. Large bodies, small ones and those of
+// leader leases each have a budget of their own, in bytes, so that one sort never waits behind another.
 const (
-	smallBody = 64 << 10
-	largeRoom = 3 * apirequest.MaxBody
-	smallRoom = 64 * smallBody
-	leaseRoom = 16 * smallBody
+	smallBody   = 64 << 10
+	largeBudget = 3 * apirequest.MaxBody
+	smallBudget = 64 * smallBody
+	leaseBudget = 16 * smallBody
 
-	// waitForRoom is how long a write may wait for others to end.
-	waitForRoom = 30 * time.Second
-	// transferWithin keeps a client that stalls, in its body or in reading the answer, from holding room for ever.
+	// waitForBudget is how long a write may wait for others to end.
+	waitForBudget = 30 * time.Second
+	// transferWithin keeps a client that stalls, in sending its body or in reading the answer, from using the budget for ever.
 	transferWithin = 15 * time.Second
 )
 
@@ -40,12 +40,13 @@ func bodyOf(r *http.Request) []byte {
 }
 
 // WithBodies reads the body of each write, within the limits on its size and on all bodies in flight.
-// It must come before RoundTrip.
 func (f *Fence) WithBodies(next http.Handler) http.Handler {
-	large, small, lease := semaphore.NewWeighted(largeRoom), semaphore.NewWeighted(smallRoom), semaphore.NewWeighted(leaseRoom)
+	large, small, lease := semaphore.NewWeighted(largeBudget), semaphore.NewWeighted(smallBudget), semaphore.NewWeighted(leaseBudget)
 	return http.HandlerFunc(func(response http.ResponseWriter, r *http.Request) {
 		reader := bodyReader{request: r, connection: http.NewResponseController(response), small: small, large: large}
-		if c := apirequest.From(r.Context()); leases.IsLeader(f.Assignments.Configuration(), c.GroupResource(), c.Name) || c.GroupResource() == leases.Resource && c.Name == "" {
+		info := apirequest.From(r.Context())
+		mayCreateLease := info.GroupResource() == leases.Resource && info.Name == "" // The name is in the body, which is yet to be read.
+		if mayCreateLease || leases.IsLeader(f.Assignments.Configuration(), info.GroupResource(), info.Name) {
 			reader.small = lease
 		}
 		defer reader.release()
@@ -55,14 +56,14 @@ func (f *Fence) WithBodies(next http.Handler) http.Handler {
 				f.Metrics.Exceeded(metrics.BodiesInFlight)
 			}
 			reader.discardRest()
-			apirequest.WriteError(response, f.conclude(r.Context(), err))
+			apirequest.WriteError(response, f.errorForCaller(r.Context(), err))
 			return
 		}
-		next.ServeHTTP(promptWriter{response}, r.WithContext(context.WithValue(r.Context(), bodyKey{}, body)))
+		next.ServeHTTP(deadlineWriter{response}, r.WithContext(context.WithValue(r.Context(), bodyKey{}, body)))
 	})
 }
 
-// bodyReader reads one body, and holds the room that it takes.
+// bodyReader reads one body, and holds its share of a budget until release.
 type bodyReader struct {
 	request      *http.Request
 	connection   *http.ResponseController
@@ -92,16 +93,17 @@ func (b *bodyReader) read() ([]byte, error) {
 	return body, err
 }
 
-// readUpTo takes room for size bytes and reads on from start. It returns one byte more if the body is longer.
-func (b *bodyReader) readUpTo(size int64, room *semaphore.Weighted, start []byte) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(b.request.Context(), waitForRoom)
+// readUpTo takes size bytes from a budget, and appends the rest of the body to start.
+// It returns one byte more than size if the body is longer.
+func (b *bodyReader) readUpTo(size int64, budget *semaphore.Weighted, start []byte) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(b.request.Context(), waitForBudget)
 	defer cancel()
-	if room.Acquire(ctx, size) != nil {
+	if budget.Acquire(ctx, size) != nil {
 		return nil, apierrors.NewTooManyRequests("shardgate: too many request bodies are in flight", 1)
 	}
-	b.releases = append(b.releases, func() { room.Release(size) })
+	b.releases = append(b.releases, func() { budget.Release(size) })
 
-	_ = b.connection.SetReadDeadline(time.Now().Add(transferWithin)) // it fails only on a closed connection
+	_ = b.connection.SetReadDeadline(time.Now().Add(transferWithin)) // This fails only on a closed connection.
 	body := append(make([]byte, 0, size+1), start...)
 	for len(body) < cap(body) {
 		n, err := b.request.Body.Read(body[len(body):cap(body)])
@@ -115,7 +117,7 @@ func (b *bodyReader) readUpTo(size int64, room *semaphore.Weighted, start []byte
 	return body, nil
 }
 
-// discardRest lets a client finish sending, since many look for the answer only then.
+// discardRest lets a client finish sending, since many clients read the answer only after that.
 func (b *bodyReader) discardRest() {
 	b.release()
 	_ = b.connection.SetReadDeadline(time.Now().Add(transferWithin))
@@ -129,12 +131,12 @@ func (b *bodyReader) release() {
 	b.releases = nil
 }
 
-// promptWriter gives up on a client that does not read its answer.
-type promptWriter struct{ http.ResponseWriter }
+// deadlineWriter gives up on a client that does not read its answer.
+type deadlineWriter struct{ http.ResponseWriter }
 
-func (w promptWriter) Write(data []byte) (int, error) {
+func (w deadlineWriter) Write(data []byte) (int, error) {
 	_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(transferWithin))
 	return w.ResponseWriter.Write(data)
 }
 
-func (w promptWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w deadlineWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

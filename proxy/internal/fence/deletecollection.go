@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -14,11 +15,13 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
-// No object has a name with a slash, so a deletecollection of this one only proves that the caller may.
+// impossibleName has a slash, which no name may have. A deletecollection of it deletes nothing,
+// but shows whether the caller may make the request, and is answered with an empty list of the right kind.
 const impossibleName = "shardgate/nothing"
 
 type deletedList struct {
@@ -27,13 +30,9 @@ type deletedList struct {
 	Items           []json.RawMessage `json:"items"`
 }
 
-// deleteCollection deletes those of the selected objects that the shard may. Each goes upstream as a
-// deletecollection of one name, so that RBAC judges the same verb as it would directly.
+// deleteCollection deletes those of the selected objects that the shard may delete. Each one goes
+// upstream as a deletecollection of one name, so that RBAC checks the verb that the client used.
 func (w *write) deleteCollection() (*http.Response, error) {
-	options, err := w.deleteOptions()
-	if err != nil {
-		return nil, err
-	}
 	request, err := withOptions(w.narrowed(impossibleName), metav1.DeleteOptions{})
 	if err != nil {
 		return nil, err
@@ -46,21 +45,18 @@ func (w *write) deleteCollection() (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	asked := w.request.URL.Query()
-	selected, err := w.list(w.request.Context(), url.Values{
-		"labelSelector": asked["labelSelector"], "fieldSelector": asked["fieldSelector"], "limit": asked["limit"], "continue": asked["continue"],
-	})
+	selected, err := w.listSelected(w.request.Context())
 	if err != nil {
 		return nil, err
 	}
 	var fenced error
 	for _, meta := range selected {
-		items, err := w.deleteSelected(meta, options)
+		items, err := w.deleteSelected(meta)
 		deleted.Items = append(deleted.Items, items...)
 		refused, isRefusal := errors.AsType[refusedError](err)
 		switch {
 		case err == nil, apierrors.IsNotFound(err):
-		case isRefusal && refused.reason != split: // the shard's own, so success would be a lie
+		case isRefusal && refused.reason != reasonSplit: // The object remains in the client's view, so the request must not report success.
 			fenced = err
 		case !isRefusal:
 			return nil, err
@@ -74,11 +70,44 @@ func (w *write) deleteCollection() (*http.Response, error) {
 	return answer, err
 }
 
-func (w *write) deleteSelected(meta *wire.Meta, options metav1.DeleteOptions) ([]json.RawMessage, error) {
+// listSelected returns the objects that the client's deletecollection would delete without the proxy.
+func (w *write) listSelected(ctx context.Context) ([]*wire.Meta, error) {
+	asked := w.request.URL.Query()
+	selectors := url.Values{"labelSelector": asked["labelSelector"], "fieldSelector": asked["fieldSelector"], "limit": asked["limit"], "continue": asked["continue"]}
+	list := apirequest.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectors, upstream.AcceptMetadataList)
+	selected, err := w.itemsFrom(upstream.SendAsProxyOrCaller, list)
+	if apierrors.IsForbidden(err) {
+		return w.dryRunDeleteCollection(ctx, selectors)
+	}
+	return selected, err
+}
+
+// sender is upstream.Send or upstream.SendAsProxyOrCaller.
+type sender func(http.RoundTripper, *http.Request) (*http.Response, error)
+
+// itemsFrom returns the items of the list that a request is answered with.
+func (w *write) itemsFrom(send sender, request *http.Request) (items []*wire.Meta, err error) {
+	response, err := send(w.Upstream.Dedicated, request)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	codec, err := upstream.Open(response)
+	if err != nil {
+		return nil, err
+	}
+	_, err = codec.FilterList(io.Discard, response.Body, func(meta *wire.Meta) (bool, error) {
+		items = append(items, meta.Clone())
+		return false, nil
+	}, wire.ListOptions{})
+	return items, err
+}
+
+// deleteSelected takes one of the objects through the fence, and returns what the API server has deleted.
+func (w *write) deleteSelected(meta *wire.Meta) ([]json.RawMessage, error) {
 	one := *w
-	one.name = meta.Name
-	ctx := w.request.Context()
-	response, err := one.deleteOne(ctx, w.storedFrom(meta), options)
+	one.name, one.stored, one.request = meta.Name, w.storedFrom(meta), w.narrowed(meta.Name)
+	response, err := one.writeObject()
 	if err != nil {
 		return nil, err
 	}
@@ -90,15 +119,7 @@ func (w *write) deleteSelected(meta *wire.Meta, options metav1.DeleteOptions) ([
 	return deleted.Items, err
 }
 
-func (w *write) deleteOne(ctx context.Context, stored *storedObject, options metav1.DeleteOptions) (*http.Response, error) {
-	w.request = w.narrowed(w.name)
-	send := func() (*http.Response, error) { return w.deleteStored(ctx, w.request, stored, options) }
-	if w.isDryRun() {
-		return w.writeSingleton(len(options.DryRun) > 0, send)
-	}
-	return send()
-}
-
+// narrowed returns the client's deletecollection, limited to the object with one name.
 func (w *write) narrowed(name string) *http.Request {
 	request := w.request.Clone(w.request.Context())
 	query := request.URL.Query()

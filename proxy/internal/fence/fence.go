@@ -1,4 +1,7 @@
-// Package fence judges every write, and every access to an object that the object's own metadata does not answer.
+// Package fence lets a write reach the API server only if the proxy's shard may make it.
+// It also checks requests for subresources such as exec and log, whose answers have no metadata to filter by.
+//
+// Start with write.pipeline, in pipeline.go. The reasons for a refusal are all in refusal.go.
 package fence
 
 import (
@@ -9,7 +12,6 @@ import (
 	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
@@ -22,7 +24,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Fence guards one shard's writes.
+// Fence checks the writes of one shard.
 type Fence struct {
 	Assignments *assignments.Tracker
 	Resolver    *visibility.Resolver
@@ -30,11 +32,11 @@ type Fence struct {
 	Upstream    *upstream.Client
 	Metrics     *metrics.Metrics
 	Log         *slog.Logger
-	// Singletons holds what the shard has written to the singletons that it does not store.
+	// Singletons holds the shard's own copies of the singletons that only the default shard stores.
 	Singletons singletons.Copies
 
 	splits splitLog
-	// parsing lets one large body be parsed at a time, since its metadata can take ten times its size.
+	// parsing lets only one large body be parsed at a time, since its metadata can take ten times its size.
 	parsing sync.Mutex
 }
 
@@ -42,31 +44,42 @@ type Fence struct {
 type write struct {
 	*Fence
 	*apirequest.Info
-	request  *http.Request
-	body     []byte
+	request *http.Request
+	body    []byte
+	// name is the object's name. Info.Name is empty for a create and for each object of a deletecollection.
+	name string
+
+	// These are fixed when the request arrives. rootKind is the zero value unless the object is a root.
 	epoch    int
 	config   *rules.Configuration
 	graph    *visibility.Graph
 	rootKind rules.GroupKind
-	// name is the object's, which a create has in its body.
-	name string
+
+	submitted submission
+	// stored is nil until it has been looked up, and stays nil for an object that is new or cannot be read.
+	stored *storedObject
+	// dryRunResult is the API server's answer, in JSON, if the fence has tried the write as a dry run.
+	dryRunResult []byte
 }
 
 func (f *Fence) newWrite(r *http.Request) (*write, error) {
-	c := apirequest.From(r.Context())
-	// The epoch comes first: if the links or the default shard change in between, the write is refused.
-	w := &write{Fence: f, Info: c, request: r, name: c.Name, epoch: f.Assignments.Epoch()}
+	info := apirequest.From(r.Context())
+	// The epoch is read first. If the links or the default shard change after that, the write is refused.
+	w := &write{Fence: f, Info: info, request: r, name: info.Name, epoch: f.Assignments.Epoch()}
 	w.config, w.graph = f.Assignments.Configuration(), f.Resolver.Graph()
 	var err error
-	w.rootKind, err = w.graph.RootKind(r.Context(), c)
+	w.rootKind, err = w.graph.RootKind(r.Context(), info)
 	return w, err
 }
 
-// RoundTrip is the transport for writes.
+// RoundTrip is the transport for writes. The request must have passed WithBodies.
 func (f *Fence) RoundTrip(r *http.Request) (*http.Response, error) {
 	response, err := f.roundTrip(r)
+	if failed, isAnswer := errors.AsType[dryRunFailedError](err); isAnswer {
+		return failed.response, nil
+	}
 	if err != nil {
-		return nil, f.conclude(r.Context(), err)
+		return nil, f.errorForCaller(r.Context(), err)
 	}
 	return response, nil
 }
@@ -78,32 +91,35 @@ func (f *Fence) roundTrip(r *http.Request) (*http.Response, error) {
 	}
 	w.body = bodyOf(r)
 	apirequest.SetBody(r, w.body)
-	switch w.Verb {
-	case "deletecollection":
+	if err := w.parseBody(); err != nil {
+		return nil, err
+	}
+	switch {
+	case w.Verb == "deletecollection":
 		return w.deleteCollection()
-	case "delete":
-		return w.delete()
+	case leases.IsLeader(w.config, w.GroupResource(), w.name): // Each shard has its own, so there is nothing to check.
+		return w.Upstream.Multiplexed.RoundTrip(r)
 	default:
-		return w.change()
+		return w.writeObject()
 	}
 }
 
-// refusedError is a refusal as the client gets it.
-type refusedError struct {
-	*apierrors.StatusError
-	reason reason
-}
-
-func (w *write) refuse(refused *refusal) error {
-	if refused.notFound {
-		return refusedError{w.NotFound(w.name, refused.message), refused.reason}
+// writeObject makes a write to one object. Singletons and deletes need extra steps around the pipeline.
+func (w *write) writeObject() (*http.Response, error) {
+	run := w.pipeline
+	if w.deletes() {
+		run = w.deleteCurrentVersion
 	}
-	return refusedError{apierrors.NewConflict(w.GroupResource(), w.name, errors.New(refused.message)), refused.reason}
+	if w.isForeignSingleton() {
+		return w.writeSingleton(run)
+	}
+	return run()
 }
 
-// conclude shows an error of the proxy's own making only to a caller who may make the call.
-func (f *Fence) conclude(ctx context.Context, err error) error {
-	if _, unknown := errors.AsType[unansweredError](err); unknown {
+// errorForCaller counts an error, and returns what the caller may be told of it. The proxy's own errors
+// name objects and shards, so a caller who may not make the request gets a 401 or a 403 instead.
+func (f *Fence) errorForCaller(ctx context.Context, err error) error {
+	if _, wasSent := errors.AsType[unansweredError](err); wasSent {
 		return err
 	}
 	if apierrors.IsRequestEntityTooLargeError(err) {
@@ -112,10 +128,10 @@ func (f *Fence) conclude(ctx context.Context, err error) error {
 	if denied := f.Upstream.Authorize(ctx); denied != nil {
 		return denied
 	}
-	c := apirequest.From(ctx)
+	info := apirequest.From(ctx)
 	if refused, isRefusal := errors.AsType[refusedError](err); isRefusal {
-		f.Metrics.Fenced(c.Verb, c.Resource, string(refused.reason))
-		f.Log.Debug("refused a write", "verb", c.Verb, "namespace", c.Namespace, "why", err.Error())
+		f.Metrics.Fenced(info.Verb, info.Resource, string(refused.reason))
+		f.Log.Debug("refused a write", "verb", info.Verb, "namespace", info.Namespace, "why", err.Error())
 	}
 	if errors.Is(err, visibility.ErrTooDeep) {
 		f.Metrics.Exceeded(metrics.OwnerDepth)
@@ -123,10 +139,15 @@ func (f *Fence) conclude(ctx context.Context, err error) error {
 	return err
 }
 
-func isEvents(resource schema.GroupResource) bool {
-	return resource.Resource == "events" && (resource.Group == "" || resource.Group == "events.k8s.io")
+func (w *write) deletes() bool { return w.Verb == "delete" || w.Verb == "deletecollection" }
+
+func (w *write) isRoot() bool { return w.rootKind != rules.GroupKind{} }
+
+func (w *write) isEvent() bool {
+	return w.Resource == "events" && (w.APIGroup == "" || w.APIGroup == "events.k8s.io")
 }
 
-func (w *write) isLeaderLease() bool {
-	return leases.IsLeader(w.config, w.GroupResource(), w.name)
-}
+// bodyIsObject is false for subresources that take another kind, such as a Scale, whose metadata is not stored.
+func (w *write) bodyIsObject() bool { return w.Subresource == "" || w.Subresource == "status" }
+
+func (w *write) objectPath() string { return w.CollectionPath(w.Namespace) + "/" + w.name }

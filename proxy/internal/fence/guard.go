@@ -11,70 +11,75 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
-// What these hold cannot be made again.
+// What these hold cannot be made again, so a guard protects them for longer than other objects.
 var (
 	secrets      = corev1.Resource("secrets")
 	volumeClaims = corev1.Resource("persistentvolumeclaims")
 )
 
-// guarding is what the guards of an object's roots make of a write.
-type guarding struct {
-	// asked is nil for a write that destroys nothing.
+// guardsAnswer is what the guards of an object's roots have said about a write.
+type guardsAnswer struct {
+	// asked has the guard that each root had at the time. It is nil for a write that cannot destroy anything.
 	asked   map[assignments.Ref]*assignments.Guard
 	refused *refusal
 }
 
-// askGuards judges a write that could destroy a stored object: a delete, or a write that replaces or drops a key
-// of a Secret. It may read and wait, so it comes before the write's ticket is taken.
-func (w *write) askGuards(ctx context.Context, stored *storedObject, in intent) (guarding, error) {
-	if stored == nil || !in.removes && w.GroupResource() != secrets || w.changesNothing() {
-		return guarding{}, nil
+// askGuards checks a write that could destroy a stored object: a delete, or a write that replaces
+// or drops a key of a Secret. It may read and wait, so it comes before the write is tracked.
+func (w *write) askGuards(ctx context.Context, in intent) (guardsAnswer, error) {
+	if !in.removes && w.GroupResource() != secrets || w.submitted.dryRun || w.isForeignSingleton() {
+		return guardsAnswer{}, nil
 	}
-	result := guarding{asked: map[assignments.Ref]*assignments.Guard{}}
+	answer := guardsAnswer{asked: map[assignments.Ref]*assignments.Guard{}}
 	object, precious := w.object(), w.GroupResource() == secrets || w.GroupResource() == volumeClaims
 	var objecting []*assignments.Guard
-	var root assignments.Ref
-	for _, c := range in.stored {
-		standing := w.Assignments.RootState(c.root)
-		if !standing.Open || standing.Guard == nil {
+	var guardedRoot assignments.Ref
+	for _, root := range in.stored {
+		state := w.Assignments.RootState(root.ref)
+		if !state.Open || state.Guard == nil {
 			continue
 		}
-		if result.asked[c.root] = standing.Guard; standing.Guard.Allows(object, precious) {
-			w.Assignments.NoteAllowed(c.root, object)
+		answer.asked[root.ref] = state.Guard
+		if state.Guard.Allows(object, precious) {
+			w.Assignments.NoteAllowed(root.ref, object)
 		} else {
-			objecting, root = append(objecting, standing.Guard), c.root
+			objecting, guardedRoot = append(objecting, state.Guard), root.ref
 		}
 	}
 	if len(objecting) == 0 {
-		return result, nil
+		return answer, nil
 	}
-	// A caller who may not make this write must not use up the refusal that is meant for the operator.
+
+	// A guard refuses only the first attempt. A caller who may not make this write must not use that attempt up.
 	if err := w.Upstream.Authorize(ctx); err != nil {
-		return result, err
+		return answer, err
 	}
 	target, err := w.inspect(ctx)
 	if err != nil {
-		return result, err
+		return answer, err
 	}
-	if objecting = slices.DeleteFunc(objecting, func(guard *assignments.Guard) bool { return !target.mayPredate(guard) }); len(objecting) == 0 {
-		return result, nil
+	objecting = slices.DeleteFunc(objecting, func(guard *assignments.Guard) bool { return !target.mayPredate(guard) })
+	if len(objecting) == 0 {
+		return answer, nil
 	}
 	if !in.removes {
 		if loses, err := w.losesData(ctx, target); err != nil || !loses {
-			return result, err
+			return answer, err
 		}
 	}
-	counted := true
+
+	allCounted := true
 	for _, guard := range objecting {
-		first, refusesFor := guard.Refuse(ctx, object, precious)
-		counted = counted && first
-		w.Assignments.NoteRefused(root, object, refusesFor)
+		counted, refusesFor := guard.Refuse(ctx, object, precious)
+		allCounted = allCounted && counted
+		w.Assignments.NoteRefused(guardedRoot, object, refusesFor)
 	}
-	result.refused = w.guarded(root, in.removes, precious, counted)
-	return result, nil
+	answer.refused = w.refuseGuarded(guardedRoot, in.removes, precious, allCounted)
+	return answer, nil
 }
 
-func (w *write) guarded(root assignments.Ref, removes, precious, counted bool) *refusal {
+// refuseGuarded words a guard's refusal. If the attempt was not counted as the first, its retry will be refused too.
+func (w *write) refuseGuarded(root assignments.Ref, removes, precious, counted bool) *refusal {
 	what, remedy := "replace or drop the data of this Secret", "try again"
 	if removes {
 		what = "delete this object"
@@ -85,31 +90,31 @@ func (w *write) guarded(root assignments.Ref, removes, precious, counted bool) *
 	case precious:
 		remedy = fmt.Sprintf("try again, which works once it has had the whole unit for %.0f seconds", assignments.PreciousFor.Seconds())
 	}
-	return &refusal{reason: guarded, message: fmt.Sprintf(
-		"shard %q may not %s yet, because its operator may have decided that while it saw only a part of %s: %s",
-		w.Assignments.Shard(), what, unitName(root, w.Assignments.RootState(root)), remedy)}
+	return refuse(reasonGuarded, w.Assignments.Shard(), "may not %s yet, because its operator may have decided that while it saw only a part of %s: %s",
+		what, unitName(root, w.Assignments.RootState(root)), remedy)
 }
 
-// verdict gives the guards' answer as of a ticket. A root may have opened, or left and returned, since they were asked.
-func (g guarding) verdict(stored []claim, at assignments.Snapshot) *refusal {
+// refusalAt returns the guards' refusal as of a snapshot. Since they were asked, a root's fence
+// may have opened, or the root may have left and returned. It then has a guard that nobody has asked.
+func (g guardsAnswer) refusalAt(stored []linkedRoot, at assignments.Snapshot) *refusal {
 	if g.asked == nil || g.refused != nil {
 		return g.refused
 	}
-	for _, c := range stored {
-		if standing := at.RootState(c.root); standing.Guard != nil && standing.Guard != g.asked[c.root] {
-			return &refusal{reason: handover, message: fmt.Sprintf("shard %q was given %s while this write was being judged", at.Shard, unitName(c.root, standing))}
+	for _, root := range stored {
+		if state := at.RootState(root.ref); state.Guard != nil && state.Guard != g.asked[root.ref] {
+			return refuse(reasonHandover, at.Shard, "was given %s while this write was being judged", unitName(root.ref, state))
 		}
 	}
 	return nil
 }
 
-// exemptCreated tells the guards of an object that is created just after the fence has opened.
-// Its creationTimestamp is too coarse to say so.
-func (w *write) exemptCreated(ctx context.Context, submitted []claim) {
+// exemptNewObject tells the guards not to protect an object that is created just after
+// the fence has opened. Its creationTimestamp is too coarse to show that it came later.
+func (w *write) exemptNewObject(ctx context.Context, roots []linkedRoot) {
 	var young []*assignments.Guard
-	for _, c := range submitted {
-		if standing := w.Assignments.RootState(c.root); standing.Open && standing.Guard != nil && standing.Guard.Age() < timestampBlur+time.Second {
-			young = append(young, standing.Guard)
+	for _, root := range roots {
+		if state := w.Assignments.RootState(root.ref); state.Open && state.Guard != nil && state.Guard.Age() < timestampError+time.Second {
+			young = append(young, state.Guard)
 		}
 	}
 	if len(young) == 0 || w.name == "" {
@@ -124,16 +129,4 @@ func (w *write) exemptCreated(ctx context.Context, submitted []claim) {
 
 func (w *write) object() assignments.Object {
 	return assignments.Object{Resource: w.GroupResource(), Namespace: w.Namespace, Name: w.name}
-}
-
-// changesNothing says whether the write is a dry run, as a singleton's is or by the client's wish.
-func (w *write) changesNothing() bool {
-	if w.isDryRun() {
-		return true
-	}
-	if !w.deletes() {
-		return w.request.URL.Query().Has("dryRun")
-	}
-	options, err := w.deleteOptions()
-	return err == nil && len(options.DryRun) > 0
 }

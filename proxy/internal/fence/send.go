@@ -16,29 +16,34 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
-// sendWithin keeps a slow dial from using up the pause that one writer allows between judging and sending.
+// sendWithin is how long a write may take from being tracked to being sent. The controller waits WaitOut
+// for a silent proxy, and a write that left later than this, after a slow dial, could commit after that wait.
 const sendWithin = proxylease.WaitOut - proxylease.FenceAfter - proxylease.WriteTimeout - time.Second
 
 // unansweredError is for a write that went upstream and got no answer.
 type unansweredError struct{ error }
 
-// send forwards an admitted write, and ends its ticket when the write can no longer commit.
-// A client that hangs up does not cancel it, because the API server might commit it all the same.
-func (w *write) send(request *http.Request, ticket *assignments.Request) (*http.Response, error) {
+// limitTimeout has the API server give up on a write after WriteTimeout, or sooner if the client has asked for that.
+func limitTimeout(request *http.Request) {
 	timeout := proxylease.WriteTimeout
 	if asked, err := time.ParseDuration(request.URL.Query().Get("timeout")); err == nil && asked > 0 {
 		timeout = min(timeout, asked)
 	}
 	apirequest.SetQuery(request, "timeout", timeout.String())
+}
 
-	lastChance, waitedOut := time.Now().Add(sendWithin), time.Now().Add(proxylease.WaitOut)
-	ctx, cancel := context.WithDeadline(context.WithoutCancel(request.Context()), waitedOut)
+// send forwards a tracked write, and ends inFlight when the write can no longer commit.
+// A client that hangs up does not cancel the write, because the API server might commit it all the same.
+func (w *write) send(request *http.Request, inFlight *assignments.Request) (*http.Response, error) {
+	sendBy, commitsBy := time.Now().Add(sendWithin), time.Now().Add(proxylease.WaitOut)
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(request.Context()), commitsBy)
 	var connected atomic.Bool
 	tooLate := time.AfterFunc(sendWithin, cancel)
 	defer tooLate.Stop()
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { // again for each resend, as after a GOAWAY
-			if tooLate.Reset(time.Until(lastChance)); time.Now().After(lastChance) {
+		GetConn: func(string) { // This is called again for each resend, such as after a GOAWAY.
+			tooLate.Reset(time.Until(sendBy))
+			if time.Now().After(sendBy) {
 				cancel()
 			}
 		},
@@ -48,20 +53,20 @@ func (w *write) send(request *http.Request, ticket *assignments.Request) (*http.
 
 	response, err := w.Upstream.Multiplexed.RoundTrip(request.WithContext(ctx))
 	if err == nil && mayStillCommit(response) || err != nil && connected.Load() {
-		ticket.EndAt(waitedOut)
+		inFlight.EndAt(commitsBy)
 	} else {
-		ticket.End()
+		inFlight.End()
 	}
 	if err != nil {
 		cancel()
 		return nil, unansweredError{fmt.Errorf("the API server did not answer the write: %w", err)}
 	}
-	response.Body = &releasingBody{ReadCloser: response.Body, release: cancel}
+	response.Body = &cancelOnClose{ReadCloser: response.Body, cancel: cancel}
 	return response, nil
 }
 
-// mayStillCommit is true after a 5xx, when the write may be on its way to etcd. The exception is the commonest:
-// a webhook that cannot be reached, as a broken version's is, stops a write before it gets that far.
+// mayStillCommit is true after a 5xx, since the write may be on its way to etcd. The exception is a failed call to
+// an admission webhook, which stops a write before it gets that far. That is the usual 5xx of a broken operator version.
 func mayStillCommit(response *http.Response) bool {
 	if response.StatusCode != http.StatusInternalServerError {
 		return response.StatusCode > http.StatusInternalServerError
@@ -75,12 +80,12 @@ func mayStillCommit(response *http.Response) bool {
 	return !bytes.Contains(start, []byte("Internal error occurred: failed calling webhook"))
 }
 
-type releasingBody struct {
+type cancelOnClose struct {
 	io.ReadCloser
-	release func()
+	cancel func()
 }
 
-func (b *releasingBody) Close() error {
-	defer b.release()
+func (b *cancelOnClose) Close() error {
+	defer b.cancel()
 	return b.ReadCloser.Close()
 }

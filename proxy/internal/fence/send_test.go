@@ -44,31 +44,31 @@ func TestAWriteIsResentOnlyWhileItsJudgementIsFresh(t *testing.T) {
 					resent = true
 					return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(http.NoBody)}, nil
 				})
-				book := emptyLedger(t)
+				tracker := emptyTracker(t)
 				w := &write{Fence: &Fence{Upstream: &upstream.Client{Multiplexed: transport}}}
-				response, err := w.send(httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", http.NoBody), book.BeginWrite(book.Epoch(), nil, nil))
+				response, err := w.send(httptest.NewRequestWithContext(t.Context(), http.MethodPut, "/", http.NoBody), tracker.BeginWrite(tracker.Epoch(), nil, nil))
 				if err == nil {
 					defer response.Body.Close()
 				}
-				if resent != c.resent || book.Idle() != c.resent {
-					t.Errorf("resent: %v, ticket ended: %v, want both %v (%v)", resent, book.Idle(), c.resent, err)
+				if resent != c.resent || tracker.Idle() != c.resent {
+					t.Errorf("resent: %v, tracking ended: %v, want both %v (%v)", resent, tracker.Idle(), c.resent, err)
 				}
-				if time.Sleep(proxylease.WaitOut); !book.Idle() {
-					t.Error("the ticket outlasts the wait")
+				if time.Sleep(proxylease.WaitOut); !tracker.Idle() {
+					t.Error("the tracking outlasts the wait")
 				}
 			})
 		})
 	}
 }
 
-func emptyLedger(t *testing.T) *assignments.Tracker {
+func emptyTracker(t *testing.T) *assignments.Tracker {
 	log := slog.New(slog.DiscardHandler)
 	views, err := view.NewRegistry(t.TempDir()+"/watches", func() {}, log)
 	if err != nil {
 		t.Fatal(err)
 	}
-	book := assignments.New("a", views.Handovers, func(rules.Links) {}, log)
-	t.Cleanup(book.Close)
-	book.Configure(&rules.Configuration{DefaultShard: "a"})
-	return book
+	tracker := assignments.New("a", views.Handovers, func(rules.Links) {}, log)
+	t.Cleanup(tracker.Close)
+	tracker.Configure(&rules.Configuration{DefaultShard: "a"})
+	return tracker
 }

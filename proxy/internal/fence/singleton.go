@@ -14,7 +14,6 @@ import (
 
 	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/internal/resourceversion"
-	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
@@ -25,29 +24,29 @@ func (w *write) singletonKey() singletons.Key {
 	return singletons.Key{Resource: w.GroupResource(), Namespace: w.Namespace, Name: w.name}
 }
 
-// isDryRun says whether the object is a singleton that only another shard really writes.
-func (w *write) isDryRun() bool {
+// isForeignSingleton says whether the object is a singleton and this is not the default shard, which alone stores it.
+func (w *write) isForeignSingleton() bool {
 	return singletons.IsDryRun(w.config, w.Assignments.Shard(), w.singletonKey())
 }
 
-// writeSingleton keeps the result of a write that is only a dry run, so that the shard can read it back.
-// The first write is sent by dryRun. Later ones build on the shard's copy, which the API server does not have.
-// The result of a trial, which is a dry run by the client's own wish, is not kept.
-func (w *write) writeSingleton(trial bool, dryRun func() (*http.Response, error)) (*http.Response, error) {
+// writeSingleton makes a write to a foreign singleton, and keeps the result as the shard's copy, so that the operator
+// can read it back. The first write goes upstream through dryRun. Later ones are applied to the copy, which
+// the API server does not have. Nothing is kept if the client itself has asked for a dry run.
+func (w *write) writeSingleton(dryRun func() (*http.Response, error)) (*http.Response, error) {
 	ctx := w.request.Context()
-	if w.Subresource != "" && w.Subresource != "status" || w.rootKind.Kind != "" {
+	if !w.bodyIsObject() || w.isRoot() {
 		return dryRun()
 	}
-	stored, err := readAsAnyone(ctx, w.getSingleton)
-	if apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err) { // then it cannot be read back either
+	stored, err := w.getSingleton(ctx)
+	if apierrors.IsForbidden(err) || apierrors.IsMethodNotSupported(err) { // The operator could not read a copy back either.
 		return dryRun()
 	}
 	if err != nil {
 		return nil, err
 	}
 	key := w.singletonKey()
-	if current := w.Singletons.Over(key, stored.Base); current != nil {
-		return w.writeCopy(ctx, current, trial)
+	if current := w.Singletons.For(key, stored.Base); current != nil {
+		return w.writeCopy(ctx, current)
 	}
 
 	asked := w.request.Clone(ctx)
@@ -67,26 +66,19 @@ func (w *write) writeSingleton(trial bool, dryRun func() (*http.Response, error)
 		}
 	}
 	// A copy of a child would have to move with its unit, so only shared objects are kept.
-	if !trial && result.Object != nil && w.isShared(ctx, result) && w.isShared(ctx, stored) {
+	if !w.submitted.dryRun && result.Object != nil && w.isShared(ctx, result) && w.isShared(ctx, stored) {
 		w.Singletons.Replace(key, nil, result)
 	}
 	return response, nil
 }
 
-func (w *write) deletes() bool { return w.Verb == "delete" || w.Verb == "deletecollection" }
-
-// getSingleton returns the stored object. If there is none, its Object is nil.
+// getSingleton returns the stored object in the form of a copy, whose Object is nil if there is none.
 func (w *write) getSingleton(ctx context.Context) (*singletons.Copy, error) {
-	request := apirequest.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace)+"/"+w.name, nil, runtime.ContentTypeJSON)
-	response, err := upstream.Send(w.Upstream.Dedicated, request)
-	if apirequest.IsAbsent(err, w.name) {
-		return &singletons.Copy{}, nil
+	live, err := w.readLive(ctx, runtime.ContentTypeJSON, "")
+	if err != nil || live.object == nil {
+		return &singletons.Copy{}, err
 	}
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-	object, err := readWhole(response)
+	object, err := singletons.Decode(live.object, wire.JSON)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +93,7 @@ func readWhole(response *http.Response) (*unstructured.Unstructured, error) {
 	return singletons.Decode(body, codec)
 }
 
-func (w *write) linksOf(c *singletons.Copy) []assignments.Ref {
+func (w *write) linksOfCopy(c *singletons.Copy) []assignments.Ref {
 	if c.Object == nil {
 		return nil
 	}
@@ -109,12 +101,12 @@ func (w *write) linksOf(c *singletons.Copy) []assignments.Ref {
 }
 
 func (w *write) isShared(ctx context.Context, c *singletons.Copy) bool {
-	roots, err := w.graph.Roots(ctx, w.linksOf(c))
+	roots, err := w.graph.Roots(ctx, w.linksOfCopy(c))
 	return err == nil && len(roots) == 0
 }
 
-// writeCopy answers a write to a copy. Nothing goes upstream but the question whether the caller may make it.
-func (w *write) writeCopy(ctx context.Context, current *singletons.Copy, trial bool) (*http.Response, error) {
+// writeCopy applies a write to the shard's copy. The API server is only asked whether the caller may make it.
+func (w *write) writeCopy(ctx context.Context, current *singletons.Copy) (*http.Response, error) {
 	if err := w.Upstream.Authorize(ctx); err != nil {
 		return nil, err
 	}
@@ -122,16 +114,18 @@ func (w *write) writeCopy(ctx context.Context, current *singletons.Copy, trial b
 	if err != nil {
 		return nil, err
 	}
-	ticket, err := w.admit(ctx, nil, w.linksOf(result), nil)
+	in, err := w.intentOf(ctx, nil, w.linksOfCopy(result))
 	if err != nil {
 		return nil, err
 	}
-	ticket.End()
-	if !trial && w.isShared(ctx, result) && !w.Singletons.Replace(w.singletonKey(), current, result) {
+	if err := w.checkNow(in); err != nil {
+		return nil, err
+	}
+	if !w.submitted.dryRun && w.isShared(ctx, result) && !w.Singletons.Replace(w.singletonKey(), current, result) {
 		return nil, apierrors.NewConflict(w.GroupResource(), w.name, errors.New("the object has been modified; please try again"))
 	}
 	response := &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}}
-	if result.Deleted { // a caller that may delete need not be one that may read
+	if result.Deleted { // The object is left out, since a caller who may delete it may not be allowed to read it.
 		upstream.SetBody(response, wire.JSON.Status(&metav1.Status{Status: metav1.StatusSuccess}))
 		return response, nil
 	}
@@ -142,7 +136,7 @@ func (w *write) editCopy(current *singletons.Copy) (result *singletons.Copy, cod
 	contentType := w.request.Header.Get("Content-Type")
 	creates := w.Verb == "create" || w.Subresource == "" && strings.HasPrefix(contentType, string(types.ApplyYAMLPatchType))
 	switch {
-	case current.Deleted && current.Base != 0 && w.deletes(): // the dry run would find the stored object again
+	case current.Deleted && current.Base != 0 && w.deletes(): // The stored object still exists, so a dry run of this delete would succeed too.
 		return current, http.StatusOK, nil
 	case current.Deleted && !creates:
 		return nil, 0, apierrors.NewNotFound(w.GroupResource(), w.name)

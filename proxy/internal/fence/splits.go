@@ -1,29 +1,22 @@
 package fence
 
 import (
-	"maps"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/visibility"
 )
 
-// An operator that is still refused tries again well within this time.
+// splitRemembered is how long a refused write keeps a split in the report. An operator retries well within this time.
 const splitRemembered = time.Minute
 
-// splitLog holds the splits that refused writes have turned up, for objects that nothing watches.
+// splitLog holds the split objects that writes were refused for. The views know only of those that are watched.
 type splitLog struct {
 	mu    sync.Mutex // guards noted
-	noted map[objectName]notedSplit
-}
-
-type objectName struct {
-	resource        schema.GroupResource
-	namespace, name string
+	noted map[assignments.Object]notedSplit
 }
 
 type notedSplit struct {
@@ -31,26 +24,31 @@ type notedSplit struct {
 	at    time.Time
 }
 
-func (l *splitLog) note(resource schema.GroupResource, namespace, name string, roots []assignments.Ref) {
+func (l *splitLog) note(object assignments.Object, roots []assignments.Ref) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.noted == nil {
-		l.noted = map[objectName]notedSplit{}
+		l.noted = map[assignments.Object]notedSplit{}
 	}
-	l.noted[objectName{resource, namespace, name}] = notedSplit{roots, time.Now()}
+	l.noted[object] = notedSplit{roots, time.Now()}
 }
 
-// Splits lists the objects that were lately refused as split, and whose roots are still apart.
+// Splits lists the objects that were lately refused as split, and whose roots are still in different shards.
 func (f *Fence) Splits() []proxylease.Split {
 	f.splits.mu.Lock()
 	defer f.splits.mu.Unlock()
-	maps.DeleteFunc(f.splits.noted, func(_ objectName, noted notedSplit) bool {
-		_, _, apart := firstApart(noted.roots, f.Assignments.RootState)
-		return !apart || time.Since(noted.at) > splitRemembered
-	})
 	var splits []proxylease.Split
 	for object, noted := range f.splits.noted {
-		splits = append(splits, visibility.NewSplit(object.resource, object.namespace, object.name, noted.roots))
+		var placement ownership.Placement
+		for _, root := range noted.roots {
+			state := f.Assignments.RootState(root)
+			placement.Roots = append(placement.Roots, visibility.RootOf(state, state.UID))
+		}
+		if placement.Role() == ownership.RoleSplit && time.Since(noted.at) <= splitRemembered {
+			splits = append(splits, visibility.NewSplit(object.Resource, object.Namespace, object.Name, noted.roots))
+		} else {
+			delete(f.splits.noted, object)
+		}
 	}
 	return splits
 }

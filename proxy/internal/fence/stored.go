@@ -2,8 +2,8 @@ package fence
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -11,116 +11,145 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"shardgate.dev/shardgate/internal/kinds"
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
-// storedObject is the object that a write is aimed at.
+// storedObject is the object that a write is aimed at, as the API server has it.
 type storedObject struct {
 	visibility.Subject
 	resourceVersion string
-	live            bool // read just now, as opposed to known from a watch
 }
 
-// stored finds the target in the views, or else reads it. It is nil if there is no such object.
-func (w *write) stored(ctx context.Context) (*storedObject, error) {
-	if known, found := w.Views.Object(w.GroupResource(), w.Namespace, w.name); found && known.Version != 0 {
-		return &storedObject{Subject: known.Subject, resourceVersion: strconv.FormatUint(known.Version, 10)}, nil
+func (w *write) storedFrom(meta *wire.Meta) *storedObject {
+	return &storedObject{Subject: w.graph.Subject(w.rootKind, meta), resourceVersion: meta.ResourceVersion}
+}
+
+// findStored sets w.stored, from an open watch if it can and otherwise from a live read.
+// It has nothing to do for a create, or for a delete whose object has just been read.
+func (w *write) findStored(ctx context.Context) (err error) {
+	if w.Name == "" || w.stored != nil {
+		return nil
 	}
-	return w.readStored(ctx)
+	seen, watched := w.Views.Object(w.GroupResource(), w.Namespace, w.name)
+	if watched = watched && seen.Version != 0; watched {
+		w.stored = &storedObject{Subject: seen.Subject, resourceVersion: strconv.FormatUint(seen.Version, 10)}
+		if w.mayBeAimedAt(w.stored) {
+			return nil
+		}
+	}
+	w.stored, err = w.readStored(ctx)
+	switch {
+	case errors.Is(err, errUnreadable) && watched && w.deletes():
+		return err // The object is known to have another version, and a delete has no body to be checked by instead.
+	case errors.Is(err, errUnreadable):
+		return nil
+	case err == nil && w.stored == nil && !w.submitted.mayCreate:
+		// If the write were forwarded, it could hit an object that another shard creates meanwhile.
+		return apierrors.NewNotFound(w.GroupResource(), w.name)
+	}
+	return err
 }
 
+// mayBeAimedAt is false if the write names another version of the object, in which case a watch may be lagging.
+// It is also false for an update that names no version, since that replaces whatever is stored.
+func (w *write) mayBeAimedAt(stored *storedObject) bool {
+	if w.deletes() {
+		return meets(stored, w.submitted.deleteOptions.Preconditions)
+	}
+	if named := w.submitted.resourceVersion; named != "" {
+		return named == stored.resourceVersion
+	}
+	return w.Verb != "update" || !w.submitted.mayCreate
+}
+
+// readStored reads the object live. It returns nil if there is no such object.
 func (w *write) readStored(ctx context.Context) (*storedObject, error) {
 	meta, err := w.readMetadata(ctx)
 	switch {
 	case err == nil && meta != nil:
 		return w.storedFrom(meta), nil
-	case err == nil, apirequest.IsAbsent(err, w.name):
+	case err == nil, kinds.IsAbsent(err, w.name):
 		return nil, nil
-	case errors.Is(err, errUnreadable) && w.rootKind.Kind != "":
+	case errors.Is(err, errUnreadable) && w.isRoot():
 		return w.rootByName(), nil
 	}
 	return nil, err
 }
 
-// readMetadata gets the target, or lists it by name, or infers it, whichever is allowed first.
+// readMetadata gets or lists the object. If neither is allowed, it infers the metadata from a dry run.
 func (w *write) readMetadata(ctx context.Context) (*wire.Meta, error) {
-	meta, err := readAsAnyone(ctx, w.get)
-	switch {
-	case apierrors.IsMethodNotSupported(err),
-		apierrors.IsNotFound(err) && !apirequest.IsAbsent(err, w.name) && w.Subresource != "" && w.rootKind.Kind == "",
-		apierrors.IsForbidden(err) && isEvents(w.GroupResource()) && w.Verb != "deletecollection":
-		return nil, errUnreadable
-	case !apierrors.IsForbidden(err):
-		return meta, err
+	acceptList := upstream.AcceptMetadataList
+	if w.isEvent() && w.Verb != "deletecollection" { // Most operators write many Events and may read none.
+		acceptList = ""
 	}
-	listed, err := w.list(ctx, url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", w.name).String()}})
+	live, err := w.readLive(ctx, upstream.AcceptMetadata, acceptList)
 	switch {
-	case len(listed) > 0:
-		return listed[0], nil
-	case apierrors.IsForbidden(err) && w.Verb != "deletecollection":
+	case err == nil && live.object == nil:
+		return nil, nil
+	case err == nil:
+		return wire.JSON.Object(live.object)
+	case apierrors.IsForbidden(err) && w.Verb == "deletecollection":
+		selected, err := w.dryRunDeleteCollection(ctx, selectName(w.name))
+		if len(selected) == 0 {
+			return nil, err
+		}
+		return selected[0], nil
+	case apierrors.IsForbidden(err) && live.listed:
 		return w.infer(ctx)
+	case live.listed:
+		return nil, err
+	case apierrors.IsForbidden(err), apierrors.IsMethodNotSupported(err),
+		apierrors.IsNotFound(err) && w.Subresource != "" && !w.isRoot(): // The server has the subresource, but no path for its parent.
+		return nil, errUnreadable
 	}
 	return nil, err
 }
 
-func (w *write) storedFrom(meta *wire.Meta) *storedObject {
-	return &storedObject{Subject: w.graph.Subject(w.rootKind, meta), resourceVersion: meta.ResourceVersion, live: true}
+// liveRead is the result of readLive.
+type liveRead struct {
+	// object is JSON, or nil if there is no such object.
+	object []byte
+	// date is the API server's Date header.
+	date string
+	// listed says that the get was forbidden, so the result or the error is that of a list.
+	listed bool
 }
 
-// readAsAnyone reads with the proxy's credentials, and with the caller's if those may not.
-func readAsAnyone[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
-	result, err := read(apirequest.AsProxy(ctx))
-	if apierrors.IsForbidden(err) && !apirequest.From(ctx).IsProxy() {
-		return read(ctx)
+// readLive gets the object. If that is forbidden, it lists the object by name, unless acceptList is empty.
+func (w *write) readLive(ctx context.Context, accept, acceptList string) (live liveRead, err error) {
+	response, err := upstream.SendAsProxyOrCaller(w.Upstream.Dedicated, apirequest.NewRequest(ctx, http.MethodGet, w.objectPath(), nil, accept))
+	if live.listed = apierrors.IsForbidden(err) && acceptList != ""; live.listed {
+		list := apirequest.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectName(w.name), acceptList)
+		response, err = upstream.SendAsProxyOrCaller(w.Upstream.Dedicated, list)
 	}
-	return result, err
-}
-
-func (w *write) get(ctx context.Context) (*wire.Meta, error) {
-	request := apirequest.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace)+"/"+w.name, nil, upstream.AcceptMetadata)
-	response, err := upstream.Send(w.Upstream.Dedicated, request)
+	if kinds.IsAbsent(err, w.name) {
+		return live, nil
+	}
 	if err != nil {
-		return nil, err
+		return live, err
 	}
 	defer response.Body.Close()
-	return readMeta(response)
+	live.date = response.Header.Get("Date")
+	if _, live.object, err = upstream.ReadObject(response); err != nil || !live.listed {
+		return live, err
+	}
+	var list struct {
+		Items []json.RawMessage `json:"items"`
+	}
+	if err := decodeAnswer(live.object, &list); err != nil {
+		return live, err
+	}
+	live.object = nil
+	if len(list.Items) > 0 {
+		live.object = list.Items[0]
+	}
+	return live, nil
 }
 
-func readMeta(response *http.Response) (*wire.Meta, error) {
-	codec, body, err := upstream.ReadObject(response)
-	if err != nil {
-		return nil, err
-	}
-	return codec.Object(body)
-}
-
-func (w *write) list(ctx context.Context, selectors url.Values) ([]*wire.Meta, error) {
-	listed, err := readAsAnyone(ctx, func(ctx context.Context) ([]*wire.Meta, error) {
-		return w.listFrom(apirequest.NewRequest(ctx, http.MethodGet, w.CollectionPath(w.Namespace), selectors, upstream.AcceptMetadataList))
-	})
-	if apierrors.IsForbidden(err) && w.Verb == "deletecollection" {
-		return w.dryRunDeleteCollection(ctx, selectors)
-	}
-	return listed, err
-}
-
-// listFrom returns the items of the list that a request is answered with.
-func (w *write) listFrom(request *http.Request) (listed []*wire.Meta, err error) {
-	response, err := upstream.Send(w.Upstream.Dedicated, request)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	codec, err := upstream.Open(response)
-	if err != nil {
-		return nil, err
-	}
-	_, err = codec.FilterList(io.Discard, response.Body, func(meta *wire.Meta) (bool, error) {
-		listed = append(listed, meta.Clone())
-		return false, nil
-	}, wire.ListOptions{})
-	return listed, err
+func selectName(name string) url.Values {
+	return url.Values{"fieldSelector": {fields.OneTermEqualSelector("metadata.name", name).String()}}
 }

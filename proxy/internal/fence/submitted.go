@@ -2,33 +2,49 @@ package fence
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	kjson "sigs.k8s.io/json"
 
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/visibility"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
-// submission is what a request's body says of the object's metadata.
+// submission is what the fence needs from a request's body and query.
 type submission struct {
-	meta *wire.Meta // empty if the body has none
-	// mayRelink is set for a patch that touches something that links are read from.
-	// Merged with the stored object it may give other links than it does alone.
+	// links and resourceVersion are those in the body's metadata, if it has any.
+	links           []assignments.Ref
+	resourceVersion string
+	// mayRelink is set for a patch that touches a label or a field that links are read from.
+	// Merged with the stored object, it may give other links than it does alone.
 	mayRelink bool
 	// mayCreate is set if the write succeeds on an object that does not exist.
 	mayCreate bool
+	// dryRun is set if the client itself has asked for a dry run.
+	dryRun        bool
+	deleteOptions metav1.DeleteOptions
 }
 
-func (w *write) readSubmission() (submission, error) {
-	// Other subresources take objects of other kinds, whose metadata is not stored.
-	if w.Subresource != "" && w.Subresource != "status" {
-		return submission{meta: &wire.Meta{}}, nil
+// parseBody sets w.submitted, and for a create also w.name.
+func (w *write) parseBody() (err error) {
+	if w.deletes() {
+		w.submitted.deleteOptions, err = w.parseDeleteOptions()
+		w.submitted.dryRun = len(w.submitted.deleteOptions.DryRun) > 0
+		return err
+	}
+	w.submitted.dryRun = w.request.URL.Query().Has("dryRun")
+	if !w.bodyIsObject() {
+		return nil
 	}
 	if len(w.body) > smallBody {
 		w.parsing.Lock()
@@ -36,28 +52,33 @@ func (w *write) readSubmission() (submission, error) {
 	}
 	body, codec, mediaType, err := apirequest.DecodeBody(w.body, w.request.Header.Get("Content-Type"))
 	if err != nil {
-		return submission{}, err
+		return err
 	}
 	if mediaType == string(types.JSONPatchType) {
-		relinks, err := jsonPatchRelinks(body, w.graph)
-		return submission{meta: &wire.Meta{}, mayRelink: relinks}, err
+		w.submitted.mayRelink, err = jsonPatchRelinks(body, w.graph)
+		return err
 	}
 	meta, err := codec.Object(body)
 	if err != nil {
-		return submission{}, apirequest.UnreadableBody(err)
+		return apirequest.UnreadableBody(err)
 	}
-	if len(body) != len(w.body) { // the metadata would keep the converted YAML in memory
-		meta = meta.Clone()
+	// The strings are cloned because they point into body, which may be a large copy that was converted from YAML.
+	meta.Namespace, w.name = w.Namespace, cmp.Or(w.name, strings.Clone(meta.Name))
+	w.submitted.links, w.submitted.resourceVersion = w.linksOf(meta), strings.Clone(meta.ResourceVersion)
+	w.submitted.mayCreate = w.Subresource == "" && (w.Verb != "patch" || mediaType == string(types.ApplyYAMLPatchType))
+	if w.Verb == "patch" {
+		// Each ownerReference in a patch is a whole link. A link by labels can also depend on labels that the patch lacks.
+		w.submitted.mayRelink = len(meta.Owners) > 0 || slices.ContainsFunc(meta.Labels, func(label ownership.Label) bool { return w.graph.Reads(label.Key) })
 	}
-	meta.Namespace = w.Namespace
-	sub := submission{meta: meta, mayCreate: w.Subresource == "" && (w.Verb != "patch" || mediaType == string(types.ApplyYAMLPatchType))}
-	if w.Verb == "patch" { // its ownerReferences are whole, but a link by labels can take several
-		sub.mayRelink = len(meta.Owners) > 0
-		for _, label := range meta.Labels {
-			sub.mayRelink = sub.mayRelink || w.graph.Reads(label.Key)
-		}
-	}
-	return sub, nil
+	return nil
+}
+
+// linksOf leaves out a root's link to itself, since a root may carry the label of its own children.
+func (w *write) linksOf(meta *wire.Meta) []assignments.Ref {
+	return slices.DeleteFunc(w.graph.Links(&meta.Object), func(link assignments.Ref) bool {
+		target := link.Value()
+		return target.GroupKind == w.rootKind && target.Name == w.name && target.Namespace == w.Namespace
+	})
 }
 
 var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
@@ -65,8 +86,9 @@ var pointerEscapes = strings.NewReplacer("~1", "/", "~0", "~")
 // maxOperations is the API server's own limit on a JSON patch.
 const maxOperations = 10_000
 
+// jsonPatchRelinks says whether a JSON patch touches something that links are read from.
 func jsonPatchRelinks(body []byte, graph *visibility.Graph) (relinks bool, err error) {
-	// One operation at a time, since a body can hold a million of them.
+	// The operations are decoded one at a time, since a body can hold a million of them.
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	if first, err := decoder.Token(); err != nil || first == nil {
 		return false, apirequest.UnreadableBody(err)

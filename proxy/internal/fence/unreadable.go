@@ -15,62 +15,58 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 
+	"shardgate.dev/shardgate/internal/kinds"
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
-// errUnreadable is for a target of which nothing can be learnt: an Event for most operators, or the parent of
-// a subresource that is all that the caller may use. Only what is submitted can be judged.
+// errUnreadable means that nothing can be learnt of the stored object, so only the request's body can be checked.
+// For most operators that is true of Events, and of the parent of a subresource that is all that they may use.
 var errUnreadable = errors.New("the resource cannot be read")
 
 // objectSubresources answer with the object itself, and honour a dry run.
 var objectSubresources = []string{"status", "ephemeralcontainers", "resize", "approval"}
 
-// infer finds the metadata of an object that nobody may get or list, from the answer to some other request.
-// It returns nil if there is no such object.
+// inference is one way to learn an object's metadata. It returns errUnreadable if the next way should be tried.
+type inference func(context.Context) (*wire.Meta, error)
+
+// infer finds the metadata of an object that neither the proxy nor the caller may get or list,
+// from the answer to some other request. It returns nil if there is no such object.
 func (w *write) infer(ctx context.Context) (*wire.Meta, error) {
-	object := path.Join(w.CollectionPath(w.Namespace), w.name)
-	ways := []func(context.Context) (*wire.Meta, error){w.emptyPatchOf(object)}
+	inferences := []inference{w.ifAllowed(emptyPatch(ctx, w.objectPath()))}
 	switch {
 	case w.Verb == "delete" && w.Subresource == "":
-		ways = slices.Insert(ways, 0, w.dryRunDelete)
+		inferences = slices.Insert(inferences, 0, w.dryRunDelete)
 	case w.Subresource == "":
-		ways = append(ways, w.dryRunChange)
+		inferences = append(inferences, w.dryRunChange)
 	case slices.Contains(objectSubresources, w.Subresource):
-		subresource := path.Join(object, w.Subresource)
-		ways = append(ways, w.getOf(subresource), w.emptyPatchOf(subresource), w.dryRunChange)
+		subresource := w.objectPath() + "/" + w.Subresource
+		get := apirequest.NewRequest(ctx, http.MethodGet, subresource, nil, upstream.AcceptMetadata)
+		inferences = append(inferences, w.ifAllowed(get), w.ifAllowed(emptyPatch(ctx, subresource)), w.dryRunChange)
 	}
-	for _, way := range ways {
-		if meta, err := way(ctx); !errors.Is(err, errUnreadable) {
+	for _, try := range inferences {
+		if meta, err := try(ctx); !errors.Is(err, errUnreadable) {
 			return meta, err
 		}
 	}
 	return nil, errUnreadable
 }
 
-func (w *write) getOf(subresource string) func(context.Context) (*wire.Meta, error) {
-	return w.ifAllowed(func(ctx context.Context) *http.Request {
-		return apirequest.NewRequest(ctx, http.MethodGet, subresource, nil, upstream.AcceptMetadata)
-	})
+// emptyPatch is answered with the object as it is stored. It changes nothing, even on a server that ignores dry runs.
+func emptyPatch(ctx context.Context, target string) *http.Request {
+	request := apirequest.NewRequest(ctx, http.MethodPatch, target, url.Values{"dryRun": {metav1.DryRunAll}}, upstream.AcceptMetadata)
+	request.Header.Set("Content-Type", string(types.MergePatchType))
+	apirequest.SetBody(request, []byte("{}"))
+	return request
 }
 
-// emptyPatchOf shows the object as it is stored. Even a server that ignores dry runs has nothing to change.
-func (w *write) emptyPatchOf(target string) func(context.Context) (*wire.Meta, error) {
-	return w.ifAllowed(func(ctx context.Context) *http.Request {
-		request := apirequest.NewRequest(ctx, http.MethodPatch, target, url.Values{"dryRun": {metav1.DryRunAll}}, upstream.AcceptMetadata)
-		request.Header.Set("Content-Type", string(types.MergePatchType))
-		apirequest.SetBody(request, []byte("{}"))
-		return request
-	})
-}
-
-// ifAllowed makes a request that the client did not ask for, so its refusal says nothing about the client's.
-// A failure that may pass is an error all the same: the next way might show less of the object.
-func (w *write) ifAllowed(request func(context.Context) *http.Request) func(context.Context) (*wire.Meta, error) {
-	return func(ctx context.Context) (*wire.Meta, error) {
-		meta, err := readAsAnyone(ctx, func(ctx context.Context) (*wire.Meta, error) { return w.objectFrom(request(ctx)) })
-		if err != nil && !apirequest.IsAbsent(err, w.name) && apirequest.StatusOf(err).Code < http.StatusTooManyRequests {
+// ifAllowed sends a request that the client did not make, so a refusal of it says nothing about the client's write.
+// A 429 or a 5xx is still an error, because it may pass, and the next inference might show less of the object.
+func (w *write) ifAllowed(request *http.Request) inference {
+	return func(context.Context) (*wire.Meta, error) {
+		meta, err := w.objectFrom(upstream.SendAsProxyOrCaller, request)
+		if err != nil && !kinds.IsAbsent(err, w.name) && apirequest.StatusOf(err).Code < http.StatusTooManyRequests {
 			return nil, errUnreadable
 		}
 		return meta, err
@@ -85,17 +81,17 @@ func (w *write) dryRunChange(ctx context.Context) (*wire.Meta, error) {
 	if err := w.checkHonoursDryRuns(ctx); err != nil {
 		return nil, err
 	}
-	return w.objectFrom(w.rehearsal(ctx))
+	return w.objectFrom(upstream.Send, w.dryRunRequest(ctx, upstream.AcceptMetadata))
 }
 
-// dryRunDelete asks to orphan the object's dependents. That takes a finalizer, so the API server answers
-// with the object, where it would otherwise give only a Status.
+// dryRunDelete shows the stored object. It asks to orphan the object's dependents, which takes a finalizer,
+// so that the API server answers with the object and not just with a Status.
 func (w *write) dryRunDelete(ctx context.Context) (*wire.Meta, error) {
 	if err := w.checkHonoursDryRuns(ctx); err != nil {
 		return nil, err
 	}
 	options := url.Values{"dryRun": {metav1.DryRunAll}, "propagationPolicy": {string(metav1.DeletePropagationOrphan)}}
-	return w.objectFrom(apirequest.NewRequest(ctx, http.MethodDelete, path.Join(w.CollectionPath(w.Namespace), w.name), options, upstream.AcceptMetadata))
+	return w.objectFrom(upstream.Send, apirequest.NewRequest(ctx, http.MethodDelete, w.objectPath(), options, upstream.AcceptMetadata))
 }
 
 // dryRunDeleteCollection stands in for a list, since it answers with the objects that it would delete.
@@ -108,12 +104,12 @@ func (w *write) dryRunDeleteCollection(ctx context.Context, selectors url.Values
 	}
 	request := apirequest.NewRequest(ctx, http.MethodDelete, w.CollectionPath(w.Namespace), selectors, runtime.ContentTypeJSON)
 	apirequest.SetQuery(request, "dryRun", metav1.DryRunAll)
-	return w.listFrom(request)
+	return w.itemsFrom(upstream.Send, request)
 }
 
 // objectFrom returns the object that a request is answered with, or nil if the request would create it.
-func (w *write) objectFrom(request *http.Request) (*wire.Meta, error) {
-	response, err := upstream.Send(w.Upstream.Multiplexed, request)
+func (w *write) objectFrom(send sender, request *http.Request) (*wire.Meta, error) {
+	response, err := send(w.Upstream.Multiplexed, request)
 	if err != nil {
 		return nil, err
 	}
@@ -121,16 +117,20 @@ func (w *write) objectFrom(request *http.Request) (*wire.Meta, error) {
 	if response.StatusCode == http.StatusCreated {
 		return nil, nil
 	}
-	meta, err := readMeta(response)
+	codec, body, err := upstream.ReadObject(response)
+	if err != nil {
+		return nil, err
+	}
+	meta, err := codec.Object(body)
 	if err == nil && meta.Name != w.name {
 		return nil, errUnreadable
 	}
 	return meta, err
 }
 
-// checkHonoursDryRuns returns errUnreadable unless a write that is not yet judged can safely be tried.
-// An extension server may ignore the dry run and carry the write out. A storage version in discovery
-// is the mark of Kubernetes' own storage code, which does not.
+// checkHonoursDryRuns returns errUnreadable unless it is safe to try a write that the fence has not yet allowed.
+// An extension server may ignore the dry run and carry the write out. Kubernetes' own storage code
+// never does, and a resource that uses that code has a storageVersionHash in discovery.
 func (w *write) checkHonoursDryRuns(ctx context.Context) error {
 	request := apirequest.NewRequest(apirequest.AsProxy(ctx), http.MethodGet, path.Join("/", w.APIPrefix, w.APIGroup, w.APIVersion), nil, runtime.ContentTypeJSON)
 	response, err := upstream.Send(w.Upstream.Multiplexed, request)
@@ -154,7 +154,7 @@ func (w *write) rootByName() *storedObject {
 	meta.Namespace, meta.Name = w.Namespace, w.name
 	root := w.storedFrom(meta)
 	if root.UID = w.Assignments.RootState(root.Links[0]).UID; root.UID == "" {
-		root.UID = "unknown" // it may exist, so it is refused as unassigned and not taken for an orphan
+		root.UID = "unknown" // The root may exist, so it must be refused as unassigned, and not be taken for absent.
 	}
 	return root
 }

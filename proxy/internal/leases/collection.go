@@ -9,7 +9,8 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
-// renameList streams, since a list of ConfigMaps can be large.
+// renameList gives leader leases the client's names, and drops those of other shards.
+// It streams, since a list of ConfigMaps can be large.
 func (n names) renameList(response *http.Response) error {
 	if !upstream.Succeeded(response) {
 		return nil
@@ -38,6 +39,7 @@ func (n names) renameWatch(response *http.Response) error {
 	return err
 }
 
+// renamedEvents is the body of a watch, changed as renameList changes a list.
 type renamedEvents struct {
 	io.Closer
 	names   names

@@ -37,12 +37,12 @@ func readHolder(body []byte) (holder string, duration time.Duration, found bool)
 		return ptr.Deref(lock.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lock.Spec.LeaseDurationSeconds, 0)) * time.Second, true
 	case metav1.Object:
 		if text, annotated := lock.GetAnnotations()[resourcelock.LeaderElectionRecordAnnotationKey]; annotated {
-			// Only these two fields, since other languages' clients write the times in other formats.
+			// Only these two fields are read, since clients in other languages write the times in other formats.
 			var record struct {
 				HolderIdentity       string  `json:"holderIdentity"`
 				LeaseDurationSeconds float64 `json:"leaseDurationSeconds"`
 			}
-			_ = json.Unmarshal([]byte(text), &record) // a duration of another type leaves the holder readable
+			_ = json.Unmarshal([]byte(text), &record) // The holder is still read if the duration has another type.
 			return record.HolderIdentity, time.Duration(record.LeaseDurationSeconds) * time.Second, true
 		}
 		owners := lock.GetOwnerReferences()

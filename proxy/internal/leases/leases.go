@@ -1,6 +1,6 @@
 // Package leases gives each shard its own copy of the operator's leader leases, whether they are kept in
-// Leases, ConfigMaps or Endpoints. It renames them beneath all else,
-// so that the rest of the proxy knows only the names that the client uses.
+// Leases, ConfigMaps or Endpoints. It renames them in the transport to the API server, so the rest of
+// the proxy knows only the names that the client uses. Start with Renamer.Wrap.
 package leases
 
 import (
@@ -21,6 +21,8 @@ import (
 // Resource is where Leases are served.
 var Resource = coordinationv1.Resource("leases")
 
+var lockPaths = []string{"/leases", "/configmaps", "/endpoints"}
+
 // IsLeader says whether an object is one of the operator's leader leases.
 func IsLeader(config *rules.Configuration, resource schema.GroupResource, name string) bool {
 	return entryOf(config, resource, name) != ""
@@ -36,12 +38,14 @@ func entryOf(config *rules.Configuration, resource schema.GroupResource, name st
 	return ""
 }
 
-// Renamer renames one shard's leader leases, and notes which it has acquired.
+// Renamer renames one shard's leader leases, and follows the operator's elections for the proxy's report.
 type Renamer struct {
 	Assignments *assignments.Tracker
 
-	mu     sync.Mutex // guards terms and breaks
-	terms  map[string]term
+	mu sync.Mutex // guards the fields below
+	// elections is keyed by the entries of the configuration's leases.
+	elections map[string]election
+	// breaks counts the times that a lease changed its holder, or was taken again after it had run out.
 	breaks int
 }
 
@@ -50,7 +54,8 @@ type names struct {
 	leases []string
 	shards []string
 	shard  string
-	kept   bool
+	// kept says that this is the keepLeases shard, which stores its leases under their own names.
+	kept bool
 }
 
 func namesOf(config *rules.Configuration, resource schema.GroupResource, shard string) names {
@@ -70,8 +75,8 @@ func (n names) stored(name string) string {
 	return rules.ShardLease(name, n.shard)
 }
 
-// shown gives the client's name for a stored object, or "" for one that another shard leads by:
-// a deletecollection that took it would let a second replica of that shard lead.
+// shown returns the client's name for a stored object, or "" for a leader lease of another shard. Those are
+// hidden, because a deletecollection that removed one would let a second replica of that shard lead.
 func (n names) shown(stored string) string {
 	for _, name := range n.leases {
 		if n.stored(name) == stored {
@@ -89,7 +94,8 @@ func (n names) shown(stored string) string {
 // Wrap returns a transport that renames leader leases on the way there and back.
 func (r *Renamer) Wrap(next http.RoundTripper) http.RoundTripper {
 	return upstream.RoundTripFunc(func(request *http.Request) (*http.Response, error) {
-		if !slices.ContainsFunc([]string{"/leases", "/configmaps", "/endpoints"}, func(part string) bool { return strings.Contains(request.URL.Path, part) }) {
+		// Most requests are for other resources, and need not be classified again.
+		if !slices.ContainsFunc(lockPaths, func(part string) bool { return strings.Contains(request.URL.Path, part) }) {
 			return next.RoundTrip(request)
 		}
 		info, err := apirequest.Classify(request)
@@ -134,7 +140,8 @@ func (r *Renamer) Wrap(next http.RoundTripper) http.RoundTripper {
 	})
 }
 
-// renameObject gives a response the client's name for a lock. Unless it is a Status, it is shown to note first.
+// renameObject puts the client's name for a lock into a response. If the response is the lock
+// and not a Status, note is called with it first.
 func renameObject(response *http.Response, stored, name string, note func(lock []byte)) error {
 	codec, body, err := upstream.ReadObject(response)
 	if err != nil {

@@ -38,7 +38,8 @@ func (n names) renameRequest(request *http.Request, name string) (*http.Request,
 		return nil, "", err
 	}
 	apirequest.SetBody(request, body)
-	// JSON is YAML too, so the Content-Type stays true. A JSON patch is no object, and has no name to change.
+	// YAML may be sent on as JSON under the same Content-Type, since JSON is valid YAML.
+	// A JSON patch is not an object, so it has no name to change and goes on as it is.
 	body, codec, _, err := apirequest.DecodeBody(body, request.Header.Get("Content-Type"))
 	if err != nil {
 		return nil, "", err

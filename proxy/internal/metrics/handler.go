@@ -12,16 +12,17 @@ import (
 // WithRequests counts and times each request.
 func (m *Metrics) WithRequests(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		recorder := &recorder{ResponseWriter: w, metrics: m, call: apirequest.From(r.Context()), began: time.Now()}
+		recorder := &recorder{ResponseWriter: w, metrics: m, info: apirequest.From(r.Context()), began: time.Now()}
 		defer recorder.count()
 		next.ServeHTTP(recorder, r)
 	})
 }
 
+// recorder counts a request once: a stream when its headers are sent, and any other request when it ends.
 type recorder struct {
 	http.ResponseWriter
 	metrics *Metrics
-	call    *apirequest.Info
+	info    *apirequest.Info
 	began   time.Time
 	code    int
 	counted bool
@@ -32,16 +33,16 @@ func (r *recorder) count() {
 		return
 	}
 	r.counted = true
-	resource := r.call.Resource
+	resource := r.info.Resource
 	if r.code == http.StatusUnauthorized {
-		resource = "" // strangers must not use up the label's values
+		resource = "" // Callers without credentials must not use up the label's values.
 	}
-	r.metrics.Answered(r.call.Verb, resource, r.code, time.Since(r.began))
+	r.metrics.countRequest(r.info.Verb, resource, r.code, time.Since(r.began))
 }
 
 func (r *recorder) WriteHeader(code int) {
 	r.code = code
-	if r.call.Verb == "watch" || r.call.Subresource == "log" {
+	if r.info.Verb == "watch" || r.info.Subresource == "log" {
 		r.count()
 	}
 	r.ResponseWriter.WriteHeader(code)

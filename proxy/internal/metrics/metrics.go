@@ -1,4 +1,4 @@
-// Package metrics holds a proxy's Prometheus series.
+// Package metrics holds a proxy's own Prometheus series. Each proxy has its own registry. Start with New.
 package metrics
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 )
 
-// Limit names a stated limit.
+// Limit names one of the limits in docs/design.md. It is the limit label of shardgate_limit_exceeded_total.
 type Limit string
 
 // The limits that a proxy enforces.
@@ -24,7 +24,7 @@ const (
 	SlowWatcher    Limit = "slow_watcher"
 )
 
-// Resource names come from request paths, which callers can make up.
+// maxResources bounds the values of the resource label. They come from request paths, which callers can make up.
 const maxResources = 512
 
 // Metrics are the series of one proxy.
@@ -71,7 +71,8 @@ func New(rulesName, shard string) *Metrics {
 	return m
 }
 
-func (m *Metrics) label(resource string) string {
+// resourceLabel returns a valid label value for a resource, or "other" once there are too many.
+func (m *Metrics) resourceLabel(resource string) string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	label, known := m.resources[resource]
@@ -86,19 +87,18 @@ func (m *Metrics) label(resource string) string {
 	return label
 }
 
-// Answered counts a request.
-func (m *Metrics) Answered(verb, resource string, code int, took time.Duration) {
-	resource = m.label(resource)
+func (m *Metrics) countRequest(verb, resource string, code int, took time.Duration) {
+	resource = m.resourceLabel(resource)
 	m.requests.WithLabelValues(verb, resource, strconv.Itoa(code)).Inc()
 	m.durations.WithLabelValues(verb, resource).Observe(took.Seconds())
 }
 
 // Fenced counts a refused write.
 func (m *Metrics) Fenced(verb, resource, reason string) {
-	m.fenced.WithLabelValues(verb, m.label(resource), reason).Inc()
+	m.fenced.WithLabelValues(verb, m.resourceLabel(resource), reason).Inc()
 }
 
-// Exceeded counts a passed limit.
+// Exceeded counts one time that a limit was passed.
 func (m *Metrics) Exceeded(limit Limit) { m.limits.WithLabelValues(string(limit)).Inc() }
 
 // Watch holds the series of one watched resource, looked up once for all its events.
@@ -109,7 +109,7 @@ type Watch struct {
 
 // Watch returns the series of a resource.
 func (m *Metrics) Watch(resource string) Watch {
-	resource = m.label(resource)
+	resource = m.resourceLabel(resource)
 	return Watch{
 		Delivered: m.events.WithLabelValues(resource, "delivered"),
 		Hidden:    m.events.WithLabelValues(resource, "hidden"),

@@ -13,8 +13,8 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
-// Edit returns what a create, an update or a patch makes of a copy. The API server cannot tell, because it
-// does not have the copy. So the result is neither validated nor defaulted, and an apply removes no field.
+// Edit returns the copy as a create, an update or a patch leaves it. The API server cannot compute that, because
+// it does not have the copy. So the result is neither validated nor defaulted, and an apply removes no field.
 func (c *Copy) Edit(body []byte, contentType string) (*Copy, error) {
 	body, codec, mediaType, err := apirequest.DecodeBody(body, contentType)
 	if err != nil {
@@ -30,7 +30,7 @@ func (c *Copy) Edit(body []byte, contentType string) (*Copy, error) {
 	if err != nil {
 		return nil, apirequest.UnreadableBody(err)
 	}
-	// These are the API server's to set.
+	// Only the API server may set these fields, so they keep their values.
 	object.SetGroupVersionKind(c.Object.GroupVersionKind())
 	object.SetNamespace(c.Object.GetNamespace())
 	object.SetName(c.Object.GetName())

@@ -49,7 +49,7 @@ func formatOf(request *http.Request) format {
 	return f
 }
 
-// encode gives a copy with a resourceVersion. It fails for a Table, for another API version than the one that was
+// encode encodes a copy with the given resourceVersion. It fails for a Table, for another API version than the one that was
 // written, and for protobuf of a kind that is not built in. The client then gets the stored object.
 func (f format) encode(c *Copy, version uint64) ([]byte, error) {
 	object := c.Object.DeepCopy()
@@ -107,7 +107,7 @@ func Decode(body []byte, codec wire.Codec) (*unstructured.Unstructured, error) {
 	return object, err
 }
 
-// unmarshalObject does without a kind, which the API server takes from the path.
+// unmarshalObject accepts an object that has no kind, as the API server does, which takes the kind from the path.
 func unmarshalObject(body []byte, object *unstructured.Unstructured) error {
 	if err := kjson.UnmarshalCaseSensitivePreserveInts(body, &object.Object); err != nil {
 		return err

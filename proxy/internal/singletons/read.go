@@ -36,7 +36,7 @@ func (q query) covers(key Key) bool {
 	return key.Resource == q.resource && (q.namespace == "" || q.namespace == key.Namespace) && (q.name == "" || q.name == key.Name)
 }
 
-// shows says whether a copy is in the answer. The API server has accepted the selectors by now.
+// shows says whether a copy matches the query's selectors. The API server has already accepted them as valid.
 func (q query) shows(c *Copy) bool {
 	byLabels, labelsErr := labels.Parse(q.labels)
 	byFields, fieldsErr := fields.ParseSelector(q.fields)
@@ -78,9 +78,10 @@ func (c *Copies) Wrap(next http.RoundTripper, assignments *assignments.Tracker) 
 		}}
 		watches := upstream.Succeeded(response) && isWatch(request)
 		switch config := assignments.Configuration(); {
-		case watches && c.takeMisled(r.query, r.isDryRun):
+		case watches && c.takeOutdated(r.query, r.isDryRun):
 			err = expire(response)
 		case config.DefaultShard == assignments.Shard() || !slices.ContainsFunc(config.Singletons, r.mayCover):
+			// No copy can be in this answer.
 		case watches:
 			err = r.watch(response)
 		case asked.Verb == "get":
@@ -102,6 +103,7 @@ func isWatch(request *http.Request) bool {
 	return err == nil && info.Verb == "watch"
 }
 
+// mayCover says whether the query can select a singleton. One that names no namespace is in every namespace.
 func (q query) mayCover(s rules.Singleton) bool {
 	return q.covers(Key{schema.GroupResource{Group: s.Group, Resource: s.Resource}, cmp.Or(s.Namespace, q.namespace), s.Name})
 }
@@ -113,6 +115,7 @@ func (r *reading) open(response *http.Response) (err error) {
 	return err
 }
 
+// get replaces the stored object, or its 404, with the copy.
 func (r *reading) get(response *http.Response) error {
 	key := Key{r.resource, r.namespace, r.name}
 	if r.within(r.query, r.isDryRun)[key] == nil || !upstream.Succeeded(response) && response.StatusCode != http.StatusNotFound {
@@ -127,7 +130,7 @@ func (r *reading) get(response *http.Response) error {
 	if meta, err := codec.Object(body); err == nil && upstream.Succeeded(response) {
 		version = resourceversion.Parse(meta.ResourceVersion)
 	}
-	found, f := r.Over(key, version), formatOf(r.request)
+	found, f := r.For(key, version), formatOf(r.request)
 	switch {
 	case found == nil:
 		return nil
@@ -140,8 +143,8 @@ func (r *reading) get(response *http.Response) error {
 	return Answer(response, r.request, found)
 }
 
-// maxList is the largest list that is edited, which takes it whole into memory.
-// A client that caches a larger one gets the copies from the watch that follows.
+// maxList is the size of the largest list that copies are put into, which takes reading it whole into memory.
+// A client that caches a larger list gets the copies from the watch that follows.
 const maxList = 4 << 20
 
 // list takes the stored singletons out of each page, and adds the copies to the first.
@@ -175,7 +178,7 @@ func (r *reading) list(response *http.Response) error {
 	var page bytes.Buffer
 	if _, err := r.codec.FilterList(&page, bytes.NewReader(body), func(meta *wire.Meta) (bool, error) {
 		key := r.keyOf(meta)
-		if items[key] != nil && r.Over(key, resourceversion.Parse(meta.ResourceVersion)) == nil {
+		if items[key] != nil && r.For(key, resourceversion.Parse(meta.ResourceVersion)) == nil {
 			delete(items, key)
 		}
 		return items[key] == nil, nil
@@ -195,7 +198,7 @@ func (r *reading) list(response *http.Response) error {
 	return nil
 }
 
-// appendItem leaves the bytes of the list's other items as they are.
+// appendItem adds an item to an encoded list, and leaves the bytes of the other items as they are.
 func appendItem(codec wire.Codec, list, item []byte) ([]byte, error) {
 	if codec == wire.JSON {
 		var members map[string]jsontext.Value

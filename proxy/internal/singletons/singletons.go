@@ -2,17 +2,18 @@
 //
 // Such a write goes upstream as a dry run. An operator that then waits to see it would wait for ever, so the proxy
 // keeps the result as the shard's copy. Gets, lists and watches show the copy until the stored object changes.
+// Start with Copies, which the fence writes, and Copies.Wrap, which shows them to reads.
 package singletons
 
 import (
 	"maps"
-	"slices"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -22,11 +23,9 @@ type Key struct {
 	Namespace, Name string
 }
 
-// IsDryRun says whether an object is a singleton that only another shard really writes.
+// IsDryRun says whether a shard's writes to an object are only dry runs: it is a singleton, and the shard is not the default one.
 func IsDryRun(config *rules.Configuration, shard string, key Key) bool {
-	return config.DefaultShard != shard && slices.ContainsFunc(config.Singletons, func(s rules.Singleton) bool {
-		return s.Group == key.Resource.Group && s.Resource == key.Resource.Resource && s.Name == key.Name && (s.Namespace == "" || s.Namespace == key.Namespace)
-	})
+	return config.DefaultShard != shard && ownership.IsSingleton(config.Singletons, key.Resource, key.Namespace, key.Name)
 }
 
 // Copy is a singleton as one shard has written it. It is never changed, only replaced.
@@ -40,16 +39,16 @@ type Copy struct {
 
 // Copies holds a shard's copies. The zero value is ready for use.
 type Copies struct {
-	mu     sync.Mutex // guards the rest
+	mu     sync.Mutex // guards the fields below
 	copies map[Key]*Copy
 	// shownTo has the queries whose clients may have a copy in their cache.
 	shownTo map[query]map[Key]struct{}
-	changed chan struct{} // closed when a copy is put
+	changed chan struct{} // closed when a copy changes
 }
 
-// Over returns the copy, if any, that stands in for the stored object, which is at a version or absent if that is 0.
-// A copy of an earlier state is forgotten.
-func (c *Copies) Over(key Key, version uint64) *Copy {
+// For returns the copy that stands in for the stored object, if there is one. The version is the stored
+// object's, or 0 if it is absent. If the stored object has changed since the copy was made, the copy is dropped.
+func (c *Copies) For(key Key, version uint64) *Copy {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	found := c.copies[key]
@@ -60,8 +59,8 @@ func (c *Copies) Over(key Key, version uint64) *Copy {
 	return found
 }
 
-// Replace puts a copy in the place of previous, and says whether that was still there. A write that changes
-// nothing causes no event, or an operator that writes on every event would never rest.
+// Replace stores next if the current copy is still previous, and says whether it was. A write that changes
+// nothing causes no event, since an operator that writes on every event would otherwise loop.
 func (c *Copies) Replace(key Key, previous, next *Copy) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -82,7 +81,7 @@ func (c *Copies) Replace(key Key, previous, next *Copy) bool {
 	return true
 }
 
-// nextChange returns a channel that is closed when a copy is put.
+// nextChange returns a channel that is closed when a copy changes.
 func (c *Copies) nextChange() <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -92,7 +91,7 @@ func (c *Copies) nextChange() <-chan struct{} {
 	return c.changed
 }
 
-// within returns the copies in a query's resource and namespace.
+// within returns the copies in a query's resource and namespace. It first drops those whose writes are no longer dry runs.
 func (c *Copies) within(q query, isDryRun func(Key) bool) map[Key]*Copy {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -115,8 +114,9 @@ func (c *Copies) noteShown(q query, key Key) {
 	c.shownTo[q][key] = struct{}{}
 }
 
-// takeMisled says, once, that a query's client was shown a copy of something that the shard now really writes.
-func (c *Copies) takeMisled(q query, isDryRun func(Key) bool) bool {
+// takeOutdated says whether a query's client was shown a copy of an object whose writes are no longer
+// dry runs. It forgets those objects, so the client is made to list again only once.
+func (c *Copies) takeOutdated(q query, isDryRun func(Key) bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	before := len(c.shownTo[q])

@@ -29,6 +29,7 @@ func goneEvent(codec wire.Codec) []byte {
 	return codec.AppendEvent(nil, watch.Error, codec.Status(apirequest.StatusOf(gone)))
 }
 
+// expire replaces a watch with the one event that makes its client list again.
 func expire(response *http.Response) error {
 	codec, err := upstream.Open(response)
 	if err == nil {
@@ -42,7 +43,7 @@ func expire(response *http.Response) error {
 type stream struct {
 	*reading
 
-	mu    sync.Mutex // guards the rest
+	mu    sync.Mutex // guards the fields below
 	out   *bufio.Writer
 	shown map[Key]*Copy
 	// position is the newest resourceVersion in the stream. An added event carries it, so that the point
@@ -66,18 +67,18 @@ func (r *reading) watch(response *http.Response) error {
 		relayed := make(chan error, 1)
 		go func() { relayed <- s.relay(r.codec.Events(src)) }()
 		defer source.Close()
-		return s.follow(relayed)
+		return s.sendChanges(relayed)
 	})
 	return nil
 }
 
-// follow sends the changes of the copies until the relay ends.
-func (s *stream) follow(relayed <-chan error) error {
+// sendChanges sends the changes of the copies until the relay ends.
+func (s *stream) sendChanges(relayed <-chan error) error {
 	recheck := time.NewTicker(recheckEvery)
 	defer recheck.Stop()
 	for {
 		changed := s.nextChange()
-		if err := s.catchUp(); err != nil {
+		if err := s.sendPending(); err != nil {
 			return err
 		}
 		select {
@@ -89,13 +90,14 @@ func (s *stream) follow(relayed <-chan error) error {
 	}
 }
 
-// catchUp returns io.EOF if it has ended the watch.
-func (s *stream) catchUp() error {
+// sendPending sends the copies that have changed. If the client has a copy of an object whose
+// writes are no longer dry runs, it ends the watch with a 410 instead, and returns io.EOF.
+func (s *stream) sendPending() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.takeMisled(s.query, s.isDryRun) || slices.ContainsFunc(slices.Collect(maps.Keys(s.shown)), func(key Key) bool { return !s.isDryRun(key) }) {
+	if s.takeOutdated(s.query, s.isDryRun) || slices.ContainsFunc(slices.Collect(maps.Keys(s.shown)), func(key Key) bool { return !s.isDryRun(key) }) {
 		_, _ = s.out.Write(goneEvent(s.codec))
-		_ = s.out.Flush() // the watch ends either way
+		_ = s.out.Flush() // The watch ends even if this fails.
 		s.out.Reset(io.Discard)
 		return io.EOF
 	}
@@ -131,7 +133,7 @@ func (s *stream) relayEvent(event *wire.Event) {
 	}
 	if s.isDryRun(key) {
 		key.Namespace, key.Name = strings.Clone(key.Namespace), strings.Clone(key.Name)
-		if c := s.Over(key, version); c != nil && s.sendCopy(key, c, version) {
+		if c := s.For(key, version); c != nil && s.sendCopy(key, c, version) {
 			return
 		}
 		delete(s.shown, key)
@@ -147,8 +149,8 @@ func (s *stream) sendCopies() {
 	}
 }
 
-// sendCopy says whether the copy can be given in the watch's format. The view above knows what the
-// client has, and so turns ADDED into MODIFIED, and drops a DELETED that is not needed.
+// sendCopy sends a copy, and returns false if it cannot be encoded in the watch's format. Package view reads this
+// stream and knows what the client has. It turns ADDED into MODIFIED, and drops a DELETED that is not needed.
 func (s *stream) sendCopy(key Key, c *Copy, version uint64) bool {
 	object, err := s.encode(c, version)
 	if err != nil {
@@ -158,7 +160,7 @@ func (s *stream) sendCopy(key Key, c *Copy, version uint64) bool {
 	case s.shows(c):
 		s.send(watch.Added, object)
 	case s.initial:
-		return true // the initial events hold no DELETED, so it is left for after them
+		return true // The initial events may not include a DELETED, so it is sent after them.
 	default:
 		s.send(watch.Deleted, object)
 	}
@@ -167,7 +169,7 @@ func (s *stream) sendCopy(key Key, c *Copy, version uint64) bool {
 	return true
 }
 
-// send leaves an error to the next Flush.
+// send buffers an event. The next Flush reports any error.
 func (s *stream) send(eventType watch.EventType, object []byte) {
 	_, _ = s.out.Write(s.codec.AppendEvent(s.out.AvailableBuffer(), eventType, object))
 }

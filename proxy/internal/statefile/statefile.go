@@ -1,4 +1,4 @@
-// Package statefile keeps the small files that outlive a proxy's process.
+// Package statefile writes and reads the small files that must survive a restart of the proxy.
 package statefile
 
 import (
@@ -29,6 +29,7 @@ func Write(path string, content []byte) error {
 	return err
 }
 
+// format is the version of the envelope. Load refuses a file that has another.
 const format = 1
 
 type envelope[T any] struct {

@@ -13,8 +13,8 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 )
 
-// Authorize returns the 401 or 403 that the API server would give the call in ctx, if any.
-// It comes before each answer that the proxy makes up itself, since that may tell of objects and shards.
+// Authorize returns the 401 or 403 that the API server would give the request in ctx, if any.
+// It must come before any answer that the proxy makes itself, since such an answer may name objects and shards.
 func (c *Client) Authorize(ctx context.Context) error {
 	asked := apirequest.From(ctx)
 	if asked.IsProxy() {
@@ -47,7 +47,7 @@ func (c *Client) Authorize(ctx context.Context) error {
 	return nil
 }
 
-// Screen returns err to a caller that may make the call in ctx, and the API server's refusal to any other.
+// Screen returns err to a caller that may make the request in ctx, and the API server's refusal to any other.
 func (c *Client) Screen(ctx context.Context, err error) error {
 	if denied := c.Authorize(ctx); denied != nil {
 		return denied

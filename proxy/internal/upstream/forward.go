@@ -24,6 +24,7 @@ const copyBufferSize = 32 << 10
 
 var copyBufferPool = sync.Pool{New: func() any { return new([copyBufferSize]byte) }}
 
+// copyBuffers keeps ReverseProxy from allocating a buffer for each response.
 type copyBuffers struct{}
 
 func (copyBuffers) Get() []byte {

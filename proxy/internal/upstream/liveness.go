@@ -24,7 +24,7 @@ const streamBuffer = 512 << 10
 func newTransport(config *rest.Config) (http.RoundTripper, error) {
 	config = rest.CopyConfig(config)
 	if config.Dial == nil {
-		// TCP keep-alive is all that HTTP/1.1 has. As client-go sets it, it gives up after 165 s.
+		// HTTP/1.1 has no ping, so only TCP keep-alive finds a dead connection. With client-go's settings that takes 165 s.
 		config.Dial = (&net.Dialer{
 			Timeout:         30 * time.Second,
 			KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: probeAfter, Interval: probeEvery, Count: probesTried},
@@ -36,7 +36,8 @@ func newTransport(config *rest.Config) (http.RoundTripper, error) {
 	return rest.TransportFor(config)
 }
 
-// configureHTTP2 changes the transport that client-go has made. Because the config has a dialer, nobody else uses it.
+// configureHTTP2 changes the transport that client-go has made. That is safe because
+// client-go does not share the transport of a config that has its own dialer.
 func configureHTTP2(made http.RoundTripper) http.RoundTripper {
 	switch made := made.(type) {
 	case *http.Transport:

@@ -86,7 +86,7 @@ func (b pipedBody) Close() error { return errors.Join(b.PipeReader.Close(), b.so
 // Succeeded says whether a response has a 2xx code.
 func Succeeded(response *http.Response) bool { return response.StatusCode/100 == 2 }
 
-// Send makes a request of the proxy's own, and turns an answer that is no success into its Status.
+// Send makes a request whose answer the proxy reads itself. An answer that is not a 2xx is returned as an error.
 func Send(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
 	response, err := transport.RoundTrip(request)
 	if err != nil || Succeeded(response) {
@@ -96,7 +96,7 @@ func Send(transport http.RoundTripper, request *http.Request) (*http.Response, e
 }
 
 // SendAsProxyOrCaller is Send with the proxy's credentials, and once more with the caller's if the proxy's are
-// forbidden. It is for requests that change nothing, and whose answer the caller is not shown.
+// forbidden. It is for requests that change nothing.
 func SendAsProxyOrCaller(transport http.RoundTripper, request *http.Request) (*http.Response, error) {
 	ctx := request.Context()
 	response, err := Send(transport, request.WithContext(apirequest.AsProxy(ctx)))
@@ -118,7 +118,7 @@ func rewound(request *http.Request) (again *http.Request, err error) {
 	return again, err
 }
 
-// Failure reads and closes a response that is no success.
+// Failure reads and closes a response that is not a 2xx, and returns its Status as an error.
 func Failure(response *http.Response) error {
 	if codec, body, err := ReadObject(response); err == nil {
 		if status, err := codec.DecodeStatus(body); err == nil && int(status.Code) == response.StatusCode {

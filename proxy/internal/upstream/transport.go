@@ -1,4 +1,4 @@
-// Package upstream sends requests to the API server with the credentials of the caller.
+// Package upstream sends requests to the API server with the credentials of the caller. Start with Client.
 package upstream
 
 import (
@@ -21,22 +21,22 @@ type Client struct {
 	// lets SPDY through, and keeps leases from waiting behind a large list. Watches are the exception. They share
 	// an HTTP/2 connection, because only a ping shows that a quiet one is alive all the way through a load balancer.
 	Dedicated http.RoundTripper
-	// Multiplexed uses HTTP/2, where a GOAWAY says for certain that a write was not taken,
-	// and a short watch can be dropped without dropping a connection.
+	// Multiplexed uses HTTP/2. There a GOAWAY says for certain that a write was not processed,
+	// and a short watch can be ended without closing a connection.
 	Multiplexed http.RoundTripper
 }
 
 // New returns a client of the server in config. It does no I/O but to read credentials.
 func New(config *rest.Config) (*Client, error) {
-	dedicated, err := newRoute(config, "http/1.1")
+	dedicated, err := newCallerTransport(config, "http/1.1")
 	if err != nil {
 		return nil, err
 	}
-	multiplexed, err := newRoute(config, "h2", "http/1.1")
+	multiplexed, err := newCallerTransport(config, "h2", "http/1.1")
 	if err != nil {
 		return nil, err
 	}
-	watches, err := newRoute(config, "h2", "http/1.1")
+	watches, err := newCallerTransport(config, "h2", "http/1.1")
 	if err != nil {
 		return nil, err
 	}
@@ -48,12 +48,13 @@ func New(config *rest.Config) (*Client, error) {
 	})}, nil
 }
 
-type route struct {
+// callerTransport sends each request with the credentials of the caller in its context.
+type callerTransport struct {
 	server         *url.URL
 	own, anonymous http.RoundTripper
 }
 
-func newRoute(config *rest.Config, protocols ...string) (*route, error) {
+func newCallerTransport(config *rest.Config, protocols ...string) (*callerTransport, error) {
 	config = rest.CopyConfig(config)
 	config.NextProtos, config.DisableCompression = protocols, true
 	server, _, err := rest.DefaultServerUrlFor(config)
@@ -65,10 +66,10 @@ func newRoute(config *rest.Config, protocols ...string) (*route, error) {
 	if err := errors.Join(ownErr, anonymousErr); err != nil {
 		return nil, fmt.Errorf("reading the proxy's credentials: %w", err)
 	}
-	return &route{server: server, own: own, anonymous: anonymous}, nil
+	return &callerTransport{server: server, own: own, anonymous: anonymous}, nil
 }
 
-func (t *route) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t *callerTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	caller := apirequest.From(r.Context()).Caller
 	out := r.Clone(r.Context())
 	out.RequestURI, out.Host = "", ""
@@ -76,7 +77,8 @@ func (t *route) RoundTrip(r *http.Request) (*http.Response, error) {
 	if prefix := strings.TrimSuffix(t.server.Path, "/"); prefix != "" {
 		out.URL.Path, out.URL.RawPath = prefix+r.URL.Path, prefix+r.URL.EscapedPath()
 	}
-	// Identity comes from the context alone, so that no header trick can trade it for the proxy's.
+	// The caller is taken from the context and not from the request's headers. A client could have had its
+	// impersonation headers dropped on the way here, by naming them in Connection, and would then act as the proxy.
 	maps.Copy(out.Header, caller.Identity)
 	out.Header.Del("Authorization")
 	switch {

@@ -1,4 +1,5 @@
-// Package apirequest classifies a request as the API server will, and remembers who sent it.
+// Package apirequest classifies a request as the API server will, and records who sent it.
+// It also reads request bodies, and words errors as a Status. Start with WithInfo.
 package apirequest
 
 import (
@@ -15,7 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 )
 
-// Info is one request to the proxy.
+// Info says what one request to the proxy asks for, and who sent it.
 type Info struct {
 	request.RequestInfo
 	Caller
@@ -43,10 +44,10 @@ func (c Caller) IsProxy() bool {
 
 type contextKey struct{}
 
-// From returns the call that a context belongs to.
+// From returns the Info of the request that a context belongs to. Without one, it is empty and has no credentials.
 func From(ctx context.Context) *Info {
-	if c, found := ctx.Value(contextKey{}).(*Info); found {
-		return c
+	if info, found := ctx.Value(contextKey{}).(*Info); found {
+		return info
 	}
 	return &Info{}
 }
@@ -64,61 +65,62 @@ func Classify(r *http.Request) (*request.RequestInfo, error) {
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	// A path that something on the way might clean could reach another object than the one judged.
+	// If something on the way to the API server cleaned such a path, the request would reach another object than the one
+	// that was checked. An empty segment is harmless after a proxy subresource, where the path is the Pod's or the Service's.
 	segments := strings.Split(strings.TrimSuffix(r.URL.Path, "/"), "/")[1:]
 	if slices.Contains(segments, "..") || slices.Contains(segments, ".") || slices.Contains(segments, "") && info.Subresource != "proxy" {
 		return nil, apierrors.NewBadRequest("shardgate: the path has an empty or relative segment")
 	}
 	if info.APIGroup == "" && info.Resource == "namespaces" {
-		info.Namespace = "" // the factory puts a Namespace inside itself
+		info.Namespace = "" // A Namespace is cluster-scoped, but the factory gives it its own name as its namespace.
 	}
 	return info, nil
 }
 
 var methods = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions}
 
-// WithInfo puts the Call in each request's context.
+// WithInfo puts an Info in each request's context, and refuses a request that cannot be classified.
 func WithInfo(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !slices.Contains(methods, r.Method) {
 			WriteError(w, apierrors.NewGenericServerResponse(http.StatusMethodNotAllowed, r.Method, schema.GroupResource{}, "", "", 0, false))
 			return
 		}
-		info, err := Classify(r)
+		classified, err := Classify(r)
 		if err != nil {
 			WriteError(w, err)
 			return
 		}
-		c := &Info{RequestInfo: *info, Caller: Caller{Identity: http.Header{}}}
+		info := &Info{RequestInfo: *classified, Caller: Caller{Identity: http.Header{}}}
 		for name, values := range r.Header {
 			if strings.HasPrefix(name, "Impersonate-") || name == "User-Agent" {
-				c.Identity[name] = values
+				info.Identity[name] = values
 			}
 		}
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), contextKey{}, c)))
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), contextKey{}, info)))
 	})
 }
 
-// GroupResource is the resource that is called, in any version.
-func (c *Info) GroupResource() schema.GroupResource {
-	return schema.GroupResource{Group: c.APIGroup, Resource: c.Resource}
+// GroupResource is the requested resource, without its version.
+func (i *Info) GroupResource() schema.GroupResource {
+	return schema.GroupResource{Group: i.APIGroup, Resource: i.Resource}
 }
 
-// CollectionPath is the path of the called resource in a namespace, or in all if that is empty.
-func (c *Info) CollectionPath(namespace string) string {
+// CollectionPath is the path of the requested resource in a namespace, or in all if that is empty.
+func (i *Info) CollectionPath(namespace string) string {
 	if namespace != "" {
 		namespace = "namespaces/" + namespace
 	}
-	return path.Join("/", c.APIPrefix, c.APIGroup, c.APIVersion, namespace, c.Resource)
+	return path.Join("/", i.APIPrefix, i.APIGroup, i.APIVersion, namespace, i.Resource)
 }
 
-// NewRequest returns a request that the proxy makes on the way to answering the call in ctx.
+// NewRequest returns a request that the proxy makes in order to answer another. It is sent as the caller in ctx.
 func NewRequest(ctx context.Context, method, path string, query url.Values, accept string) *http.Request {
 	r := &http.Request{Method: method, URL: &url.URL{Path: path, RawQuery: query.Encode()}, Header: http.Header{"Accept": {accept}}}
 	return r.WithContext(ctx)
 }
 
-// IsSet reads a boolean parameter as the API server does: all but 0 and false is true.
+// IsSet reads a boolean parameter as the API server does: any value but "0" and "false" is true.
 func IsSet(parameters url.Values, name string) bool {
 	value := parameters.Get(name)
 	return parameters.Has(name) && value != "0" && !strings.EqualFold(value, "false")
