@@ -1,5 +1,7 @@
 // Package proxy serves the Kubernetes API to one shard. It shows that shard's units, the shared objects
 // and the orphans, and refuses writes to everything else.
+//
+// Start with routes.go, which sends each kind of request to its handler, and server.go, which builds the handlers.
 package proxy
 
 import (
@@ -48,11 +50,11 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	p, err := assemble(options)
+	s, err := newServer(options)
 	if err != nil {
 		return err
 	}
-	return p.run(ctx, address)
+	return s.run(ctx, address)
 }
 
 func loopbackAddress(listen string) (netip.AddrPort, error) {

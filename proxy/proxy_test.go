@@ -3,10 +3,12 @@ package proxy_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -93,7 +95,7 @@ func TestNoGoroutineOutlivesItsWatchOrTheProxy(t *testing.T) {
 	})
 	// The fence can open before the last receipt of a slow client, which the handover then goes on waiting for.
 	harness.Eventually(t, "the handover ends", func() error {
-		if err := goleak.Find(append(pooledConnections, beforeProxy)...); err != nil && strings.Contains(err.Error(), "proxy/internal/ledger.") {
+		if err := goleak.Find(append(pooledConnections, beforeProxy)...); err != nil && strings.Contains(err.Error(), "proxy/internal/assignments.") {
 			return err
 		}
 		return nil
@@ -117,6 +119,66 @@ func TestNoGoroutineOutlivesItsWatchOrTheProxy(t *testing.T) {
 	_, err = io.Copy(io.Discard, response.Body)
 	harness.Check(t, errors.Join(err, response.Body.Close(), <-stopped))
 	harness.Eventually(t, "all goroutines end", func() error { return goleak.Find(append(pooledConnections, beforeProxy)...) })
+}
+
+// client-go keeps one set of metrics for the process, which a second proxy must not register again.
+func TestEachProxyOfAProcessServesClientMetrics(t *testing.T) {
+	c := harness.Shared(t)
+	c.Controller(t)
+	shardRules := harness.NewRules(c.NewKind(t, "Widget").Root())
+	c.CreateRules(t, shardRules)
+
+	for _, shard := range []string{harness.Stable, harness.Canary} {
+		adminAddress := make(chan string, 1)
+		log := slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+			if attr.Key == "address" {
+				adminAddress <- attr.Value.String()
+			}
+			return attr
+		}}))
+		options := proxy.Options{
+			Config: c.Config, Rules: shardRules.Name, Shard: shard, Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"),
+			Listen: "127.0.0.1:0", AdminListen: "127.0.0.1:0", Log: log,
+		}
+		stopped := make(chan error, 1)
+		go func() { stopped <- proxy.Run(t.Context(), options) }()
+		var address string
+		select {
+		case address = <-adminAddress:
+		case err := <-stopped:
+			t.Fatalf("the proxy has stopped: %v", err)
+		}
+		t.Cleanup(func() { harness.Check(t, <-stopped) })
+
+		harness.Eventually(t, "the proxy's requests for its Lease are counted", func() error {
+			text := scrape(t, address)
+			for _, series := range []string{
+				`rest_client_requests_total\{code="200",host="[^"]+",method="GET"\} [1-9]`,
+				`rest_client_request_duration_seconds_count\{host="[^"]+",verb="POST"\} [1-9]`,
+				`shardgate_split_objects\{rules="` + shardRules.Name + `",shard="` + shard + `"\} 0`,
+			} {
+				if !regexp.MustCompile(series).MatchString(text) {
+					return fmt.Errorf("no series matches %s", series)
+				}
+			}
+			if count := strings.Count(text, "\ngo_goroutines"); count != 1 {
+				return fmt.Errorf("go_goroutines has %d series, want 1", count)
+			}
+			return nil
+		})
+	}
+}
+
+func scrape(t *testing.T, address string) string {
+	t.Helper()
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+address+"/metrics", nil)
+	harness.Check(t, err)
+	response, err := http.DefaultClient.Do(request)
+	harness.Check(t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	harness.Check(t, err)
+	return string(text)
 }
 
 func TestOnlyLoopbackIsServed(t *testing.T) {

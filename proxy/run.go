@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 
 	"shardgate.dev/shardgate/internal/admin"
@@ -18,30 +19,31 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/credentials"
 )
 
-// A write that is still unanswered after this long is left to the controller to wait out.
+// stopWithin is how long a stopping proxy waits for its writes. If one is still unanswered
+// after that, the Lease is not released, and the controller waits for it to expire.
 const stopWithin = proxylease.WriteTimeout + 2*time.Second
 
-func (p *parts) run(ctx context.Context, address netip.AddrPort) error {
-	defer p.resolver.Close()
-	defer p.assignments.Close()
-	defer p.views.Close()
+// run serves the admin endpoints, keeps the proxy Lease, and serves the API once the proxy has joined its shard.
+func (s *server) run(ctx context.Context, address netip.AddrPort) error {
+	defer s.close()
 
+	gatherers := prometheus.Gatherers{s.metrics.Registry, admin.LibraryMetrics("rest_client_")}
 	var listening atomic.Bool
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		return admin.Serve(groupCtx, p.AdminListen, p.metrics.Registry, func() error {
-			if !listening.Load() || !p.assignments.Serving() {
+		return admin.Serve(groupCtx, s.AdminListen, gatherers, func() error {
+			if !listening.Load() || !s.assignments.Serving() {
 				return errors.New("the proxy has not joined its shard")
 			}
 			return nil
-		}, p.Log)
+		}, s.Log)
 	})
 	group.Go(func() error {
-		err := p.member.Run(groupCtx)
+		err := s.registration.Run(groupCtx)
 		leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWithin)
 		defer cancel()
-		if err := p.member.Leave(leaving); err != nil {
-			p.Log.Warn("could not release the Lease, so handovers wait until it has expired", "cause", err)
+		if err := s.registration.Leave(leaving); err != nil {
+			s.Log.Warn("could not release the Lease, so handovers wait until it has expired", "cause", err)
 		}
 		return err
 	})
@@ -49,48 +51,50 @@ func (p *parts) run(ctx context.Context, address netip.AddrPort) error {
 		select {
 		case <-groupCtx.Done():
 			return nil
-		case <-p.member.Joined():
-			return p.serve(groupCtx, address, &listening)
+		case <-s.registration.Joined():
+			return s.serve(groupCtx, address, &listening)
 		}
 	})
 	return group.Wait()
 }
 
-func (p *parts) serve(ctx context.Context, address netip.AddrPort, listening *atomic.Bool) error {
-	identity, listener, err := credentials.Listen(ctx, address, p.Kubeconfig+".identity")
+// serve writes the operator's kubeconfig, and answers its requests until ctx ends.
+func (s *server) serve(ctx context.Context, address netip.AddrPort, listening *atomic.Bool) error {
+	identity, listener, err := credentials.Listen(ctx, address, s.Kubeconfig+".identity")
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	if p.ServiceAccountDir != "" {
-		if err := identity.WriteServiceAccount(p.ServiceAccountDir, p.Namespace); err != nil {
+	if s.ServiceAccountDir != "" {
+		if err := identity.WriteServiceAccount(s.ServiceAccountDir, s.Namespace); err != nil {
 			return fmt.Errorf("writing the service account files: %w", err)
 		}
 	}
-	if err := identity.WriteKubeconfig(p.Kubeconfig, listener.Addr(), p.Namespace); err != nil {
+	if err := identity.WriteKubeconfig(s.Kubeconfig, listener.Addr(), s.Namespace); err != nil {
 		return fmt.Errorf("writing the kubeconfig: %w", err)
 	}
 	listening.Store(true)
-	p.Log.Info("serving the shard", "listen", listener.Addr().String(), "kubeconfig", p.Kubeconfig)
+	s.Log.Info("serving the shard", "listen", listener.Addr().String(), "kubeconfig", s.Kubeconfig)
 
-	server := &http.Server{
-		Handler:           p.handler(identity),
-		BaseContext:       func(net.Listener) context.Context { return ctx }, // ends watches and streams, but not writes
+	httpServer := &http.Server{
+		Handler:           s.handler(identity),
+		BaseContext:       func(net.Listener) context.Context { return ctx }, // Its end closes watches and streams, but not writes.
 		ReadHeaderTimeout: 30 * time.Second,
-		ErrorLog:          slog.NewLogLogger(p.Log.Handler(), slog.LevelWarn),
+		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- httpServer.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return fmt.Errorf("serving the shard: %w", err)
 	case <-ctx.Done():
 	}
-	p.views.Close() // the watches that end now are the ones that the next process must wait for
+	// The watches that are open now stay on file, so that the next process waits for their clients to return.
+	s.views.Close()
 	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWithin)
 	defer cancel()
-	if server.Shutdown(stopping) != nil {
-		return server.Close()
+	if httpServer.Shutdown(stopping) != nil {
+		return httpServer.Close()
 	}
 	return nil
 }

@@ -1,0 +1,97 @@
+package proxy
+
+import (
+	"cmp"
+	"slices"
+
+	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/fence"
+	"shardgate.dev/shardgate/proxy/internal/leases"
+	"shardgate.dev/shardgate/proxy/internal/metrics"
+	"shardgate.dev/shardgate/proxy/internal/registration"
+	"shardgate.dev/shardgate/proxy/internal/upstream"
+	"shardgate.dev/shardgate/proxy/internal/view"
+	"shardgate.dev/shardgate/proxy/internal/visibility"
+	"shardgate.dev/shardgate/rules"
+)
+
+// server is one proxy, with all its components.
+type server struct {
+	Options
+	metrics      *metrics.Metrics
+	upstream     *upstream.Client
+	assignments  *assignments.Tracker
+	resolver     *visibility.Resolver
+	views        *view.Registry
+	leases       *leases.Renamer
+	fence        *fence.Fence
+	reads        *view.Server
+	registration *registration.Registration
+}
+
+// newServer wires the components together. It makes no request.
+func newServer(options Options) (*server, error) {
+	s := &server{Options: options, metrics: metrics.New(options.Rules, options.Shard)}
+	config := upstream.WithTokenRotation(options.Config)
+	config.QPS = -1 // Look-ups are not rate limited: each delays a request that the client has already paced.
+
+	var err error
+	if s.views, err = view.NewRegistry(options.Kubeconfig+".watches", func() { s.assignments.NotifyReportChanged() }, s.Log); err != nil {
+		return nil, err
+	}
+	if s.resolver, err = visibility.New(config, s.views.Handovers.Changed, s.Log); err != nil {
+		return nil, err
+	}
+	s.assignments = assignments.New(options.Shard, s.views.Handovers, func(links rules.Links) {
+		s.resolver.Relink(links, s.assignments)
+		s.views.ExpireAll()
+	}, s.Log)
+
+	if s.upstream, err = upstream.New(config); err != nil {
+		return nil, err
+	}
+	// Leader leases are renamed in the transports, so that reads and the fence deal only in the client's names.
+	s.leases = &leases.Renamer{Assignments: s.assignments}
+	s.upstream.Dedicated, s.upstream.Multiplexed = s.leases.Wrap(s.upstream.Dedicated), s.leases.Wrap(s.upstream.Multiplexed)
+	s.fence = &fence.Fence{Assignments: s.assignments, Resolver: s.resolver, Views: s.views.Objects, Upstream: s.upstream, Metrics: s.metrics, Log: s.Log}
+
+	// Reads show the shard's copies of singletons. The fence must see the stored objects.
+	withCopies := *s.upstream
+	withCopies.Dedicated = s.fence.Singletons.Wrap(withCopies.Dedicated, s.assignments)
+	s.reads = &view.Server{Registry: s.views, Resolver: s.resolver, Assignments: s.assignments, Upstream: &withCopies, Metrics: s.metrics, Log: s.Log}
+
+	s.registration, err = registration.New(registration.Options{
+		Config: config, Rules: options.Rules, SystemNamespace: options.SystemNamespace, Assignments: s.assignments, Report: s.report, Log: s.Log,
+	})
+	return s, err
+}
+
+func (s *server) close() {
+	s.views.Close()
+	s.assignments.Close()
+	s.resolver.Close()
+}
+
+// maxReportedSplits keeps the proxy Lease small. The metric counts all splits.
+const maxReportedSplits = 20
+
+// report collects what the proxy tells the controller in its Lease.
+func (s *server) report() proxylease.Report {
+	report := s.assignments.Report()
+	report.Watches, report.Acquired = s.views.Activity.Watches(), s.leases.Acquired()
+	if operator := report.Operator; operator != nil {
+		s.views.Activity.Describe(operator)
+		s.leases.Describe(operator)
+	}
+
+	byObject := func(a, b proxylease.Split) int {
+		return cmp.Or(cmp.Compare(a.Resource, b.Resource), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	}
+	splits := slices.Concat(s.views.Objects.Splits(), s.fence.Splits())
+	slices.SortFunc(splits, byObject)
+	splits = slices.CompactFunc(splits, func(a, b proxylease.Split) bool { return byObject(a, b) == 0 })
+	s.metrics.Splits.Set(float64(len(splits)))
+	report.Splits = splits[:min(len(splits), maxReportedSplits)]
+	return report
+}
