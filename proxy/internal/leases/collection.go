@@ -65,7 +65,7 @@ func (r *renamedEvents) Read(into []byte) (int, error) {
 				return 0, err
 			}
 		}
-		r.unread.Write(r.codec.AppendEvent(r.unread.AvailableBuffer(), event.Type, r.columns.Dress(object)))
+		r.unread.Write(r.codec.AppendEvent(r.unread.AvailableBuffer(), event.Type, r.columns.Apply(object)))
 	}
 	return r.unread.Read(into)
 }

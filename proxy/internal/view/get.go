@@ -40,7 +40,7 @@ func (s *Server) Get(r *http.Request) (*http.Response, error) {
 	}
 	s.Registry.versions.recordServed(queryOf(read.info, nil), got.version, servedBy{generation: generation})
 	if strip {
-		body = (&wire.Columns{StripRowObjects: true}).Dress(body)
+		body = (&wire.Columns{StripRowObjects: true}).Apply(body)
 	}
 	upstream.SetBody(response, body)
 	return response, nil

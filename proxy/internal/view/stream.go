@@ -182,7 +182,7 @@ func (s *stream) keepBookmarkTemplate(event *wire.Event) {
 
 func (s *stream) send(eventType watch.EventType, object []byte) error {
 	s.sentAny, s.needsFlush = true, true
-	return s.client.send(eventType, s.columns.Dress(object))
+	return s.client.send(eventType, s.columns.Apply(object))
 }
 
 // sendBookmark moves the client's resume point to a version, if the client accepts bookmarks.

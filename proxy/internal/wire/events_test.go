@@ -158,15 +158,15 @@ func TestColumns(t *testing.T) {
 	encode := jsonFormat.encode
 	var columns Columns
 	columns.Note(encode(table("hidden")))
-	checkBytes(t, columns.Dress(encode(withoutColumns(table("a")))), encode(table("a")))
-	checkBytes(t, columns.Dress(encode(withoutColumns(table("b")))), encode(withoutColumns(table("b"))))
-	checkBytes(t, columns.Dress(encode(table("fetched"))), encode(withoutColumns(table("fetched"))))
+	checkBytes(t, columns.Apply(encode(withoutColumns(table("a")))), encode(table("a")))
+	checkBytes(t, columns.Apply(encode(withoutColumns(table("b")))), encode(withoutColumns(table("b"))))
+	checkBytes(t, columns.Apply(encode(table("fetched"))), encode(withoutColumns(table("fetched"))))
 
 	columns = Columns{StripRowObjects: true}
 	custom := []byte(`{"apiVersion":"db/v1","columnDefinitions":[],"kind":"Table","rows":[{"object":{}}]}`)
 	for _, other := range [][]byte{custom, JSON.Status(&metav1.Status{}), protobufFormat.encode(configMap("a", 1))} {
-		checkBytes(t, columns.Dress(other), other)
+		checkBytes(t, columns.Apply(other), other)
 	}
-	checkBytes(t, columns.Dress(encode(table("a"))), encode(withoutObjects(table("a"))))
-	checkBytes(t, columns.Dress(encode(tableBookmark())), encode(tableBookmark()))
+	checkBytes(t, columns.Apply(encode(table("a"))), encode(withoutObjects(table("a"))))
+	checkBytes(t, columns.Apply(encode(tableBookmark())), encode(tableBookmark()))
 }

@@ -96,7 +96,7 @@ func FuzzTableRow(f *testing.F) {
 		result, renameErr := JSON.Rename(body, renamed)
 		bookmark, bookmarkErr := JSON.Bookmark(body, "50")
 		columns := Columns{StripRowObjects: true}
-		first, second := columns.Dress(body), columns.Dress(body)
+		first, second := columns.Apply(body), columns.Apply(body)
 		if err != nil {
 			return
 		}

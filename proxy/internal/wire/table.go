@@ -126,8 +126,8 @@ func (c *Columns) Note(object []byte) {
 	}
 }
 
-// Dress returns an event's object as the client should get it: the first Table has the columns, and later ones do not.
-func (c *Columns) Dress(object []byte) []byte {
+// Apply returns an event's object as the client should get it: the first Table has the columns, and later ones do not.
+func (c *Columns) Apply(object []byte) []byte {
 	columns, rows := findColumns(object)
 	if !columns.found() {
 		return object
