@@ -1,4 +1,5 @@
-// Package docs checks the Markdown of the repository: that its links resolve, and that its examples are valid.
+// Package docs checks the Markdown of the repository: that its links resolve, that its examples are valid,
+// and that the map of the code names real declarations.
 package docs
 
 import (
