@@ -1,6 +1,7 @@
 package pods_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -101,12 +102,14 @@ func (g *injectGuide) commands(t *testing.T, heading string) string {
 func (g *injectGuide) follow(t *testing.T, heading string) {
 	t.Helper()
 	shard := func(r release) string { return "v" + strings.ReplaceAll(r.version, ".", "-") }
+	root, err := json.Marshal(g.kind.Root())
+	harness.Check(t, err)
 	variables := fmt.Sprintf(`cd %q
 IMAGE=%s NAME=%[3]s NAMESPACE=%[3]s RELEASE=%[3]s CHART=operators/database-operator WORKLOAD=deployment/database-operator LEASE=database-operator
-OPERATOR='roots: [{group: %s, kind: Database}]
+OPERATOR='roots: [%s]
   leases: [database-operator]'
 VERSION=%s OLD=%s NEXT_VERSION=%s NEW=%s
-`, g.dir, node.ShardgateImage, g.name, g.kind.Group, g.running.version, shard(g.running), g.next.version, shard(g.next))
+`, g.dir, node.ShardgateImage, g.name, root, g.running.version, shard(g.running), g.next.version, shard(g.next))
 	output, err := g.try(t.Context(), "bash", "-euo", "pipefail", "-c", variables+g.functions+g.commands(t, heading))
 	harness.Check(t, err)
 	t.Logf("%s:\n%s", heading, output)
