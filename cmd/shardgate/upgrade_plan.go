@@ -73,7 +73,7 @@ func (a *app) carryOut(ctx context.Context, flags planFlags, makePlan planner) (
 		_, _ = fmt.Fprintln(a.ErrOut, yellow.paint(a.ErrOut, "note:"), note)
 	}
 	if flags.print {
-		return plan, a.printManifests(plan, flags.output)
+		return plan, a.printManifests(ctx, plan, flags.output)
 	}
 	progress := a.Out
 	if flags.output != "" {
@@ -85,8 +85,11 @@ func (a *app) carryOut(ctx context.Context, flags planFlags, makePlan planner) (
 	return plan, plan.Run(ctx, progress)
 }
 
-func (a *app) printManifests(plan *upgrade.Plan, format outputFormat) error {
-	commit, obsolete := plan.Manifests()
+func (a *app) printManifests(ctx context.Context, plan *upgrade.Plan, format outputFormat) error {
+	commit, obsolete, err := plan.Manifests(ctx)
+	if err != nil {
+		return err
+	}
 	for _, name := range obsolete {
 		_, _ = fmt.Fprintln(a.ErrOut, "take out of Git:", name)
 	}

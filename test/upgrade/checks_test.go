@@ -9,6 +9,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -146,4 +147,27 @@ func testOutOfOrder(t *testing.T, cluster *harness.Cluster) {
 	o.refuses(1, "--use-current-config", begin...)
 	o.run(append(begin, "--use-current-config")...)
 	o.waitVersion("1.0.0")
+}
+
+// testFailedAdoption leaves no room for another Pod, so that adopt cannot try the webhook out.
+func testFailedAdoption(t *testing.T, cluster *harness.Cluster) {
+	o := newOperator(t, cluster, false)
+	o.start()
+	before, pod := o.inventory(), o.podOf("operator")
+	quota := &corev1.ResourceQuota{ObjectMeta: o.metadata("pods"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}}}
+	o.Create(t, quota)
+	quota.Status = corev1.ResourceQuotaStatus{Hard: quota.Spec.Hard, Used: quota.Spec.Hard}
+	harness.Check(t, o.Client.Status().Update(t.Context(), quota))
+
+	adopt := harness.StartProgram(t, "adopt", harness.Build(t, "cmd/shardgate"), o.adoptArgs(), "KUBECONFIG="+o.Kubeconfig)
+	adopt.WaitLog(t, "exceeded quota")
+	if code := adopt.Stop(t); code != 1 {
+		t.Errorf("the interrupted adopt exited with %d", code)
+	}
+	o.run("remove", o.name)
+	o.expectObjects(before)
+	o.expectNoTrace()
+	if now := o.podOf("operator"); now != pod {
+		t.Errorf("Pod %s was replaced by %s", pod, now)
+	}
 }

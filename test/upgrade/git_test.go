@@ -1,6 +1,7 @@
 package upgrade
 
 import (
+	"errors"
 	"slices"
 	"testing"
 
@@ -52,8 +53,15 @@ func testManifestsFirst(t *testing.T, cluster *harness.Cluster) {
 	git.commitThenRun(o.adoptArgs()...)
 	git.commitThenRun("upgrade", "begin", o.name)
 	o.setVersion("2.0.0")
-	o.waitVersion("1.0.0")
 	start := []string{"rollout", "start", o.name, "--steps=100%", "--min-healthy=0s", "--max-in-flight=2", "--wait"}
+	o.refuses(1, "not safe to apply yet", append(start, "--print")...)
+	o.waitVersion("1.0.0")
+	harness.Eventually(t, "the new version has replaced the old in its shard", func() error {
+		if o.syncPods(); len(o.pods()) != 2 {
+			return errors.New("there are more Pods than its own and the copy's")
+		}
+		return nil
+	})
 	(&repository{operator: o}).commitThenRun(start...)
 	git.commitThenRun("upgrade", "finish", o.name)
 	o.expectShards("next [*/operator:2.0.0]")

@@ -15,21 +15,22 @@ func TestMain(m *testing.M) { harness.Main(m) }
 
 func TestCommands(t *testing.T) {
 	cluster := harness.Shared(t)
-	t.Run("without Shardgate", func(t *testing.T) { testWithoutShardgate(t, cluster) })
-
-	port, err := controlplane.FreePort(t.Context())
-	harness.Check(t, err)
-	cluster.StartController(t, "--leader-elect-lease-duration=3m", "--proxy-image=example.com/shardgate:dev",
-		"--webhook-listen=127.0.0.1:"+port, "--webhook-url=https://127.0.0.1:"+port)
 	binary, err := binaries.ControllerManager.Path()
 	harness.Check(t, err)
 	harness.StartProgram(t, "controller-manager", binary, []string{
 		"--kubeconfig=" + cluster.Kubeconfig, "--secure-port=0", "--leader-elect=false",
 		"--controllers=deployment,replicaset,statefulset,garbagecollector",
 	})
+	t.Run("without Shardgate", func(t *testing.T) { testWithoutShardgate(t, cluster) })
+
+	port, err := controlplane.FreePort(t.Context())
+	harness.Check(t, err)
+	cluster.StartController(t, "--leader-elect-lease-duration=3m", "--proxy-image=example.com/shardgate:dev",
+		"--webhook-listen=127.0.0.1:"+port, "--webhook-url=https://127.0.0.1:"+port)
 
 	for name, test := range map[string]func(*testing.T, *harness.Cluster){
 		"bad workloads are not adopted":                  testBadWorkloads,
+		"an adoption that failed is undone":              testFailedAdoption,
 		"the copy is frozen":                             testFrozenCopy,
 		"commands out of order are refused":              testOutOfOrder,
 		"the manifests can be applied first":             testManifestsFirst,

@@ -160,6 +160,7 @@ func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules,
 		return err
 	}
 
+	plan.beforePrinting = []action{c.awaitEmpty(name, to), c.dryRun().awaitRolledOut(r)}
 	plan.trials = []action{c.try(roles), c.dryRun().editRules(name, restoreImages, dropShard)}
 	// A Pod of the new configuration could have the old image, and would then be placed in the old shard.
 	plan.step("Wait until the rollback has replaced the operator's own Pods", c.put(roles), c.awaitRolledOut(r), c.editRules(name, markUnfinished(commandCancel)))

@@ -1,6 +1,9 @@
 package upgrade
 
 import (
+	"context"
+	"fmt"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -8,13 +11,18 @@ import (
 )
 
 // Manifests returns the objects to commit to Git, and the names of those to take out of it. It has no Secret.
-func (p *Plan) Manifests() (commit []*unstructured.Unstructured, obsolete []string) {
+func (p *Plan) Manifests(ctx context.Context) (commit []*unstructured.Unstructured, obsolete []string, _ error) {
+	for _, check := range p.beforePrinting {
+		if err := check(ctx); err != nil {
+			return nil, nil, fmt.Errorf("the manifests are not safe to apply yet (%w): wait for that, or run the command without --print", err)
+		}
+	}
 	for _, object := range p.manifests {
 		if object.GetKind() != "Secret" {
 			commit = append(commit, object)
 		}
 	}
-	return commit, p.obsolete
+	return commit, p.obsolete, nil
 }
 
 // manifestsOf returns objects without what the API server, a controller or a command keeps on them.

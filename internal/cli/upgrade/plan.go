@@ -35,6 +35,8 @@ type Plan struct {
 	// manifests are the objects that Git should have after the command, and obsolete names those that it should not.
 	manifests []*unstructured.Unstructured
 	obsolete  []string
+	// beforePrinting are the waits that must be over before the manifests are printed, since a sync would not wait.
+	beforePrinting []action
 	// repeated is the error for a command that has been run to its end before. Its manifests can still be printed.
 	repeated error
 	// trials are server-side dry runs of the plan's writes.
@@ -84,7 +86,7 @@ func (p *Plan) Verify(ctx context.Context) error {
 		return p.repeated
 	}
 	for _, trial := range p.trials {
-		if err := trial(ctx); err != nil {
+		if err := repeat(ctx, trial, func(string) {}); err != nil {
 			return fmt.Errorf("the API server would refuse a change, so none was made: %w", err)
 		}
 	}

@@ -114,8 +114,16 @@ func (c Cluster) planRelease(ctx context.Context, plan *Plan, r *recordedRules, 
 			r.shard(shard).Images = nil
 		}
 		plan.step("Restart the operator in a shard with no units, so that no Pod still works when one with no proxy starts",
-			c.editRules(name, markUnfinished(commandRemove), park), c.awaitPlacement(name, originals, idleShard),
-			c.changeShard(originals, shard, idleShard), c.awaitNoProxy(name, shard), c.deleteRenamedLeases(r, shard))
+			c.editRules(name, markUnfinished(commandRemove), park))
+		// After an adoption that failed, a workload may never have had a proxy, and the webhook may not work.
+		for _, w := range originals {
+			if pods, err := c.podsIn(ctx, w, shard); err != nil {
+				return err
+			} else if len(pods) > 0 {
+				plan.finally(c.awaitPlacement(name, workloads{w}, idleShard), c.changeShard(workloads{w}, shard, idleShard))
+			}
+		}
+		plan.finally(c.leaveShard(originals, shard), c.awaitNoProxy(name, shard), c.deleteRenamedLeases(r, shard))
 	}
 	plan.step("Stop adding the proxy to the operator's Pods", c.editRules(name, release))
 	return nil

@@ -58,6 +58,7 @@ func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRollout
 		return nil, err
 	}
 	plan.manifests = append(roles, plan.manifests...)
+	plan.beforePrinting = []action{c.dryRun().awaitRolledOut(r)}
 	plan.trials = []action{c.try(roles)}
 
 	plan.step("Bring the proxy's permissions into line with the new version's roles", c.put(roles))
