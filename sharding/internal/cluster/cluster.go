@@ -32,8 +32,6 @@ const RequestTimeout = 30 * time.Second
 type Cluster struct {
 	client.WithWatch
 	*kinds.Client
-	// Restored is called by any code that finds that etcd has been restored from a snapshot. In the controller it ends the process.
-	Restored func(error)
 
 	names   meta.RESTMapper
 	dynamic dynamic.Interface
@@ -45,7 +43,7 @@ func New(config *rest.Config) (*Cluster, error) {
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), rules.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
-	c := &Cluster{Restored: func(error) {}}
+	c := &Cluster{}
 	var discoveryClient discovery.DiscoveryInterface
 	var errs [4]error
 	c.WithWatch, errs[0] = client.NewWithWatch(config, client.Options{Scheme: scheme})
