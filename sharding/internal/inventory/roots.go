@@ -57,7 +57,7 @@ func (r *Roots) Unit(ref rules.RootReference) []units.Member {
 func (r *Roots) DescribeSplit(refs []rules.RootReference) string {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.graph.Mend(refs, r.assignments.Get)
+	return r.graph.DescribeSplit(refs, r.assignments.Get)
 }
 
 func (r *Roots) inNamespace(namespace string) []rules.RootReference {

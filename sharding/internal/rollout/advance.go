@@ -41,7 +41,7 @@ type State struct {
 	// DefaultMode applies to a rollout that sets no validationMode.
 	DefaultMode rules.ValidationMode
 	// Verdicts holds the results of the analysis attempts that have ended.
-	Verdicts map[Turn]analysis.Verdict
+	Verdicts map[AttemptID]analysis.Verdict
 	// Confirmation is the latest check of the roots that ended before the Fleet snapshot was taken.
 	Confirmation Confirmation
 }
@@ -50,7 +50,7 @@ type State struct {
 type Next struct {
 	Status rules.ShardRolloutStatus
 	// Due lists the analysis attempts that the caller should run.
-	Due []Turn
+	Due []AttemptID
 	// Confirm asks the caller for a new Confirmation.
 	Confirm bool
 }
@@ -86,7 +86,7 @@ type planner struct {
 	compiled   *compiledRollout
 	candidates candidateList
 	flights    []flight
-	due        []Turn
+	due        []AttemptID
 	confirm    bool
 }
 

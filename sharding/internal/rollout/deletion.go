@@ -15,9 +15,9 @@ func (p *planner) retireIfUnneeded() {
 	}
 }
 
-// Dispensable reports whether a rollout's finalizer can be removed. The rollout must be retired, and its marks must be gone. A
+// CanRemoveFinalizer reports whether a rollout's finalizer can be removed. The rollout must be retired, and its marks must be gone. A
 // mark that outlived its rollout would look like the result of a partial restore, and its unit would stop following the rules.
-func Dispensable(r *rules.ShardRollout, state State) bool {
+func CanRemoveFinalizer(r *rules.ShardRollout, state State) bool {
 	if r.DeletionTimestamp != nil && (r.Status.Sequence == 0 || state.RulesMissing) {
 		return true
 	}

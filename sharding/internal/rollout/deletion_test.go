@@ -8,7 +8,7 @@ import (
 
 const allToCanary = `{rules: [{name: all, shard: canary}]}`
 
-func (w *world) dispensable() bool { return Dispensable(w.latest(), w.state()) }
+func (w *world) dispensable() bool { return CanRemoveFinalizer(w.latest(), w.state()) }
 
 func TestDeletion(t *testing.T) {
 	// deleteAndRelease has the rules take over from a rollout that is being deleted, and stops just as it has retired.

@@ -16,9 +16,9 @@ const (
 	defaultInterval = 10 * time.Second
 )
 
-// Turn identifies one attempt at an analysis. It includes the step, the number of failures and the time of the last attempt, so
+// AttemptID identifies one attempt at an analysis. It includes the step, the number of failures and the time of the last attempt, so
 // that a verdict counts once, and only for the gate that asked for it.
-type Turn struct {
+type AttemptID struct {
 	Analysis       string
 	step, failures int32
 	after          int64
@@ -95,7 +95,7 @@ func (p *planner) attempt(check rules.Analysis) rules.AnalysisResult {
 	if result.Outcome == rules.AnalysisPassed || result.Outcome == rules.AnalysisFailed {
 		return result
 	}
-	turn := Turn{Analysis: check.Name, step: p.Status.Step, failures: p.Status.Failures, after: result.Time.UnixMicro()}
+	turn := AttemptID{Analysis: check.Name, step: p.Status.Step, failures: p.Status.Failures, after: result.Time.UnixMicro()}
 	verdict, ended := p.Verdicts[turn]
 	if !ended {
 		if result.Outcome == "" || p.now.Sub(result.Time.Time) >= duration(check.Interval, defaultInterval) {

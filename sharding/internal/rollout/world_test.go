@@ -38,7 +38,7 @@ type world struct {
 	operate func(*units.Unit)
 	// answer gives the verdict of each attempt.
 	answer   func(name string) rules.AnalysisOutcome
-	verdicts map[Turn]analysis.Verdict
+	verdicts map[AttemptID]analysis.Verdict
 	// operator is what the proxies of every shard report. A zero Heard stands for now.
 	operator units.Operator
 	// stale is the failure of the watch of roots. While stuck is set, no confirmation ends.
@@ -51,7 +51,7 @@ type world struct {
 
 // newWorld takes units as namespace/name. They start healthy, in stable.
 func newWorld(t failer, names ...string) *world {
-	w := &world{t: t, now: time.Unix(1e9, 0), blind: map[string]bool{}, operate: func(*units.Unit) {}, verdicts: map[Turn]analysis.Verdict{}}
+	w := &world{t: t, now: time.Unix(1e9, 0), blind: map[string]bool{}, operate: func(*units.Unit) {}, verdicts: map[AttemptID]analysis.Verdict{}}
 	w.restartOperator()
 	w.editRules(`{shards: [{name: stable}, {name: canary}, {name: v3}], defaultShard: stable, roots: [{group: example.com, kind: Db}], versioning: {annotation: v}}`)
 	for _, name := range names {

@@ -128,7 +128,7 @@ func TestMendFindsTheFieldThatNamesTheOtherRoot(t *testing.T) {
 		graph, a := NewGraph(), root("a", 0, 0, "")
 		a.Content = &rules.Content{JSON: fmt.Appendf(nil, `{"spec":%s}`, spec)}
 		graph.Put(a)
-		got := graph.Mend([]rules.RootReference{ref("b"), ref("a")}, shardOf)
+		got := graph.DescribeSplit([]rules.RootReference{ref("b"), ref("a")}, shardOf)
 		if !strings.HasPrefix(got, "links to K ns/a in of-a and K ns/b in of-b") || !strings.Contains(got, want) {
 			t.Errorf("%s: got %q", spec, got)
 		}

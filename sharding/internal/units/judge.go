@@ -75,7 +75,7 @@ type Judge struct {
 	Policy *rules.Policy
 	// Frozen leaves every assigned unit where it is. It is set while the rules are invalid or being deleted.
 	Frozen bool
-	// Adopting, if not empty, is the only shard that may be given units yet. See Adopt.
+	// Adopting, if not empty, is the only shard that may be given units yet. See package adoption.
 	Adopting string
 	// Override lets rollouts change what the rules decide. It may be nil.
 	Override Override

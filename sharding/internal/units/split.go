@@ -9,9 +9,9 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// Mend describes a split object, which links to roots in several shards. It suggests the reference that would keep those roots
+// DescribeSplit describes a split object, which links to roots in several shards. It suggests the reference that would keep those roots
 // in one unit.
-func (g *Graph) Mend(refs []rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment) string {
+func (g *Graph) DescribeSplit(refs []rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment) string {
 	refs = slices.SortedFunc(slices.Values(refs), func(a, b rules.RootReference) int { return strings.Compare(a.String(), b.String()) })
 	shards := map[rules.RootReference]string{}
 	var places []string

@@ -74,16 +74,14 @@ type Placement struct {
 	Awaited string
 }
 
-// Override may replace the placement that the rules propose, which carries the unit's present Rollouts.
-// It is called at every judgement, under the controller's lock: it must be quick, and may not call back.
+// Override may replace the placement that the rules propose. The proposal carries the marks that the unit has now. It is called
+// at every judgement, from several goroutines at once and under no lock.
 type Override func(policy *rules.Policy, unit *Unit, proposed Placement) Placement
 
 // Snapshot is every unit of one ShardRules, in no order.
 type Snapshot struct {
 	Policy *rules.Policy
-	// Generation is that of the ShardRules that Policy came from.
-	Generation int64
-	Units      []Unit
+	Units  []Unit
 	// Operators has an entry for each shard that has a live proxy.
 	Operators map[string]Operator
 	// Stale, if not nil, is the failure of a watch that Units depend on.

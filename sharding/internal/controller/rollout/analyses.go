@@ -28,7 +28,7 @@ type analyses struct {
 
 type attemptKey struct {
 	rollout types.UID
-	turn    rollout.Turn
+	turn    rollout.AttemptID
 }
 
 type attempt struct {
@@ -42,8 +42,8 @@ func newAnalyses(secrets client.Reader, namespace string) *analyses {
 }
 
 // verdicts returns those of a rollout's attempts that have ended.
-func (a *analyses) verdicts(r *rules.ShardRollout) map[rollout.Turn]analysis.Verdict {
-	verdicts := map[rollout.Turn]analysis.Verdict{}
+func (a *analyses) verdicts(r *rules.ShardRollout) map[rollout.AttemptID]analysis.Verdict {
+	verdicts := map[rollout.AttemptID]analysis.Verdict{}
 	for key, started := range a.started {
 		if verdict := started.verdict.Load(); verdict != nil && key.rollout == r.UID {
 			verdicts[key.turn] = *verdict
@@ -53,7 +53,7 @@ func (a *analyses) verdicts(r *rules.ShardRollout) map[rollout.Turn]analysis.Ver
 }
 
 // sync starts the attempts that are due, and cancels the rollout's others.
-func (a *analyses) sync(ctx context.Context, r *rules.ShardRollout, due []rollout.Turn) {
+func (a *analyses) sync(ctx context.Context, r *rules.ShardRollout, due []rollout.AttemptID) {
 	a.forget(func(key attemptKey, _ *attempt) bool { return key.rollout == r.UID && !slices.Contains(due, key.turn) })
 	for _, turn := range due {
 		key := attemptKey{r.UID, turn}

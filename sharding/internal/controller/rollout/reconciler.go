@@ -154,7 +154,7 @@ func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, nex
 	// The progress annotation is written before any further step, so that a backup is at most one write behind.
 	case current.Status.Sequence > 0 && current.Annotations[rollout.ProgressAnnotation] != rollout.Progress(current):
 		return r.editMetadata(ctx, current, hasFinalizer)
-	case hasFinalizer && rollout.Dispensable(current, state):
+	case hasFinalizer && rollout.CanRemoveFinalizer(current, state):
 		if err := r.checkLatest(ctx, state.Rollouts); err != nil {
 			return false, err
 		}
