@@ -47,9 +47,6 @@ type Options struct {
 	Log    *slog.Logger
 }
 
-// Member is the earlier name of Registration.
-type Member = Registration
-
 // Registration is one proxy's Lease, and its watches of the ShardRules and the assignments.
 type Registration struct {
 	Options
