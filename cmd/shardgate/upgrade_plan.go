@@ -62,7 +62,7 @@ func (a *app) carryOut(ctx context.Context, flags planFlags, makePlan planner) (
 	} else if err != nil {
 		return nil, err
 	}
-	plan, err := makePlan(ctx, upgrade.Cluster{Client: kube, SystemNamespace: flags.systemNamespace})
+	plan, err := makePlan(ctx, upgrade.Cluster{Client: kube, SystemNamespace: flags.systemNamespace, Progress: a.ErrOut})
 	if err == nil && !flags.print {
 		err = plan.Verify(ctx)
 	}

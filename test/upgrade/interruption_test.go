@@ -91,7 +91,7 @@ func (o *operator) interrupt(command func(context.Context, upgrade.Cluster) (*up
 		ctx, cancel := context.WithTimeout(o.t.Context(), commandLimit)
 		defer cancel()
 		var running bool // Until then, the writes are dry runs.
-		plan, err := command(ctx, upgrade.Cluster{SystemNamespace: harness.SystemNamespace, Client: afterEachWrite(direct, func(write string) {
+		plan, err := command(ctx, upgrade.Cluster{SystemNamespace: harness.SystemNamespace, Progress: &progress, Client: afterEachWrite(direct, func(write string) {
 			if running && !made[write] {
 				made[write] = true
 				progress.WriteString("interrupted after " + write + "\n")

@@ -35,7 +35,10 @@ type Display struct {
 
 // Update shows a rollout that is still going on.
 func (d *Display) Update(r *rules.ShardRollout) {
-	text := fmt.Sprintf("%d/%d moved. %s\n", r.Status.Units.Moved, r.Status.Units.Total, Message(r))
+	text := Message(r) + "\n"
+	if r.Status.Sequence > 0 { // Until it has started, the controller has counted no units.
+		text = fmt.Sprintf("%d/%d moved. %s", r.Status.Units.Moved, r.Status.Units.Total, text)
+	}
 	if d.Terminal {
 		text = clip(d.describe(r, maxRows), d.width())
 	}

@@ -56,7 +56,7 @@ func (c Cluster) Adopt(ctx context.Context, options AdoptOptions) (*Plan, error)
 	if err := c.checkDescription(&adopted.Spec); err != nil {
 		return nil, err
 	}
-	if err := c.checkController(ctx, r); err != nil {
+	if err := c.checkController(ctx, r.Name); err != nil {
 		return nil, err
 	}
 	leaders, err := c.leaders(ctx, &adopted.Spec, originals)

@@ -3,6 +3,7 @@ package upgrade
 import (
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"strings"
 
@@ -22,6 +23,8 @@ type Cluster struct {
 	client.Client
 	// SystemNamespace has the Leases of the controller and the proxies.
 	SystemNamespace string
+	// Progress is told if a check has to wait.
+	Progress io.Writer
 }
 
 // partLabel marks the objects that the commands create, apart from ShardRules and ShardRollouts.

@@ -92,7 +92,7 @@ func (c Cluster) checkRemovable(ctx context.Context, r *recordedRules, hasGrants
 	case r.UID == "":
 		return nil
 	}
-	return c.checkController(ctx, r)
+	return c.checkController(ctx, r.Name)
 }
 
 // planRelease adds the steps that end with the webhook letting the operator's Pods pass.

@@ -6,16 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"shardgate.dev/shardgate/internal/heartbeat"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -181,7 +178,7 @@ func (c Cluster) readAdopted(ctx context.Context, name string, mayTakeOver ...st
 	if _, err := r.Spec.Compile(); err != nil {
 		return nil, fmt.Errorf("ShardRules %s is invalid: %w", name, err)
 	}
-	return r, c.checkController(ctx, r)
+	return r, c.checkController(ctx, name)
 }
 
 func errNoRules(name string) error {
@@ -194,26 +191,6 @@ func (r *recordedRules) errUnfinished() error {
 
 func (r *recordedRules) errNoUpgrade() error {
 	return fmt.Errorf("no upgrade of %s is in progress: `shardgate upgrade begin %[1]s` begins one", r.Name)
-}
-
-// checkController refuses to start what only a controller can finish.
-func (c Cluster) checkController(ctx context.Context, r *recordedRules) error {
-	var lease coordinationv1.Lease
-	if err := c.Get(ctx, client.ObjectKey{Namespace: c.SystemNamespace, Name: rules.ControllerName}, &lease); client.IgnoreNotFound(err) != nil {
-		return err
-	}
-	// The margin is for this machine's clock, and for a change of leader.
-	if !heldWithin(&lease, time.Minute) || heartbeat.Stopped(&r.Status) {
-		return fmt.Errorf("no controller is running in namespace %s: install one with `shardgate install --image IMAGE`, "+
-			"run `shardgate doctor` if you have, or correct --system-namespace", c.SystemNamespace)
-	}
-	return nil
-}
-
-// heldWithin says whether a Lease has a holder, and ran out no longer than the margin ago.
-func heldWithin(lease *coordinationv1.Lease, margin time.Duration) bool {
-	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
-	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < duration+margin
 }
 
 // newPlan starts the plan of a command.
