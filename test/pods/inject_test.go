@@ -148,7 +148,11 @@ func (g *injectGuide) remove(t *testing.T) {
 
 func (g *injectGuide) expectNothingForbidden(t *testing.T) {
 	t.Helper()
-	g.run(t, "shardgate", "doctor", g.name)
+	// doctor's exit code is no use here: other tests' operators hold leases of the same name, which it rightly reports.
+	report := g.Shardgate(t, "doctor", g.name).Stdout
+	if strings.Count(report, "has the permissions that it needs") != 3 {
+		t.Errorf("the controller and both workloads should have their permissions:\n%s", report)
+	}
 	for _, pod := range g.pods(t) {
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 			log, err := g.Kube.CoreV1().Pods(g.name).GetLogs(pod.Name, &corev1.PodLogOptions{Container: container.Name}).DoRaw(t.Context())
