@@ -32,6 +32,8 @@ type Options struct {
 	Listen string
 	// AdminListen, if set, is the address of /metrics, /healthz and /readyz.
 	AdminListen string
+	// Admission, if set, makes the proxy route the calls to the operator's webhooks.
+	Admission AdmissionOptions
 	// SystemNamespace holds the proxy's Lease. Default: shardgate-system.
 	SystemNamespace string
 	// Log defaults to slog's default logger.
@@ -50,7 +52,10 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	s, err := newServer(options)
+	if err := options.Admission.Validate(); err != nil {
+		return err
+	}
+	s, err := newServer(ctx, options)
 	if err != nil {
 		return err
 	}

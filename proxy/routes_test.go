@@ -18,7 +18,7 @@ import (
 // newRouter returns the router of a proxy that is configured but not running, so it makes no request.
 func newRouter(t *testing.T) *mux.Router {
 	t.Helper()
-	s, err := newServer(Options{
+	s, err := newServer(t.Context(), Options{
 		Config: &rest.Config{}, Rules: "rules", Shard: "stable", Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"), Log: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {

@@ -52,8 +52,15 @@ func (s *server) run(ctx context.Context, address netip.AddrPort) error {
 		case <-groupCtx.Done():
 			return nil
 		case <-s.registration.Joined():
-			return s.serve(groupCtx, address, &listening)
 		}
+		if s.admission != nil {
+			// This comes before the proxy is ready, so an operator never starts behind a proxy that cannot route its calls.
+			if err := s.admission.FindPeers(groupCtx); err != nil {
+				return err
+			}
+			group.Go(func() error { return s.admission.Serve(groupCtx) })
+		}
+		return s.serve(groupCtx, address, &listening)
 	})
 	return group.Wait()
 }

@@ -2,9 +2,11 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"shardgate.dev/shardgate/internal/proxylease"
+	"shardgate.dev/shardgate/proxy/internal/admission"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/fence"
 	"shardgate.dev/shardgate/proxy/internal/leases"
@@ -28,10 +30,12 @@ type server struct {
 	fence        *fence.Fence
 	reads        *view.Server
 	registration *registration.Registration
+	// admission is nil unless the proxy routes admission calls.
+	admission *admission.Server
 }
 
 // newServer wires the components together. It makes no request.
-func newServer(options Options) (*server, error) {
+func newServer(ctx context.Context, options Options) (*server, error) {
 	s := &server{Options: options, metrics: metrics.New(options.Rules, options.Shard)}
 	config := upstream.WithTokenRotation(options.Config)
 	config.QPS = -1 // Look-ups are not rate limited: each delays a request that the client has already paced.
@@ -64,10 +68,16 @@ func newServer(options Options) (*server, error) {
 	s.registration, err = registration.New(registration.Options{
 		Config: config, Rules: options.Rules, SystemNamespace: options.SystemNamespace, Assignments: s.assignments, Report: s.report, Log: s.Log,
 	})
-	return s, err
+	if err != nil {
+		return nil, err
+	}
+	return s, s.listenForAdmission(ctx, config)
 }
 
 func (s *server) close() {
+	if s.admission != nil {
+		s.admission.Close()
+	}
 	s.views.Close()
 	s.assignments.Close()
 	s.resolver.Close()
@@ -80,6 +90,7 @@ const maxReportedSplits = 20
 func (s *server) report() proxylease.Report {
 	report := s.assignments.Report()
 	report.Watches, report.Acquired = s.views.Activity.Watches(), s.leases.Acquired()
+	report.Admission = s.admissionReport()
 	if operator := report.Operator; operator != nil {
 		s.views.Activity.Describe(operator)
 		s.leases.Describe(operator)

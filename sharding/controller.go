@@ -34,6 +34,7 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/controller/shardrules"
 	"shardgate.dev/shardgate/sharding/internal/election"
 	"shardgate.dev/shardgate/sharding/internal/inventory"
+	"shardgate.dev/shardgate/sharding/internal/placementserver"
 )
 
 // ControllerLease is the Lease, in the system namespace, through which controllers elect their leader.
@@ -55,6 +56,9 @@ type ControllerOptions struct {
 	WebhookListen string
 	// WebhookURL is where the API server reaches the webhook. Default: the Service shardgate-controller.
 	WebhookURL string
+	// PlacementListen, if not empty, is where proxies that route admission calls ask which shard a new root will get.
+	// They dial this very address, so it must have a host.
+	PlacementListen string
 	// Log defaults to slog's own default.
 	Log *slog.Logger
 }
@@ -117,7 +121,7 @@ func runController(ctx context.Context, config *rest.Config, options ControllerO
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	libraries := admin.LibraryMetrics("rest_client_", "controller_runtime_", "workqueue_", "leader_election_")
-	if err := setUpReconcilers(mgr, clients, metrics, options, restored); err != nil {
+	if err := setUpReconcilers(ctx, mgr, clients, metrics, options, restored); err != nil {
 		return err
 	}
 
@@ -137,7 +141,7 @@ func runController(ctx context.Context, config *rest.Config, options ControllerO
 }
 
 // setUpReconcilers adds the reconcilers to the manager. Package controller says how they divide the work.
-func setUpReconcilers(mgr manager.Manager, clients *cluster.Cluster, metrics prometheus.Registerer, options ControllerOptions, restored func(error)) error {
+func setUpReconcilers(ctx context.Context, mgr manager.Manager, clients *cluster.Cluster, metrics prometheus.Registerer, options ControllerOptions, restored func(error)) error {
 	inventories := &inventory.Registry{}
 	rollouts, err := rollout.SetUp(mgr, rollout.Options{
 		Cluster:         clients,
@@ -149,6 +153,14 @@ func setUpReconcilers(mgr manager.Manager, clients *cluster.Cluster, metrics pro
 	})
 	if err != nil {
 		return err
+	}
+	if options.PlacementListen != "" {
+		if err := placementserver.SetUp(ctx, mgr, placementserver.Options{
+			Listen: options.PlacementListen, SystemNamespace: options.SystemNamespace,
+			Cluster: clients, Inventories: inventories, Override: rollouts.Override, Log: options.Log,
+		}); err != nil {
+			return err
+		}
 	}
 	return shardrules.SetUp(mgr, shardrules.Options{
 		Cluster:         clients,

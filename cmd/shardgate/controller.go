@@ -46,6 +46,7 @@ With --proxy-image, every replica also serves the webhook that adds the proxy to
 	cmd.Flags().StringVar(&options.ProxyImage, "proxy-image", "", "Serve the Pod webhook, and give the proxies that it adds this `image`")
 	cmd.Flags().StringVar(&options.WebhookListen, "webhook-listen", ":9443", "`Address` on which the Pod webhook serves")
 	cmd.Flags().StringVar(&options.WebhookURL, "webhook-url", "", "`URL` at which the API server reaches the Pod webhook, for a controller outside the cluster (default: Service shardgate-controller)")
+	cmd.Flags().StringVar(&options.PlacementListen, "placement-listen", "", "`Address`, with an IP that proxies can reach, at which they ask which shard a new root will get. Routing admission calls needs it")
 	_ = cmd.RegisterFlagCompletionFunc("default-validation-mode", cobra.FixedCompletions([]string{"auto", "manual"}, cobra.ShellCompDirectiveNoFileComp))
 	addSystemNamespaceFlag(cmd, &options.SystemNamespace)
 	addAdminListenFlag(cmd, &options.AdminListen)

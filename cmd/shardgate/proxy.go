@@ -21,6 +21,9 @@ sidecar, and you need not start it yourself.
 The proxy writes a kubeconfig once it is ready. Point the operator's KUBECONFIG at that file. The
 operator then acts with the proxy's credentials, and sees only the units of this shard.
 
+With the --admission flags, the proxy also answers the calls to the operator's webhooks, and has each
+judged by the shard that owns the object.
+
 The proxy exits with 1 if it finds that etcd has been restored, so run it under something that
 starts it again.`,
 		Example: `  shardgate proxy --rules eck --shard canary --write-kubeconfig /tmp/canary/kubeconfig &
@@ -29,6 +32,9 @@ starts it again.`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if a.readsKubeconfig(options.Kubeconfig) {
 				return usageErrorf("--write-kubeconfig %s is the kubeconfig that the proxy itself reads: name another file, and set KUBECONFIG to it for the operator alone", options.Kubeconfig)
+			}
+			if err := options.Admission.Validate(); err != nil {
+				return usageErrorf("%v", err)
 			}
 			if options.Config, err = a.restConfig(); err != nil {
 				return err
@@ -45,6 +51,13 @@ starts it again.`,
 	flags.StringVar(&options.Kubeconfig, "write-kubeconfig", "", "`File` to write for the operator. The proxy keeps its state beside it")
 	flags.StringVar(&options.ServiceAccountDir, "write-service-account", "", "`Folder` that also gets token, ca.crt and namespace, for operators that ignore KUBECONFIG")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:6444", "Loopback `address` to serve on. Port 0 picks a free one")
+	admission := &options.Admission
+	flags.StringVar(&admission.Name, "admission-name", "", "`Name` of the operator's webhook server, the same in every shard. Alone, it says that this version has none")
+	flags.StringVar(&admission.Listen, "admission-listen", "", "`Address` that the webhook's Service targets, such as :9443")
+	flags.StringVar(&admission.Advertise, "admission-advertise", "", "`IP` address at which the other proxies reach --admission-listen")
+	flags.StringVar(&admission.Operator, "admission-operator", "", "Loopback `address` of the operator's own webhook server")
+	flags.StringVar(&admission.CertFile, "admission-cert-file", "", "`File` of the operator's serving certificate")
+	flags.StringVar(&admission.KeyFile, "admission-key-file", "", "`File` of that certificate's key")
 	addSystemNamespaceFlag(cmd, &options.SystemNamespace)
 	addAdminListenFlag(cmd, &options.AdminListen)
 	cobra.CheckErr(errors.Join(cmd.MarkFlagRequired("rules"), cmd.MarkFlagRequired("shard"), cmd.MarkFlagRequired("write-kubeconfig")))

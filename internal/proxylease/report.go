@@ -12,6 +12,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
+	"shardgate.dev/shardgate/internal/peer"
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/rules"
 )
@@ -59,6 +60,16 @@ type Report struct {
 	Splits []Split `json:"splits,omitempty"`
 	// Operator says whether an operator is alive behind the proxy. It is nil in the report of an older proxy.
 	Operator *Operator `json:"operator,omitempty"`
+	// Admission is nil unless the proxy takes part in routing admission calls.
+	Admission *Admission `json:"admission,omitempty"`
+}
+
+// Admission tells the other proxies where to send the admission calls that this proxy's operator should judge.
+type Admission struct {
+	// Name identifies the webhook server among those of the operator's workloads.
+	Name string `json:"name"`
+	// Endpoint is empty if this version of the workload has no webhook server.
+	peer.Endpoint
 }
 
 // Operator is what a proxy knows of its clients at the moment of a report.

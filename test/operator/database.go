@@ -21,6 +21,8 @@ type databaseSpec struct {
 	Replicas int32 `json:"replicas,omitempty"`
 	// Broken keeps the Database from being Ready under any version.
 	Broken bool `json:"broken,omitempty"`
+	// Tier is read only by the webhooks.
+	Tier string `json:"tier,omitempty"`
 }
 
 type databaseStatus struct {

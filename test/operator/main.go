@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
 )
 
 type options struct {
@@ -41,6 +42,8 @@ type options struct {
 	stall             time.Duration
 	overwrite         bool
 	logRequests       bool
+	webhookPort       int
+	webhookCertDir    string
 }
 
 func (o options) readSettings() (string, error) {
@@ -69,6 +72,8 @@ func main() {
 	flag.DurationVar(&o.stall, "stall", 0, "wait this long between deciding to make or delete a password and doing it")
 	flag.BoolVar(&o.overwrite, "overwrite", false, "when the cache lacks a password, read the Secret live and replace its data, as ECK does")
 	flag.BoolVar(&o.logRequests, "log-requests", false, "log each request with the status of its answer")
+	flag.IntVar(&o.webhookPort, "webhook-port", 0, "serve the webhooks on this port (default: none)")
+	flag.StringVar(&o.webhookCertDir, "webhook-cert-dir", "", "the folder of their tls.crt and tls.key (default: controller-runtime's)")
 	flag.Parse()
 
 	log := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
@@ -116,6 +121,7 @@ func run(o options) error {
 	mgr, err := manager.New(restConfig, manager.Options{
 		Scheme:                        scheme,
 		Cache:                         watched,
+		WebhookServer:                 webhook.NewServer(webhook.Options{Port: o.webhookPort, CertDir: o.webhookCertDir}),
 		Metrics:                       metricsserver.Options{BindAddress: "0"},
 		LeaderElection:                o.lease != "",
 		LeaderElectionID:              o.lease,
@@ -134,6 +140,9 @@ func run(o options) error {
 	}
 	if err := (&reconciler{options: o, client: mgr.GetClient(), live: live}).register(mgr); err != nil {
 		return err
+	}
+	if o.webhookPort != 0 {
+		registerWebhooks(mgr, o.version)
 	}
 	return mgr.Start(ctx)
 }

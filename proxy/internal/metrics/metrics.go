@@ -32,6 +32,8 @@ type Metrics struct {
 	Registry *prometheus.Registry
 	Splits   prometheus.Gauge
 
+	labelled prometheus.Registerer
+
 	requests, events, relists, fenced, limits *prometheus.CounterVec
 	durations                                 *prometheus.HistogramVec
 	watches                                   *prometheus.GaugeVec
@@ -51,6 +53,7 @@ func New(rulesName, shard string) *Metrics {
 	}
 	m := &Metrics{
 		Registry:  registry,
+		labelled:  labelled,
 		resources: map[string]string{},
 		requests:  counter("shardgate_requests_total", "Requests answered.", "verb", "resource", "code"),
 		events:    counter("shardgate_watch_events_total", "Watch events delivered, hidden or injected.", "resource", "outcome"),

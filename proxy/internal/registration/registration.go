@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -62,6 +63,8 @@ type Registration struct {
 	highest struct{ lease, rules, assignments resourceversion.Highest }
 	// following is true from a list of the assignments until their watch breaks.
 	following atomic.Bool
+	// specShards is spec.shards, which has an order. The configuration's shards are sorted by name.
+	specShards atomic.Pointer[[]rules.Shard]
 
 	lastReadyMessage string // the ShardRules' Ready message that was last logged at start-up
 }
@@ -93,6 +96,16 @@ func New(options Options) (*Registration, error) {
 
 // Joined is closed once the assignments have been listed for the first time.
 func (r *Registration) Joined() <-chan struct{} { return r.joined }
+
+// ShardsByAge returns the configuration's shards from the oldest version to the newest, which is the order of the spec.
+// Those that the spec no longer has come first. The proxy must have joined.
+func (r *Registration) ShardsByAge() []string {
+	spec := *r.specShards.Load()
+	position := func(name string) int {
+		return slices.IndexFunc(spec, func(shard rules.Shard) bool { return shard.Name == name })
+	}
+	return slices.SortedFunc(slices.Values(r.Assignments.Configuration().Shards), func(a, b string) int { return position(a) - position(b) })
+}
 
 // Run joins, and joins again after each lapse, until ctx ends. It fails only if the first attempt does, or if etcd
 // has been restored. After a restore only a new process will do: it reads everything afresh, and makes its operator do so too.
@@ -161,7 +174,10 @@ func (r *Registration) configurationFeed() listwatch.Feed[*rules.ShardRules, *ru
 	}
 	return listwatch.Feed[*rules.ShardRules, *rules.Configuration]{
 		Source: r.source("shardrules", fields.OneTermEqualSelector("metadata.name", r.Rules)),
-		Keep:   func(stored *rules.ShardRules) (*rules.Configuration, error) { return stored.Status.Configuration, nil },
+		Keep: func(stored *rules.ShardRules) (*rules.Configuration, error) {
+			r.specShards.Store(&stored.Spec.Shards)
+			return stored.Status.Configuration, nil
+		},
 		Replace: func(all []*rules.Configuration, _ uint64) {
 			for _, config := range all {
 				configure(config)
