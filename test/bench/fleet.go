@@ -123,8 +123,8 @@ func (f *fleet) configMapOf(i int, name string, bytes int) *corev1.ConfigMap {
 }
 
 // startProxy starts a proxy that releases its Lease at the end, so that no later move waits for it.
-func (f *fleet) startProxy(t harness.T, shard string) *harness.Proxy {
-	proxy := f.StartProxy(t, f.rules, shard)
+func (f *fleet) startProxy(t harness.T, shard string, flags ...string) *harness.Proxy {
+	proxy := f.StartProxy(t, f.rules, shard, flags...)
 	t.Cleanup(func() { proxy.Stop(t) })
 	return proxy
 }

@@ -123,11 +123,7 @@ func (f *fleet) measureLatency(t harness.T) {
 		samples [][]float64
 	}{{"get", get}, {"update", update}, {"write to watch event", event}} {
 		for _, share := range []float64{0.5, 0.99} {
-			figures := make([]float64, len(routes))
-			for i := range routes {
-				figures[i] = percentile(measure.samples[i], share)
-			}
-			compare(fmt.Sprintf("%s, p%.0f", measure.name, share*100), figures)
+			compare(fmt.Sprintf("%s, p%.0f", measure.name, share*100), percentiles(measure.samples, share))
 		}
 	}
 	fmt.Printf("\nReads of roots that the API server counted beyond the benchmark's own, over %d updates through Shardgate: %.0f\n",

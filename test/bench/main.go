@@ -31,6 +31,7 @@ var sections = []struct {
 	{"list", (*fleet).measureLists},
 	{"watch", (*fleet).measureWatchCPU},
 	{"latency", (*fleet).measureLatency},
+	{"admission", (*fleet).measureAdmission},
 	{"operator", (*fleet).measureOperator},
 	{"apiserver", (*fleet).measureAPIServer},
 	{"moves", (*fleet).measureMoves},

@@ -58,6 +58,14 @@ func percentile(samples []float64, share float64) float64 {
 	return sorted[int(math.Ceil(share*float64(len(sorted))))-1]
 }
 
+// percentiles returns the same percentile of each route's samples.
+func percentiles(samples [][]float64, share float64) (figures []float64) {
+	for _, ofRoute := range samples {
+		figures = append(figures, percentile(ofRoute, share))
+	}
+	return figures
+}
+
 func median(samples []float64) float64 { return percentile(samples, 0.5) }
 
 func milliseconds(since time.Time) float64 { return time.Since(since).Seconds() * 1000 }

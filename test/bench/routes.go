@@ -27,23 +27,24 @@ const (
 	viaShardgate
 )
 
+func newRoute(t harness.T, name string, config *rest.Config, pid int) route {
+	config = rest.CopyConfig(config)
+	config.DisableCompression = true
+	client, err := rest.HTTPClientFor(config)
+	harness.Check(t, err)
+	return route{name, config.Host, client, pid}
+}
+
 func (f *fleet) routes(t harness.T) []route {
-	add := func(name string, config *rest.Config, pid int) route {
-		config = rest.CopyConfig(config)
-		config.DisableCompression = true
-		client, err := rest.HTTPClientFor(config)
-		harness.Check(t, err)
-		return route{name, config.Host, client, pid}
-	}
 	baseline := func(name, protocol string) route {
 		program := startRole(t, "baseline", f.Kubeconfig, protocol)
 		// The certificate is the test server's own, on loopback.
-		return add(name, &rest.Config{Host: program.WaitLog(t, `serving on (\S+)\n`)[1], TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, program.PID())
+		return newRoute(t, name, &rest.Config{Host: program.WaitLog(t, `serving on (\S+)\n`)[1], TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, program.PID())
 	}
 	proxy := f.startProxy(t, shards[0])
 	routes := []route{
-		baseline("baseline", "h2"), add("Shardgate", proxy.Config, proxy.PID()),
-		baseline("baseline, HTTP/1.1 upstream", "http/1.1"), add("direct", f.Config, 0),
+		baseline("baseline", "h2"), newRoute(t, "Shardgate", proxy.Config, proxy.PID()),
+		baseline("baseline, HTTP/1.1 upstream", "http/1.1"), newRoute(t, "direct", f.Config, 0),
 	}
 	kubectl, err := exec.LookPath("kubectl")
 	if err != nil {
@@ -51,7 +52,7 @@ func (f *fleet) routes(t harness.T) []route {
 		return routes
 	}
 	program := harness.StartProgram(t, "kubectl", kubectl, []string{"proxy", "--port=0", "--kubeconfig", f.Kubeconfig})
-	return append(routes, add("`kubectl proxy`", &rest.Config{Host: "http://" + program.WaitLog(t, `serve on (\S+)\n`)[1]}, program.PID()))
+	return append(routes, newRoute(t, "`kubectl proxy`", &rest.Config{Host: "http://" + program.WaitLog(t, `serve on (\S+)\n`)[1]}, program.PID()))
 }
 
 func names(first string, routes []route) []string {

@@ -82,7 +82,7 @@ func (c *Cluster) Controller(t T) *Server {
 	defer c.mu.Unlock()
 	if c.controller == nil {
 		// A controller exits when its lease lapses, and on a loaded machine that would fail every test.
-		c.controller = &Server{c.newController(t, []string{"--leader-elect-lease-duration=3m"})}
+		c.controller = &Server{c.newController(t, []string{"--leader-elect-lease-duration=3m", "--placement-listen=127.0.0.1:0"})}
 		c.controller.Start(t)
 	}
 	t.Cleanup(func() {

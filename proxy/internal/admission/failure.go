@@ -45,7 +45,7 @@ func (f *failure) statusCode() int {
 	case reasonTooLarge:
 		return http.StatusRequestEntityTooLarge
 	}
-	return http.StatusServiceUnavailable
+	return http.StatusInternalServerError // The API server quotes the text of a 500 to the user, but not that of a 503.
 }
 
 // logLevel keeps callers that send rubbish from filling the log.
