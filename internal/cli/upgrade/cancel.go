@@ -165,7 +165,7 @@ func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules,
 	// A Pod of the new configuration could have the old image, and would then be placed in the old shard.
 	plan.step("Wait until the rollback has replaced the operator's own Pods", c.put(roles), c.awaitRolledOut(r), c.editRules(name, markUnfinished(commandCancel)))
 	if !copiesElect {
-		plan.step("Stop the copy first, since no leader lease keeps it and the operator's own Pods from working together", c.stopCopy(name, frozen))
+		plan.step("Stop the copy first, since no leader lease keeps it and the operator's own Pods from working together", c.stopCopy(name))
 		if !returned && len(r.shard(from).Images.List()) == 0 {
 			plan.finally(c.awaitNoProxy(name, from))
 		}
@@ -175,7 +175,7 @@ func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules,
 	if copiesElect {
 		plan.finally(c.awaitCandidates(name, originals, from))
 	}
-	plan.step("Delete the copy", c.stopCopy(name, frozen), c.deleteAll(support)).Objects = namesOf(slices.Concat(frozen, support))
+	plan.step("Delete the copy", c.stopCopy(name), c.deleteAll(support)).Objects = namesOf(slices.Concat(frozen, support))
 	plan.step(fmt.Sprintf("Remove shard %s", to), c.awaitNoProxy(name, to), c.deleteRenamedLeases(r, to), c.editRules(name, dropShard))
 	plan.step("Wait until the operator works on the units", c.awaitOperator(name, originals, from), c.awaitWritable(name))
 	plan.finally(c.editRules(name, endUpgrade))

@@ -131,8 +131,12 @@ func (c Cluster) dryRun() Cluster {
 }
 
 // deleteExactly deletes this object, and not a later one of its name.
-func (c Cluster) deleteExactly(ctx context.Context, object client.Object) error {
-	return client.IgnoreNotFound(c.Delete(ctx, object, client.Preconditions{UID: new(object.GetUID())}))
+func (c Cluster) deleteExactly(ctx context.Context, object client.Object, options ...client.DeleteOption) error {
+	err := c.Delete(ctx, object, append(options, client.Preconditions{UID: new(object.GetUID())})...)
+	if apierrors.IsConflict(err) { // The UID differs, so it is gone.
+		return nil
+	}
+	return client.IgnoreNotFound(err)
 }
 
 func (c Cluster) deleteAll(objects []*unstructured.Unstructured) action {

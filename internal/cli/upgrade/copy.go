@@ -178,17 +178,27 @@ func (c Cluster) startCopy(originals, copies workloads) action {
 	}
 }
 
-// stopCopy deletes the copies, and waits until their Pods are gone. Their roles must outlast that, because a proxy
-// needs them to release its Lease.
-func (c Cluster) stopCopy(rulesName string, frozen []*unstructured.Unstructured) action {
+// stopCopy deletes the copies in the foreground, so that each is gone only when its Pods are. Their roles must
+// outlast that, because a proxy needs them to release its Lease.
+func (c Cluster) stopCopy(rulesName string) action {
 	return func(ctx context.Context) error {
-		if err := c.deleteAll(frozen)(ctx); err != nil {
+		copies, err := c.copies(ctx, rulesName)
+		if err != nil {
 			return err
 		}
+		for _, frozen := range copies {
+			if frozen.GetDeletionTimestamp() != nil {
+				continue
+			}
+			if err := c.deleteExactly(ctx, frozen.Object, client.PropagationPolicy(metav1.DeletePropagationForeground)); err != nil {
+				return err
+			}
+		}
+		// A sync from Git may have deleted a copy in the background.
 		pods, err := c.listPods(ctx, client.MatchingLabels{rules.RulesLabel: rulesName}, client.HasLabels{copyLabel})
-		if err != nil || len(pods) == 0 {
+		if err != nil || len(copies)+len(pods) == 0 {
 			return err
 		}
-		return waitingFor("Pod %s to stop", pods[0].Name)
+		return waitingFor("the copy to stop")
 	}
 }

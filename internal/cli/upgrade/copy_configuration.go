@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// references points at the names of the ConfigMaps and Secrets that a Pod mounts or takes variables from.
+// references points at the names of the ConfigMaps and Secrets that a Pod uses.
 type references struct{ configMaps, secrets []*string }
 
 // rotatedConfigMaps are kept up to date by the platform, and are no part of an operator's version.
@@ -26,6 +26,9 @@ func referencesOf(pod *corev1.PodSpec) references {
 	}
 	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 		r.addEnvironment(container)
+	}
+	for i := range pod.ImagePullSecrets {
+		r.secrets = append(r.secrets, &pod.ImagePullSecrets[i].Name)
 	}
 	r.configMaps = slices.DeleteFunc(r.configMaps, func(name *string) bool { return slices.Contains(rotatedConfigMaps, *name) })
 	return r
