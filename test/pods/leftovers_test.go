@@ -66,7 +66,7 @@ func (c *cluster) expectNothingLeft(t *testing.T, word string, before inventory)
 		var differences []error
 		for name, text := range after {
 			if at := strings.Index(strings.ToLower(text), "shardgate"); at >= 0 && name.resource != "nodes" { // A node lists its images.
-				differences = append(differences, fmt.Errorf("%v has ...%s...", name, text[max(0, at-60):min(len(text), at+100)]))
+				differences = append(differences, fmt.Errorf("%v contains %q", name, text[max(0, at-60):min(len(text), at+100)]))
 			} else if before[name] == "" && !name.comesWithUpgrades() {
 				differences = append(differences, fmt.Errorf("%v is new", name))
 			}

@@ -95,7 +95,7 @@ func (n *Node) startBoot() error {
 	if err := giveToNode(n.Dir); err != nil {
 		return err
 	}
-	boot := inNewNamespaces(n.file("bin/boot"))
+	boot := inNewNamespaces(n.file("bin/boot"), n.Dir)
 	boot.Dir, boot.Stdout, boot.Stderr, boot.ExtraFiles = n.Dir, log, log, []*os.File{socket}
 	boot.Env = []string{"PATH=" + n.file("bin") + ":/usr/sbin:/usr/bin:/sbin:/bin", "KUBEBUILDER_ASSETS=" + n.file("bin"), "TMPDIR=" + n.Dir}
 	if n.lifeline, err = boot.StdinPipe(); err != nil {

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Boot is the first process in the test node's namespaces. Package node starts it in the node's folder, with the
-// programs in bin, and with a socket that listens on the host as file descriptor 3.
+// Boot is the first process in the test node's namespaces. Package node starts it in the node's folder, which is
+// also its argument. The folder bin there has the programs, and file descriptor 3 is a socket that listens on the host.
 //
 // It starts the cluster, relays that socket to the API server and writes the file "kubeconfig". It exits when its
 // standard input closes or a part of the cluster ends, and the kernel then kills everything else in the node.
@@ -15,6 +15,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"time"
 
@@ -28,20 +29,23 @@ import (
 var config embed.FS
 
 func main() {
+	if os.Getpid() != 1 || len(os.Args) != 2 {
+		fmt.Fprintln(os.Stderr, "boot changes mounts and the network, so it runs only inside a new node: use `make node`")
+		os.Exit(2)
+	}
+	dir := os.Args[1]
+	signal.Notify(make(chan os.Signal, 1), os.Interrupt) // Ctrl-C is for the parent, whose end closes standard input.
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
+		_ = os.RemoveAll(dir) // A parent that was killed cannot do this, and the programs take half a gigabyte.
 		os.Exit(0)
 	}()
-	fmt.Fprintln(os.Stderr, run(context.Background()))
+	fmt.Fprintln(os.Stderr, run(context.Background(), dir))
 	os.Exit(1)
 }
 
 // run returns only on a failure.
-func run(ctx context.Context) error {
-	dir, err := os.Getwd()
-	if err != nil {
-		return err
-	}
+func run(ctx context.Context, dir string) error {
 	if err := errors.Join(mountFilesystems(), configureNetwork(), os.CopyFS(".", config), os.Symlink(dir, "/run/node")); err != nil {
 		return err
 	}
