@@ -58,14 +58,14 @@ func (w *write) decide(ctx context.Context, in *intent) (err error) {
 	return w.checkNow(*in)
 }
 
-// track registers a write as in flight. The caller must end it once the write has been answered.
+// track registers a write as in flight. The caller must end it once the write can no longer commit.
 // closeStream, if it is not nil, is called when the shard loses one of the roots.
 //
 // A drain may have begun since decide, so the write is checked again, against the snapshot that was
 // taken as it was registered. Either this check sees the drain, or the drain waits for this write.
 func (w *write) track(in intent, closeStream func()) (*assignments.Request, error) {
 	roots, begin := in.roots(), w.Assignments.BeginWrite
-	if in.vital && len(roots) == 0 { // These writes go on during a drain, so they must not hold it up.
+	if in.leaseOrEvent && len(roots) == 0 { // The operator goes on writing these while every shard drains, so they must not hold the drain up.
 		begin = w.Assignments.BeginUnawaited
 	}
 	inFlight := begin(w.epoch, roots, closeStream)

@@ -11,8 +11,7 @@ import (
 
 // reason is why a write is refused. It is the reason label of shardgate_fenced_writes_total.
 //
-// To add one, declare it here, return it from writeTable or from a step of its own in
-// write.pipeline, and give it a row under "Writes are refused" in docs/troubleshooting.md.
+// To add one, follow "A reason to refuse a write" in CONTRIBUTING.md.
 type reason string
 
 const (

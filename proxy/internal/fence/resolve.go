@@ -16,8 +16,8 @@ type intent struct {
 	isRoot bool
 	// removes is set for a delete or an eviction, which must not be retried if it was decided on half a view.
 	removes bool
-	// vital is set for Leases and Events, which an operator needs in order to keep running and to report errors.
-	vital bool
+	// leaseOrEvent is set for Leases and Events, which an operator needs in order to keep running and to report errors.
+	leaseOrEvent bool
 	// showsChildren says that the rules let every shard read the children of the others.
 	showsChildren bool
 	// guards is the zero value until the guards have been asked.
@@ -68,7 +68,7 @@ func (w *write) resolve(ctx context.Context) (intent, error) {
 func (w *write) intentOf(ctx context.Context, stored *storedObject, submitted []assignments.Ref) (in intent, err error) {
 	in = intent{
 		removes:       w.deletes() || w.Subresource == "eviction",
-		vital:         w.GroupResource() == leases.Resource || w.isEvent(),
+		leaseOrEvent:  w.GroupResource() == leases.Resource || w.isEvent(),
 		showsChildren: w.graph.ShowsChildren(),
 	}
 	switch {

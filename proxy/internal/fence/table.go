@@ -17,7 +17,7 @@ func writeTable(in intent, at assignments.Snapshot) *refusal {
 	}
 	shared := len(in.stored)+len(in.submitted) == 0
 	switch {
-	case shared && in.vital:
+	case shared && in.leaseOrEvent:
 		return nil
 	case at.Lapsed:
 		return refuse(reasonLapsed, at.Shard, "writes nothing while its proxy is stopping or cannot renew its Lease")

@@ -61,7 +61,7 @@ func TestWriteTable(t *testing.T) {
 		{name: "lapsed", in: intent{stored: []linkedRoot{ours}}, at: assignments.Snapshot{Lapsed: true}, update: conflict, remove: conflict, why: reasonLapsed},
 		{name: "shared while relinking", at: assignments.Snapshot{Relinking: true}, update: conflict, remove: conflict, why: reasonRelinking},
 		{name: "shared while clients relist", at: assignments.Snapshot{Relisting: true}, update: forwarded, remove: conflict, why: reasonRelinking},
-		{name: "Event while lapsed", in: intent{vital: true}, at: assignments.Snapshot{Lapsed: true}, update: forwarded, remove: forwarded},
+		{name: "Event while lapsed", in: intent{leaseOrEvent: true}, at: assignments.Snapshot{Lapsed: true}, update: forwarded, remove: forwarded},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			test.at.Shard, test.at.Roots = "canary", states

@@ -12,16 +12,20 @@ import (
 
 // phase is where a view is in its life. Each arrow is labelled with the method that makes the change.
 //
-//	                      store.add
-//	                          |
-//	        finishPage        v         connect
-//	listed <------------- opening ---------------> connected
-//	   |                   ^  ^  |                     |
-//	   +-------------------+  |  | openFailed          | disconnect
-//	    takePage, resume      |  v                     |
-//	                   resume +- disconnected <--------+
+//	     store.add
+//	         |
+//	         v      connect               disconnect
+//	      opening ---------> connected --------------> disconnected
+//	       |   ^  ^                                          |
+//	       |   |  +------------------ resume ----------------+
+//	       |   |
+//	finishPage takePage or resume
+//	       |   |
+//	       v   |
+//	      listed
 //
-// openFailed leads back to listed instead if the view has only been a list and the failure is not transient.
+// If a resumed watch cannot be opened, openFailed leads from opening back to disconnected. It leads to listed
+// instead if the view has only been a list and the failure is not transient.
 //
 // The last phase is expired. A view enters it from:
 //   - any phase, when the links change;
@@ -29,8 +33,9 @@ import (
 //   - connected, when the watch ends during its initial events, or with an error event from the API server;
 //   - listed and disconnected, when their time is up, or when there are too many idle views.
 //
-// A view that is inherited from an earlier process starts as expired. An expired watch that blocks writes stays
-// in the store until another watch replaces it, or for awaitReturnFor. Any other expired view is removed at once.
+// A view that is inherited from an earlier process starts as expired. The client of an expired watch may still
+// act on its stale cache, so if handovers wait for that watch (blocksWrites), it stays in the store and keeps fences from
+// opening until another watch replaces it, or for awaitReturnFor. Any other expired view is removed at once.
 type phase uint8
 
 const (

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,8 @@ const (
 	defaultTimeout = 30 * time.Second
 	maxMessage     = 400
 )
+
+var errNotOneProvider = errors.New("an analysis needs exactly one of prometheus, webhook and kayenta")
 
 // Subject is the state of the rollout that is analysed, and the body of a webhook's request.
 type Subject struct {
@@ -93,11 +96,12 @@ func (a Attempt) ask(ctx context.Context) (Verdict, error) {
 		return askPrometheus(ctx, client, a.Analysis.Prometheus, a.Subject)
 	case a.Analysis.Webhook != nil:
 		return askWebhook(ctx, client, a.Analysis.Webhook, a.Subject)
-	case a.Execution == nil:
+	case a.Analysis.Kayenta != nil && a.Execution == nil:
 		return startKayenta(ctx, client, a.Analysis.Kayenta, a.Subject)
-	default:
+	case a.Analysis.Kayenta != nil:
 		return pollKayenta(ctx, client, a.Analysis.Kayenta, a.Execution)
 	}
+	return Verdict{}, errNotOneProvider
 }
 
 // Provider names the kind of server that an analysis asks.
@@ -117,18 +121,19 @@ func Validate(analysis rules.Analysis) error {
 	if analysis.Timeout != nil && analysis.Timeout.Duration <= 0 {
 		return errors.New("timeout must be above 0")
 	}
-	switch prometheus, webhook, kayenta := analysis.Prometheus, analysis.Webhook, analysis.Kayenta; {
-	case prometheus != nil && webhook == nil && kayenta == nil:
-		if _, err := compilePass(prometheus.Pass); err != nil {
+	providers := []bool{analysis.Prometheus != nil, analysis.Webhook != nil, analysis.Kayenta != nil}
+	switch {
+	case len(slices.DeleteFunc(providers, func(set bool) bool { return !set })) != 1:
+		return errNotOneProvider
+	case analysis.Prometheus != nil:
+		if _, err := compilePass(analysis.Prometheus.Pass); err != nil {
 			return fmt.Errorf("prometheus.pass: %w", err)
 		}
-		return validateURL("prometheus.address", prometheus.Address)
-	case webhook != nil && prometheus == nil && kayenta == nil:
-		return validateURL("webhook.url", webhook.URL)
-	case kayenta != nil && prometheus == nil && webhook == nil:
-		return validateURL("kayenta.address", kayenta.Address)
+		return validateURL("prometheus.address", analysis.Prometheus.Address)
+	case analysis.Webhook != nil:
+		return validateURL("webhook.url", analysis.Webhook.URL)
 	default:
-		return errors.New("an analysis needs exactly one of prometheus, webhook and kayenta")
+		return validateURL("kayenta.address", analysis.Kayenta.Address)
 	}
 }
 

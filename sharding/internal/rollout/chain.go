@@ -116,9 +116,11 @@ func (c Chain) placeByMarks(unit judgedUnit) placement {
 	return placed
 }
 
-// reachesSource reports whether the rules and the earlier rollouts give the unit to this rollout's From. That includes a unit
-// which From refuses by its version: once To's operator has recorded its own version on a moved unit, From no longer accepts
-// it, and the unit must still stay in To.
+// reachesSource reports whether the rules and the earlier rollouts give the unit to this rollout's From.
+//
+// It also holds if the rules skipped From only because of the unit's version, no earlier rollout wants the unit, and the unit
+// is new or has this rollout's mark. Once To's operator has recorded its own version on a moved unit, From no longer accepts
+// it, and without this the rollout would lose the unit.
 func (p placement) reachesSource(unit judgedUnit, ro *compiledRollout, marked bool) bool {
 	return p.reached == ro.Spec.From || (p.wantedBy == 0 && (marked || unit.New) && slices.Contains(unit.Ruled.Refused, ro.Spec.From))
 }
