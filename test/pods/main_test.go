@@ -59,7 +59,7 @@ var keep = flag.Bool("keep", false, "after a failure, keep the node running unti
 var sharedNode *node.Node
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "8") // These tests mostly wait. -parallel still overrides this.
+	_ = flag.Set("test.parallel", "16") // These tests mostly wait. -parallel still overrides this.
 	ctrllog.SetLogger(logr.Discard())
 	rest.SetDefaultWarningHandler(rest.NoWarnings{}) // Listing everything includes deprecated kinds.
 	code := m.Run()
