@@ -82,11 +82,11 @@ func Explain(ctx context.Context, config *rest.Config, question Question) (*Expl
 	if err != nil {
 		return nil, err
 	}
-	kind, resource, err := c.Named(question.Kind)
+	resource, err := c.Named(question.Kind)
 	if err != nil {
 		return nil, err
 	}
-	ref := rules.RootReference{GroupKind: kind, Name: question.Name}
+	ref := rules.RootReference{GroupKind: resource.Kind, Name: question.Name}
 	if resource.Namespaced {
 		ref.Namespace = question.Namespace
 	}

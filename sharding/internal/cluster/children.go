@@ -30,7 +30,7 @@ func (t *Tracer) searchChildren(ctx context.Context, policy *rules.Policy, roots
 		return unfound.Len() < before
 	}
 	for _, name := range policy.Spec.Versioning.Unmarked.WithChildren {
-		_, resource, err := t.cluster.Named(name)
+		resource, err := t.cluster.Named(name)
 		if err != nil {
 			return nil, fmt.Errorf("spec.versioning.unmarked.withChildren: %w", err)
 		}

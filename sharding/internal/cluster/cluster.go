@@ -59,7 +59,7 @@ func New(config *rest.Config) (*Cluster, error) {
 }
 
 // Named finds a resource by any name that kubectl takes, such as pods, Pod, sts, statefulsets.apps or statefulsets.v1.apps.
-func (c *Cluster) Named(name string) (rules.GroupKind, kinds.Resource, error) {
+func (c *Cluster) Named(name string) (kinds.Resource, error) {
 	find := func() (schema.GroupVersionKind, error) {
 		versioned, plain := schema.ParseResourceArg(strings.ToLower(name))
 		if versioned != nil {
@@ -75,20 +75,19 @@ func (c *Cluster) Named(name string) (rules.GroupKind, kinds.Resource, error) {
 		kind, err = find()
 	}
 	if meta.IsNoMatchError(err) {
-		return rules.GroupKind{}, kinds.Resource{}, fmt.Errorf("the cluster has no resource called %q: see `kubectl api-resources`", name)
+		return kinds.Resource{}, fmt.Errorf("the cluster has no resource called %q: see `kubectl api-resources`", name)
 	} else if err != nil {
-		return rules.GroupKind{}, kinds.Resource{}, err
+		return kinds.Resource{}, err
 	}
 	mapping, err := c.names.RESTMapping(kind.GroupKind(), kind.Version)
 	if err != nil {
-		return rules.GroupKind{}, kinds.Resource{}, err
+		return kinds.Resource{}, err
 	}
-	resource := kinds.Resource{
+	return kinds.Resource{
 		GroupVersionResource: mapping.Resource,
 		Kind:                 rules.GroupKind(kind.GroupKind()),
 		Namespaced:           mapping.Scope.Name() == meta.RESTScopeNameNamespace,
-	}
-	return resource.Kind, resource, nil
+	}, nil
 }
 
 // Remedy tells the user what to do about a Forbidden error, whose own text names the user, the verb and the resource.
