@@ -11,6 +11,7 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"shardgate.dev/shardgate/internal/peer"
 	"shardgate.dev/shardgate/internal/resourceversion"
@@ -180,9 +181,6 @@ func (r Report) Write(lease *coordinationv1.Lease) error {
 	if err != nil {
 		return fmt.Errorf("encoding a report: %w", err)
 	}
-	if lease.Annotations == nil {
-		lease.Annotations = map[string]string{}
-	}
-	lease.Annotations[reportAnnotation] = string(encoded)
+	metav1.SetMetaDataAnnotation(&lease.ObjectMeta, reportAnnotation, string(encoded))
 	return nil
 }

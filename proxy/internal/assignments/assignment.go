@@ -2,6 +2,7 @@ package assignments
 
 import (
 	"context"
+	"slices"
 	"unique"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
@@ -125,7 +126,7 @@ func (t *Tracker) update(next Assignment, version uint64) {
 		t.setStage(r, r.stage)
 	}
 	if previous.shard.Value() == t.shard && (next.draining || next.shard != previous.shard) {
-		t.closeStreams(func(request *Request) bool { return request.covers(r.ref) })
+		t.closeStreams(func(request *Request) bool { return slices.Contains(request.roots, r.ref) })
 	}
 	if t.loaded {
 		t.views.Changed(r.ref)

@@ -1,7 +1,6 @@
 package assignments
 
 import (
-	"slices"
 	"time"
 )
 
@@ -88,8 +87,6 @@ func (r *Request) End() {
 
 // EndAt calls End at the given time. It is for a write whose outcome is unknown, and that could commit until then.
 func (r *Request) EndAt(when time.Time) { time.AfterFunc(time.Until(when), r.End) }
-
-func (r *Request) covers(ref Ref) bool { return slices.Contains(r.roots, ref) }
 
 func (t *Tracker) closeStreams(affected func(*Request) bool) {
 	for request := range t.requests {

@@ -46,11 +46,3 @@ func (c *Client) Authorize(ctx context.Context) error {
 	}
 	return nil
 }
-
-// Screen returns err to a caller that may make the request in ctx, and the API server's refusal to any other.
-func (c *Client) Screen(ctx context.Context, err error) error {
-	if denied := c.Authorize(ctx); denied != nil {
-		return denied
-	}
-	return err
-}

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +45,7 @@ func (s *Server) newReadRequest(ctx context.Context) (*readRequest, error) {
 	r := &readRequest{Server: s, info: apirequest.From(ctx), graph: s.Resolver.Graph(), began: time.Now()}
 	var err error
 	if r.rootKind, err = r.graph.RootKind(ctx, r.info); err != nil {
-		return nil, s.Upstream.Screen(ctx, err)
+		return nil, cmp.Or(s.Upstream.Authorize(ctx), err) // Only a caller that may make the request learns why it failed.
 	}
 	return r, nil
 }
