@@ -20,7 +20,7 @@ const (
 	awaitDeliveryFor = 3 * time.Second
 )
 
-// Object names one object of a unit.
+// Object names one object.
 type Object struct {
 	Resource        schema.GroupResource
 	Namespace, Name string

@@ -20,13 +20,9 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
-func (w *write) singletonKey() singletons.Key {
-	return singletons.Key{Resource: w.GroupResource(), Namespace: w.Namespace, Name: w.name}
-}
-
 // isForeignSingleton says whether the object is a singleton and this is not the default shard, which alone stores it.
 func (w *write) isForeignSingleton() bool {
-	return singletons.IsDryRun(w.config, w.Assignments.Shard(), w.singletonKey())
+	return singletons.IsDryRun(w.config, w.Assignments.Shard(), w.object())
 }
 
 // writeSingleton makes a write to a foreign singleton, and keeps the result as the shard's copy, so that the operator
@@ -44,7 +40,7 @@ func (w *write) writeSingleton(dryRun func() (*http.Response, error)) (*http.Res
 	if err != nil {
 		return nil, err
 	}
-	key := w.singletonKey()
+	key := w.object()
 	if current := w.Singletons.For(key, stored.Base); current != nil {
 		return w.writeCopy(ctx, current)
 	}
@@ -121,7 +117,7 @@ func (w *write) writeCopy(ctx context.Context, current *singletons.Copy) (*http.
 	if err := w.checkNow(in); err != nil {
 		return nil, err
 	}
-	if !w.submitted.dryRun && w.isShared(ctx, result) && !w.Singletons.Replace(w.singletonKey(), current, result) {
+	if !w.submitted.dryRun && w.isShared(ctx, result) && !w.Singletons.Replace(w.object(), current, result) {
 		return nil, apierrors.NewConflict(w.GroupResource(), w.name, errors.New("the object has been modified; please try again"))
 	}
 	response := &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}}

@@ -63,7 +63,9 @@ func (r *reading) isDryRun(key Key) bool {
 	return IsDryRun(r.assignments.Configuration(), r.assignments.Shard(), key)
 }
 
-func (r *reading) keyOf(meta *wire.Meta) Key { return Key{r.resource, meta.Namespace, meta.Name} }
+func (r *reading) keyOf(meta *wire.Meta) Key {
+	return Key{Resource: r.resource, Namespace: meta.Namespace, Name: meta.Name}
+}
 
 // Wrap returns a transport for reads that shows the copies in place of the stored objects.
 func (c *Copies) Wrap(next http.RoundTripper, assignments *assignments.Tracker) http.RoundTripper {
@@ -105,7 +107,7 @@ func isWatch(request *http.Request) bool {
 
 // mayCover says whether the query can select a singleton. One that names no namespace is in every namespace.
 func (q query) mayCover(s rules.Singleton) bool {
-	return q.covers(Key{schema.GroupResource{Group: s.Group, Resource: s.Resource}, cmp.Or(s.Namespace, q.namespace), s.Name})
+	return q.covers(Key{Resource: schema.GroupResource{Group: s.Group, Resource: s.Resource}, Namespace: cmp.Or(s.Namespace, q.namespace), Name: s.Name})
 }
 
 // open finds the format of a response, and makes its body plain.
@@ -117,7 +119,7 @@ func (r *reading) open(response *http.Response) (err error) {
 
 // get replaces the stored object, or its 404, with the copy.
 func (r *reading) get(response *http.Response) error {
-	key := Key{r.resource, r.namespace, r.name}
+	key := Key{Resource: r.resource, Namespace: r.namespace, Name: r.name}
 	if r.within(r.query, r.isDryRun)[key] == nil || !upstream.Succeeded(response) && response.StatusCode != http.StatusNotFound {
 		return nil
 	}

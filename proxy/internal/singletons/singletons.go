@@ -11,17 +11,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"shardgate.dev/shardgate/internal/ownership"
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/rules"
 )
 
 // Key names one object.
-type Key struct {
-	Resource        schema.GroupResource
-	Namespace, Name string
-}
+type Key = assignments.Object
 
 // IsDryRun says whether a shard's writes to an object are only dry runs: it is a singleton, and the shard is not the default one.
 func IsDryRun(config *rules.Configuration, shard string, key Key) bool {
