@@ -1,6 +1,11 @@
 package rules
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
 
 // Configuration is the part of a ShardRules that proxies follow. The controller derives it from the last valid spec, and
 // proxies never read the spec itself.
@@ -49,4 +54,13 @@ type RootLinks struct {
 // unless the shard keeps its leases.
 func ShardLease(lease, shard string) string {
 	return lease + "-" + shard
+}
+
+// ParseLease returns the object that an entry of Operator.Leases names. A plain name is a Lease. The forms
+// configmaps/NAME and endpoints/NAME are for older operators, which keep their leader lock in such an object.
+func ParseLease(entry string) (resource schema.GroupResource, name string) {
+	if prefix, name, found := strings.Cut(entry, "/"); found && (prefix == "configmaps" || prefix == "endpoints") {
+		return schema.GroupResource{Resource: prefix}, name
+	}
+	return schema.GroupResource{Group: "coordination.k8s.io", Resource: "leases"}, entry
 }
