@@ -130,7 +130,7 @@ func TestEachProxyOfAProcessServesClientMetrics(t *testing.T) {
 
 	for _, shard := range []string{harness.Stable, harness.Canary} {
 		adminAddress := make(chan string, 1)
-		log := slog.New(slog.NewTextHandler(io.Discard, &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
+		log := slog.New(slog.NewTextHandler(new(strings.Builder), &slog.HandlerOptions{ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
 			if attr.Key == "address" {
 				adminAddress <- attr.Value.String()
 			}
