@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"net/netip"
 
+	authenticationv1 "k8s.io/api/authentication/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 	"k8s.io/client-go/rest"
 
 	"shardgate.dev/shardgate/internal/proxylease"
@@ -61,12 +64,28 @@ func (s *server) listenForAdmission(ctx context.Context, config *rest.Config) (e
 	return err
 }
 
-func (s *server) admissionReport() *proxylease.Admission {
-	switch {
-	case s.admission != nil:
-		return s.admission.Report()
-	case s.Admission.Name != "":
-		return &proxylease.Admission{Name: s.Admission.Name}
+// prepareAdmission makes the requests that routing needs. It runs after the proxy has joined and before it is ready,
+// so an operator never starts behind a proxy that cannot route its calls.
+func (s *server) prepareAdmission(ctx context.Context) error {
+	if s.Admission.Name == "" {
+		return nil
 	}
+	client, err := authenticationclient.NewForConfig(s.Config)
+	if err != nil {
+		return err
+	}
+	self, err := client.SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+	if err != nil {
+		return fmt.Errorf("asking the API server who the proxy is: %w", err)
+	}
+	report := &proxylease.Admission{Name: s.Admission.Name, User: self.Status.UserInfo.Username}
+	if s.admission != nil {
+		if err := s.admission.FindPeers(ctx); err != nil {
+			return err
+		}
+		report.Endpoint = s.admission.Endpoint()
+	}
+	s.admissionReport.Store(report)
+	s.assignments.NotifyReportChanged()
 	return nil
 }

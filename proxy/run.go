@@ -53,11 +53,12 @@ func (s *server) run(ctx context.Context, address netip.AddrPort) error {
 			return nil
 		case <-s.registration.Joined():
 		}
+		if err := s.prepareAdmission(groupCtx); groupCtx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
 		if s.admission != nil {
-			// This comes before the proxy is ready, so an operator never starts behind a proxy that cannot route its calls.
-			if err := s.admission.FindPeers(groupCtx); err != nil {
-				return err
-			}
 			group.Go(func() error { return s.admission.Serve(groupCtx) })
 		}
 		return s.serve(groupCtx, address, &listening)

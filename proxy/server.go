@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/proxy/internal/admission"
@@ -31,7 +32,8 @@ type server struct {
 	reads        *view.Server
 	registration *registration.Registration
 	// admission is nil unless the proxy routes admission calls.
-	admission *admission.Server
+	admission       *admission.Server
+	admissionReport atomic.Pointer[proxylease.Admission]
 }
 
 // newServer wires the components together. It makes no request.
@@ -90,7 +92,7 @@ const maxReportedSplits = 20
 func (s *server) report() proxylease.Report {
 	report := s.assignments.Report()
 	report.Watches, report.Acquired = s.views.Activity.Watches(), s.leases.Acquired()
-	report.Admission = s.admissionReport()
+	report.Admission = s.admissionReport.Load()
 	if operator := report.Operator; operator != nil {
 		s.views.Activity.Describe(operator)
 		s.leases.Describe(operator)

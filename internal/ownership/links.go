@@ -99,6 +99,16 @@ func NewTable(config rules.Links) *Table {
 	return table
 }
 
+// FollowsGroup says whether links can lead to some kind of an API group.
+func (t *Table) FollowsGroup(group string) bool {
+	for kind := range t.isRoot {
+		if kind.Group == group {
+			return true
+		}
+	}
+	return false
+}
+
 // IsRoot says whether a kind is a root kind.
 func (t *Table) IsRoot(kind rules.GroupKind) bool { return t.isRoot[kind] }
 

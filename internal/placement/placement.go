@@ -36,10 +36,10 @@ const (
 
 // Answer says where a new root will go.
 type Answer struct {
-	// Shard will get the root. It is empty if the root will be held.
-	Shard string `json:"shard,omitempty"`
-	// Joins is set if the root will join a unit that is in Shard or on its way there. It is a root of that unit.
+	// Joins is set if the root will join a unit that exists, and so go wherever that unit is. It is a root of that unit.
 	Joins *rules.RootReference `json:"joins,omitempty"`
+	// Shard will get the root if Joins is nil. It is empty if the root will be held.
+	Shard string `json:"shard,omitempty"`
 }
 
 // Publish writes the controller's endpoint into its Lease.

@@ -69,6 +69,8 @@ type Report struct {
 type Admission struct {
 	// Name identifies the webhook server among those of the operator's workloads.
 	Name string `json:"name"`
+	// User is who the proxy and its operator are to the API server. It tells the operator's writes from those of others.
+	User string `json:"user,omitempty"`
 	// Endpoint is empty if this version of the workload has no webhook server.
 	peer.Endpoint
 }

@@ -157,6 +157,19 @@ func TestCallsReachTheirOwnerByteForByte(t *testing.T) {
 	f.expectJudge(t, recorders, "a shared object", reviewOf("Secret", shared, shared), stable)
 	f.expectJudge(t, recorders, "an orphan", reviewOf("Secret", orphan, orphan), stable)
 	f.expectJudge(t, recorders, "a conversion", conversion, canary)
+	// Were this group put into a request's path, the proxy would read a list of Secrets and fail on it.
+	madeUp := bytes.Replace(eviction, []byte(`"resource":{`), []byte(`"resource":{"group":"../api/v1/secrets",`), 1)
+	f.expectJudge(t, recorders, "a subresource of a made-up group", madeUp, stable)
+
+	for range 3 {
+		stalled, err := (&tls.Dialer{Config: &tls.Config{InsecureSkipVerify: true}}).DialContext(t.Context(), "tcp", strings.TrimPrefix(f.shards[stable].url, "https://"))
+		harness.Check(t, err)
+		defer stalled.Close()
+		_, err = fmt.Fprintf(stalled, "POST / HTTP/1.1\r\nHost: webhook\r\nContent-Length: %d\r\n\r\n", 64<<20)
+		harness.Check(t, err)
+	}
+	large := append(bytes.Repeat([]byte(" "), 1<<20), reviewOf("Secret", child, child)...)
+	f.expectJudge(t, recorders, "a large call while others have announced bodies and sent none", large, canary)
 
 	f.rotateCertificate(t)
 	f.expectJudge(t, recorders, "a call after the certificate has rotated", reviewOf("Secret", child, child), canary)
@@ -203,13 +216,14 @@ func TestWhatIsNoReviewReachesNoOperator(t *testing.T) {
 		status int
 		part   string
 	}{
-		"nothing":        {nil, http.StatusBadRequest, "not the JSON"},
-		"text":           {[]byte("password: " + secret), http.StatusBadRequest, "not the JSON"},
-		"half a review":  {valid[:len(valid)/2], http.StatusBadRequest, "not the JSON"},
-		"another kind":   {[]byte(`{"apiVersion": "v1", "kind": "Secret", "stringData": {"password": "` + secret + `"}}`), http.StatusBadRequest, "another kind"},
-		"no request":     {[]byte(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}`), http.StatusBadRequest, "lacks a uid"},
-		"two requests":   {bytes.Replace(valid, []byte(`"future"`), []byte(`"request": {}, "x"`), 1), http.StatusBadRequest, "not the JSON"},
-		"over the limit": {append(bytes.Repeat([]byte(" "), 7<<20), valid...), http.StatusRequestEntityTooLarge, "7 MiB"},
+		"nothing":         {nil, http.StatusBadRequest, "not the JSON"},
+		"text":            {[]byte("password: " + secret), http.StatusBadRequest, "not the JSON"},
+		"half a review":   {valid[:len(valid)/2], http.StatusBadRequest, "not the JSON"},
+		"another kind":    {[]byte(`{"apiVersion": "v1", "kind": "Secret", "stringData": {"password": "` + secret + `"}}`), http.StatusBadRequest, "another kind"},
+		"no request":      {[]byte(`{"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}`), http.StatusBadRequest, "lacks a uid"},
+		"two requests":    {bytes.Replace(valid, []byte(`"future"`), []byte(`"request": {}, "x"`), 1), http.StatusBadRequest, "not the JSON"},
+		"too many owners": {reviewOf("Secret", shared, `{"ownerReferences": [`+strings.Repeat("{},", 1<<20)+`{}]}`), http.StatusRequestEntityTooLarge, "128 KiB"},
+		"over the limit":  {append(bytes.Repeat([]byte(" "), 7<<20), valid...), http.StatusRequestEntityTooLarge, "7 MiB"},
 	} {
 		if status, answer := f.post(t, stable, "/validate", c.body); status != c.status || !strings.Contains(answer, c.part) || strings.Contains(answer, secret) {
 			t.Errorf("%s: got %d %s, want %d with %q", what, status, answer, c.status, c.part)
@@ -253,7 +267,9 @@ func TestWhatIsNoReviewReachesNoOperator(t *testing.T) {
 // The handover waits for the operator's write, and the write for its webhook. So the webhook must not wait for the handover.
 func TestTheOperatorsOwnWriteDoesNotDeadlockAHandover(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t)
+	f := newFleet(t, func(spec *rules.ShardRulesSpec) {
+		spec.Roots[0].References = []rules.Reference{{Path: "spec.peer", Kind: "Database"}}
+	})
 	recorders := f.startRecorders(t)
 	f.waitForPeers(t, recorders, f.newDatabase(t, canary))
 	database := f.newDatabase(t, stable)
@@ -291,6 +307,16 @@ func TestTheOperatorsOwnWriteDoesNotDeadlockAHandover(t *testing.T) {
 		spec.Rules = []rules.Rule{harness.NamespacesTo(canary, database.GetNamespace())}
 	})
 	f.shards[stable].proxy.WaitLog(t, `lost a root.*`+database.GetNamespace())
+	// A new root that joins the unit now must wait too, for a version that has the unit.
+	joining := f.databases.New(database.GetNamespace(), "joining")
+	joining.Object["spec"] = map[string]any{"peer": database.GetName()}
+	object, err := joining.MarshalJSON()
+	harness.Check(t, err)
+	creation := fmt.Appendf(nil, `{"kind":"AdmissionReview","apiVersion":"admission.k8s.io/v1","request":{"uid":"u","operation":"CREATE",
+		"kind":{"group":%q,"version":"v1","kind":"Database"},"object":%s}}`, f.databases.Group, object)
+	if status, answer := f.post(t, canary, "/validate?timeout=2s", creation); status != http.StatusInternalServerError {
+		t.Errorf("a root that joins a unit in handover got %d %s", status, answer)
+	}
 	release()
 
 	if err := <-operators; !apierrors.IsConflict(err) || !strings.Contains(err.Error(), "handing this object's unit over") {

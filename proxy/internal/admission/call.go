@@ -23,6 +23,10 @@ const (
 	// maxConversionBody is larger because a ConversionReview holds all the objects of a list.
 	maxConversionBody = 64 << 20
 	maxBodiesInFlight = maxConversionBody + 2*maxBody
+	// freeBody is the part of each body that does not count towards maxBodiesInFlight, so large calls cannot shut out ordinary ones.
+	freeBody = 256 << 10
+	// maxLinks bounds an object's labels and its ownerReferences, which take many times their size once decoded.
+	maxLinks = 128 << 10
 )
 
 // forwardedHeaders are those that the API server sends to a webhook. Authorization is there if it is set up to authenticate.
@@ -62,17 +66,27 @@ type review struct {
 // object holds the metadata that decides who has an object.
 type object struct {
 	Metadata struct {
-		Namespace       string                  `json:"namespace"`
-		Name            string                  `json:"name"`
-		UID             types.UID               `json:"uid"`
-		Labels          map[string]string       `json:"labels"`
-		OwnerReferences []metav1.OwnerReference `json:"ownerReferences"`
+		Namespace       string                           `json:"namespace"`
+		Name            string                           `json:"name"`
+		UID             types.UID                        `json:"uid"`
+		Labels          bounded[map[string]string]       `json:"labels"`
+		OwnerReferences bounded[[]metav1.OwnerReference] `json:"ownerReferences"`
 	} `json:"metadata"`
+}
+
+// bounded is a value whose JSON may have at most maxLinks bytes.
+type bounded[T any] struct{ value T }
+
+func (b *bounded[T]) UnmarshalJSON(data []byte) error {
+	if len(data) > maxLinks {
+		return errTooLarge
+	}
+	return json.Unmarshal(data, &b.value)
 }
 
 func (o *object) links() *ownership.Object {
 	meta := &o.Metadata
-	return ownership.ObjectOf(&metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name, Labels: meta.Labels, OwnerReferences: meta.OwnerReferences})
+	return ownership.ObjectOf(&metav1.ObjectMeta{Namespace: meta.Namespace, Name: meta.Name, Labels: meta.Labels.value, OwnerReferences: meta.OwnerReferences.value})
 }
 
 func (r *review) isConversion() bool {
@@ -83,22 +97,10 @@ func (r *review) isAdmission() bool {
 	return r.Kind == "AdmissionReview" && slices.Contains([]string{"admission.k8s.io/v1", "admission.k8s.io/v1beta1"}, r.APIVersion)
 }
 
-// sizeOf returns the most bytes that a request's body can have. It refuses what cannot be a call before anything is read.
-func sizeOf(r *http.Request) (int64, error) {
-	switch {
-	case r.Method != http.MethodPost:
-		return 0, notAReview("it is a %s, and not a POST", r.Method)
-	case r.ContentLength > maxConversionBody:
-		return 0, errTooLarge
-	case r.ContentLength < 0: // The API server always states the length.
-		return maxBody, nil
-	}
-	return r.ContentLength, nil
-}
-
 var errTooLarge = &failure{
-	reason:  reasonTooLarge,
-	message: fmt.Sprintf("the limit is %d MiB for an AdmissionReview, and %d MiB for a ConversionReview", maxBody>>20, maxConversionBody>>20),
+	reason: reasonTooLarge,
+	message: fmt.Sprintf("the limit is %d MiB for an AdmissionReview, %d MiB for a ConversionReview, and %d KiB for an object's labels or owners",
+		maxBody>>20, maxConversionBody>>20, maxLinks>>10),
 }
 
 func notAReview(format string, args ...any) error {
@@ -106,38 +108,50 @@ func notAReview(format string, args ...any) error {
 }
 
 // readCall reads a request, and checks that it is one that the API server could have sent.
-func readCall(w http.ResponseWriter, r *http.Request) (*call, error) {
-	size, err := sizeOf(r)
-	if err != nil {
-		return nil, err
+// The caller must call release once it is done with the call, also after an error.
+func (s *Server) readCall(w http.ResponseWriter, r *http.Request) (c *call, release func(), err error) {
+	body := &chargedReader{body: http.MaxBytesReader(w, r.Body, maxConversionBody), budget: s.bodies}
+	switch {
+	case r.Method != http.MethodPost:
+		return nil, body.release, notAReview("it is a %s, and not a POST", r.Method)
+	case r.ContentLength > maxConversionBody:
+		return nil, body.release, errTooLarge
 	}
-	c := &call{url: r.URL, host: r.Host, header: http.Header{}}
+	c = &call{url: r.URL, host: r.Host, header: http.Header{}}
 	for _, name := range forwardedHeaders {
 		if values, sent := r.Header[name]; sent {
 			c.header[name] = values
 		}
 	}
-	c.body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, size))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return nil, errTooLarge
-	} else if err != nil {
-		return nil, notAReview("its body could not be read: %v", err)
+	c.body, err = io.ReadAll(body)
+	switch _, tooLarge := errors.AsType[*http.MaxBytesError](err); {
+	case tooLarge:
+		err = errTooLarge
+	case err == nil:
+		err = c.decode()
+	case !errors.Is(err, errOverloaded):
+		err = notAReview("its body could not be read: %v", err)
 	}
+	return c, body.release, err
+}
 
-	// The decoder's error is left out, because it can quote the body, and the body can be a Secret.
+// decode leaves the decoder's error out of its own, because that can quote the body, and the body can be a Secret.
+func (c *call) decode() error {
 	switch err := json.Unmarshal(c.body, &c.review); {
+	case errors.Is(err, errTooLarge):
+		return errTooLarge
 	case err != nil:
-		return nil, notAReview("its body is not the JSON of one")
+		return notAReview("its body is not the JSON of one")
 	case c.isConversion():
-		return c, nil
+		return nil
 	case !c.isAdmission():
-		return nil, notAReview("its body has another kind or apiVersion")
+		return notAReview("its body has another kind or apiVersion")
 	case len(c.body) > maxBody:
-		return nil, errTooLarge
+		return errTooLarge
 	case c.Request.UID == "" || c.Request.Object == nil && c.Request.OldObject == nil:
-		return nil, notAReview("its request lacks a uid or an object")
+		return notAReview("its request lacks a uid or an object")
 	}
-	return c, nil
+	return nil
 }
 
 // wholeObject returns the JSON of the object that is being written.

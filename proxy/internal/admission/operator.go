@@ -7,11 +7,6 @@ import (
 	"net/http"
 	"time"
 	"unique"
-
-	authenticationv1 "k8s.io/api/authentication/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"shardgate.dev/shardgate/rules"
 )
 
 // What became of a call that an operator was asked to judge. They are the values of a metric's label.
@@ -35,57 +30,46 @@ func newOperatorTransport() *http.Transport {
 	}
 }
 
-// askOperator has this proxy's own operator judge a call. If root is not nil, the operator must have that root's
-// whole unit from before the call until after it. A verdict that was reached while the unit left is thrown away.
-func (s *Server) askOperator(ctx context.Context, c *call, root *rules.RootReference) (*answer, *failure) {
-	grant, whole := s.holds(root)
-	if whole {
-		result, err := send(s.operator, c.requestTo(ctx, s.Operator))
-		if err != nil {
-			return nil, &failure{reason: reasonNoOperator, message: fmt.Sprintf("its webhook server cannot be reached: %v", err)}
-		}
-		if still, whole := s.holds(root); whole && still == grant {
-			return s.conclude(c, result), nil
-		}
+// askOperator has this proxy's own operator judge a call. The operator must have the object's unit from before the call
+// until after it. A verdict that was reached while the unit left is thrown away.
+func (s *Server) askOperator(ctx context.Context, c *call, judge owner) (*answer, *failure) {
+	grant, holds := s.holds(judge)
+	if !holds {
+		return nil, notWhole(judge.Shard)
 	}
-	if s.holdsUpDrain(ctx, c, *root) {
-		return c.conflict(fmt.Sprintf("shard %q is handing this object's unit over", s.Assignments.Shard())), nil
+	result, err := send(s.operator, c.requestTo(ctx, s.Operator))
+	if err != nil {
+		return nil, &failure{reason: reasonNoOperator, message: fmt.Sprintf("its webhook server cannot be reached: %v", err)}
 	}
-	return nil, &failure{reason: reasonMoving, message: fmt.Sprintf("the operator of shard %s does not have all of the object's unit just now", s.Assignments.Shard())}
+	if still, holds := s.holds(judge); !holds || still != grant {
+		return nil, notWhole(judge.Shard)
+	}
+	s.series.Reviews.WithLabelValues(verdictOf(c, result)).Inc()
+	return result, nil
 }
 
-func (s *Server) holds(root *rules.RootReference) (grant int64, whole bool) {
-	if root == nil {
+// holds says whether the operator has enough of the unit to judge. For its own write an open fence is enough: it has
+// read the children by then, and an operator that writes from within its watch loop reads on only after the write.
+func (s *Server) holds(judge owner) (grant int64, holds bool) {
+	if judge.Root == nil {
 		return 0, true
 	}
-	return s.Assignments.HoldsWhole(unique.Make(*root))
+	progress := s.Assignments.Progress(unique.Make(*judge.Root))
+	return progress.Grant, progress.Read || progress.Open && judge.Writes
 }
 
-// holdsUpDrain says whether a call is about a write of this proxy's operator, to a unit that the shard is losing.
-// The handover waits until that write has been answered, so the call must not wait for the handover.
-// The write is refused instead, as the fence would have done a moment later.
-func (s *Server) holdsUpDrain(ctx context.Context, c *call, root rules.RootReference) bool {
-	if !s.Assignments.DrainAwaitsWrite(unique.Make(root)) {
-		return false
-	}
-	self, err := s.kube.AuthenticationV1().SelfSubjectReviews().Create(ctx, &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
-	return err == nil && self.Status.UserInfo.Username == c.Request.UserInfo.Username
+func notWhole(shard string) *failure {
+	return &failure{reason: reasonMoving, message: fmt.Sprintf("the operator of shard %s does not have all of the object's unit just now", shard)}
 }
 
-// conclude counts the operator's answer, and returns what the API server should get.
-func (s *Server) conclude(c *call, result *answer) *answer {
-	verdict := verdictError
+func verdictOf(c *call, result *answer) string {
 	switch {
 	case result.status == http.StatusNotFound:
-		verdict = verdictNotServed
-		if c.isAdmission() { // Another version has added this webhook, so this one has nothing against the write.
-			result = c.allow()
-		}
-	case result.status == http.StatusOK && c.isConversion():
-		verdict = verdictConverted
-	case result.status == http.StatusOK:
-		verdict = result.verdict()
+		return verdictNotServed
+	case result.status != http.StatusOK:
+		return verdictError
+	case c.isConversion():
+		return verdictConverted
 	}
-	s.series.Reviews.WithLabelValues(verdict).Inc()
-	return result
+	return result.verdict()
 }

@@ -13,11 +13,13 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// owner is who should judge a call.
+// owner is who should judge a call. It is sent to a peer as JSON.
 type owner struct {
-	shard string
-	// root is a root of the unit that the judge must see whole. It is nil if the object is in no existing unit.
-	root *rules.RootReference
+	Shard string `json:"shard"`
+	// Root is a root of the unit that the judge must see. It is nil if the object is in no existing unit.
+	Root *rules.RootReference `json:"root,omitempty"`
+	// Writes means that the call is about a write by this shard's own operator.
+	Writes bool `json:"writes,omitempty"`
 }
 
 // ownerOf finds the shard that should judge an AdmissionReview:
@@ -48,7 +50,7 @@ func (s *Server) ownerOfRoot(root rules.RootReference, uid string) (owner, error
 	case state.Shard == "":
 		return owner{}, &failure{reason: reasonHeld, message: "the object's unit is held, so no version of the operator sees it: `shardgate explain` says why"}
 	default:
-		return owner{shard: state.Shard, root: &root}, nil
+		return owner{Shard: state.Shard, Root: &root}, nil
 	}
 }
 
@@ -60,10 +62,12 @@ func (s *Server) ownerOfNewRoot(ctx context.Context, c *call) (owner, error) {
 	switch answer, err := s.controller.Ask(ctx, root); {
 	case err != nil:
 		return owner{}, unknownOwner(err)
+	case answer.Joins != nil:
+		return s.ownerOfRoot(*answer.Joins, "")
 	case answer.Shard == "": // It will be held. It has no children yet, so nothing of it is hidden from the default shard.
 		return s.defaultOwner(), nil
 	default:
-		return owner{shard: answer.Shard, root: answer.Joins}, nil
+		return owner{Shard: answer.Shard}, nil
 	}
 }
 
@@ -98,12 +102,12 @@ func (s *Server) ownerOfChild(ctx context.Context, graph *visibility.Graph, c *c
 func linkedObjects(ctx context.Context, graph *visibility.Graph, c *call) (objects []*ownership.Object, err error) {
 	request := &c.Request
 	if request.SubResource != "" {
-		parent, err := graph.KindOf(ctx, schema.GroupResource{Group: request.Resource.Group, Resource: request.Resource.Resource})
+		parent, err := graph.LinkedKindOf(ctx, schema.GroupResource{Group: request.Resource.Group, Resource: request.Resource.Resource})
 		if err != nil {
 			return nil, err
 		}
 		// A Scale, an Eviction or the options of an exec have no links. They belong to the object that they are for.
-		if parent != (rules.GroupKind{Group: request.Kind.Group, Kind: request.Kind.Kind}) {
+		if parent != (rules.GroupKind{}) && parent != (rules.GroupKind{Group: request.Kind.Group, Kind: request.Kind.Kind}) {
 			version := schema.GroupVersion{Group: parent.Group, Version: request.Resource.Version}
 			return []*ownership.Object{{Namespace: request.Namespace, Owners: []ownership.Owner{{APIVersion: version.String(), Kind: parent.Kind, Name: request.Name}}}}, nil
 		}
@@ -117,7 +121,7 @@ func linkedObjects(ctx context.Context, graph *visibility.Graph, c *call) (objec
 }
 
 func (s *Server) defaultOwner() owner {
-	return owner{shard: s.Assignments.Configuration().DefaultShard}
+	return owner{Shard: s.Assignments.Configuration().DefaultShard}
 }
 
 func unknownOwner(cause error) error {

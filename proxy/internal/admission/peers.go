@@ -18,7 +18,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// peers follows the Leases of the proxies that stand in front of the same webhook server, in every shard.
+// peers follows the Leases of the proxies of the same ShardRules, in every shard.
 type peers struct {
 	feed listwatch.Feed[*coordinationv1.Lease, peerLease]
 	// loaded is the resourceVersion of the first list.
@@ -32,6 +32,8 @@ type peers struct {
 type peerLease struct {
 	name, shard string
 	renewed     time.Time
+	// user is who the proxy and its operator are to the API server, if the proxy says.
+	user string
 	// admission is nil for a proxy that does not route calls, or that belongs to another of the operator's workloads.
 	admission *proxylease.Admission
 }
@@ -46,8 +48,10 @@ func newPeers(leases coordinationclient.LeaseInterface, rulesName, admissionName
 				kept.renewed = lease.Spec.RenewTime.Time
 			}
 			// A report that cannot be read offers no endpoint.
-			if report, _ := proxylease.Read(lease); report.Admission != nil && report.Admission.Name == admissionName {
-				kept.admission = report.Admission
+			if report, _ := proxylease.Read(lease); report.Admission != nil {
+				if kept.user = report.Admission.User; report.Admission.Name == admissionName {
+					kept.admission = report.Admission
+				}
 			}
 			return kept, nil
 		},
@@ -105,6 +109,18 @@ func (p *peers) of(shard string) (endpoints []peer.Endpoint, withoutWebhook bool
 		}
 	}
 	return endpoints, withoutWebhook
+}
+
+// isUserOf says whether any workload of a shard's operator writes as this user.
+func (p *peers) isUserOf(shard, user string) bool {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	for _, lease := range p.byName {
+		if lease.shard == shard && lease.user == user && user != "" {
+			return true
+		}
+	}
+	return false
 }
 
 // has says whether a Lease names this fingerprint.

@@ -25,7 +25,6 @@ import (
 
 	"shardgate.dev/shardgate/internal/peer"
 	"shardgate.dev/shardgate/internal/placement"
-	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/visibility"
@@ -55,12 +54,11 @@ type Server struct {
 	listener   net.Listener
 	identity   *peer.Identity
 	endpoint   peer.Endpoint
-	kube       kubernetes.Interface
 	peers      *peers
 	controller placement.Client
 	operator   *http.Transport
 	series     metrics.Admission
-	// bodies bounds the memory that callers can fill. Anyone who can reach the Service can call.
+	// bodies bounds the memory that large bodies can fill. Anyone who can reach the Service can call.
 	bodies *semaphore.Weighted
 }
 
@@ -84,7 +82,7 @@ func Listen(ctx context.Context, options Options) (*Server, error) {
 		series.Reviews.WithLabelValues(verdict)
 	}
 	return &Server{
-		Options: options, series: series, listener: listener, identity: identity, kube: kube,
+		Options: options, series: series, listener: listener, identity: identity,
 		endpoint:   identity.At(net.JoinHostPort(options.Advertise, strconv.Itoa(listener.Addr().(*net.TCPAddr).Port))),
 		peers:      newPeers(leases, options.Rules, options.Name, options.Log),
 		controller: placement.Client{Identity: identity, Leases: leases, Rules: options.Rules},
@@ -93,10 +91,8 @@ func Listen(ctx context.Context, options Options) (*Server, error) {
 	}, nil
 }
 
-// Report returns what the proxy's Lease tells the other proxies and the controller.
-func (s *Server) Report() *proxylease.Admission {
-	return &proxylease.Admission{Name: s.Name, Endpoint: s.endpoint}
-}
+// Endpoint is where the other proxies reach this one.
+func (s *Server) Endpoint() peer.Endpoint { return s.endpoint }
 
 // Close gives up the port and the idle connections.
 func (s *Server) Close() {
@@ -107,7 +103,7 @@ func (s *Server) Close() {
 
 // FindPeers lists the Leases of the other proxies.
 func (s *Server) FindPeers(ctx context.Context) error {
-	if err := s.peers.load(ctx); err != nil && ctx.Err() == nil {
+	if err := s.peers.load(ctx); err != nil {
 		return fmt.Errorf("finding the other proxies: %w. To route admission calls, the proxy must be allowed to list and watch the Leases of namespace %s", err, s.SystemNamespace)
 	}
 	return nil
@@ -197,15 +193,8 @@ func (s *Server) serveAPIServer(ctx context.Context, w http.ResponseWriter, r *h
 			s.Log.Log(ctx, failed.logLevel(), "an admission call has failed", "path", r.URL.Path, "cause", err)
 		}
 	}()
-	size, err := sizeOf(r)
-	if err != nil {
-		return err
-	}
-	if s.bodies.Acquire(ctx, size) != nil {
-		return &failure{reason: reasonOverloaded, message: "too many large calls are in flight"}
-	}
-	defer s.bodies.Release(size)
-	call, err := readCall(w, r)
+	call, release, err := s.readCall(w, r)
+	defer release()
 	if err != nil {
 		return err
 	}

@@ -13,8 +13,10 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -31,8 +33,8 @@ import (
 )
 
 const (
-	// maxRoot is above the API server's own limit on an object.
-	maxRoot = 4 << 20
+	// maxRoot is the API server's own limit on an object.
+	maxRoot = 3 << 20
 	// publishEvery is how soon the Lease is put back if someone deletes it, or a deposed leader overwrites it.
 	publishEvery = 10 * time.Second
 )
@@ -49,7 +51,11 @@ type Options struct {
 	Log      *slog.Logger
 }
 
-type server struct{ Options }
+type server struct {
+	Options
+	// decoding bounds the bytes of the roots that are being judged. Proxies pass on whatever their callers send.
+	decoding *semaphore.Weighted
+}
 
 // SetUp takes the port, and has the manager serve it while this replica leads.
 func SetUp(ctx context.Context, mgr manager.Manager, options Options) error {
@@ -64,7 +70,7 @@ func SetUp(ctx context.Context, mgr manager.Manager, options Options) error {
 	if listener.Addr().(*net.TCPAddr).IP.IsUnspecified() {
 		return errors.Join(fmt.Errorf("--placement-listen %s names no host: proxies dial this address, so give the Pod's IP", options.Listen), listener.Close())
 	}
-	s, routes := server{options}, http.NewServeMux()
+	s, routes := server{options, semaphore.NewWeighted(maxRoot)}, http.NewServeMux()
 	routes.HandleFunc(placement.Route, s.answer)
 	return errors.Join(
 		mgr.Add(&manager.Server{
@@ -104,10 +110,15 @@ func (s server) answer(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "it knows no proxy Lease of the caller", http.StatusForbidden)
 		return
 	}
+	if r.ContentLength < 0 || r.ContentLength > maxRoot || s.decoding.Acquire(r.Context(), r.ContentLength) != nil {
+		http.Error(w, "the root is too large", http.StatusRequestEntityTooLarge)
+		return
+	}
+	defer s.decoding.Release(r.ContentLength)
 	root := &unstructured.Unstructured{}
 	// The decoder's error is left out, because it can quote the object.
-	if body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRoot)); err != nil || root.UnmarshalJSON(body) != nil {
-		http.Error(w, "the root is too large, or is not an object", http.StatusBadRequest)
+	if body, err := io.ReadAll(r.Body); err != nil || root.UnmarshalJSON(body) != nil {
+		http.Error(w, "the root is not an object", http.StatusBadRequest)
 		return
 	}
 	answer, err := s.predict(r.Context(), inv, root)
@@ -140,18 +151,11 @@ func (s server) predict(ctx context.Context, inv *inventory.Inventory, object *u
 
 	root := batch.Members[0].Root
 	members := inv.Roots.UnitWith(root)
-	unit, step := inv.Judge(members, inv.Units.Rules(), s.Override(inv.Name))
-	answer := placement.Answer{Shard: unit.Target.Shard}
-	for i, member := range members {
-		// While the target shard is not ready, the root is given to the shard where the rest of its unit is.
-		if member.Root == root && step.Specs[i] != nil && !step.Specs[i].Draining {
-			answer.Shard = step.Specs[i].Shard
-		}
+	unit, _ := inv.Judge(members, inv.Units.Rules(), s.Override(inv.Name))
+	// A new lead can take the rest of its unit to another shard. Any other root goes where its unit is.
+	i := slices.IndexFunc(members, units.Member.Assigned)
+	if i < 0 || members[0].Root == root && members[i].Assignment.Spec.Shard != unit.Target.Shard {
+		return placement.Answer{Shard: unit.Target.Shard}, nil
 	}
-	for _, member := range members {
-		if member.Assigned() && member.Assignment.Spec.Shard == answer.Shard && answer.Joins == nil {
-			answer.Joins = &member.Ref
-		}
-	}
-	return answer, nil
+	return placement.Answer{Joins: &members[i].Ref}, nil
 }
