@@ -72,8 +72,11 @@ func (c *Claim) Abandon() {
 	c.release()
 }
 
-// Finish ends the claim and stores the unit's record, which is nil for a root that is gone. Roots that have changed
-// since the claim stay dirty. With again, so does Root, and the caller must claim it again.
+// Finish ends the claim, stores the unit's record, which is nil for a root that is gone, and queues the roots that
+// waited for the claim. Roots that have left the unit are queued too. A root that has changed since the claim stays
+// dirty, and if the rules have changed, every root stays unjudged.
+//
+// If again is true, Root stays dirty but is not queued: the caller must have it reconciled once more.
 func (c *Claim) Finish(record *Record, again bool) {
 	u := c.units
 	u.mu.Lock()

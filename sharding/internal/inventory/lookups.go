@@ -39,7 +39,7 @@ func (r *Roots) TakeLookups(again rootSet) Lookups {
 	for ref := range r.wanted.Union(again) {
 		if root := r.graph.Get(ref); root != nil {
 			copied := *root
-			if again.Has(ref) {
+			if again.Has(ref) || r.unread.Has(ref) { // An unread root was last looked up under other links.
 				copied.Traced, copied.FindingError = nil, nil
 			}
 			batch.Members = append(batch.Members, units.Member{Root: &copied, Assignment: r.assignments.Get(ref)})

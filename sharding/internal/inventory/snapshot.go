@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -43,6 +44,8 @@ func (inv *Inventory) Snapshot() *units.Snapshot {
 		return nil
 	}
 	snapshot := &units.Snapshot{Policy: active.Policy, Units: make([]units.Unit, 0, len(records)), Operators: map[string]units.Operator{}}
+	// A watch may fail or recover while the units are read, so its failure is looked for both before and after.
+	snapshot.Stale = inv.watchFailure(active.Policy)
 	live, operators := inv.Proxies.State().Live, map[string]proxies.Operator{}
 	for name, shard := range live {
 		operators[name] = shard.Operator(name)
@@ -62,7 +65,7 @@ func (inv *Inventory) Snapshot() *units.Snapshot {
 		}
 		snapshot.Units = append(snapshot.Units, unit)
 	}
-	snapshot.Stale = inv.watchFailure(active.Policy)
+	snapshot.Stale = cmp.Or(snapshot.Stale, inv.watchFailure(active.Policy))
 	if !inv.Units.Summary().Applied(active) { // Other rules have come into force while the units were read.
 		return nil
 	}

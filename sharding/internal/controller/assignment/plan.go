@@ -1,6 +1,7 @@
 package assignment
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -47,6 +48,12 @@ func lacksNamespace(inv *inventory.Inventory, claim *inventory.Claim) bool {
 	}
 	lead := claim.Members[0]
 	return !lead.Assigned() && lead.Ref.Namespace != "" && inv.Namespaces.Labels(lead.Ref.Namespace) == nil
+}
+
+// assignmentsChanged says whether a member's assignment is no longer the one in the claim. A plan must then be discarded:
+// a root whose deleted assignment has just come back would look new, and its lead could be granted before it has drained.
+func assignmentsChanged(inv *inventory.Inventory, claim *inventory.Claim) bool {
+	return slices.ContainsFunc(claim.Members, func(member units.Member) bool { return inv.Assignments.Get(member.Ref) != member.Assignment })
 }
 
 // newPlan changes nothing.

@@ -89,7 +89,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, ref rules.RootReference) (re
 		p := newPlan(r.inventory, claim, r.Override(r.inventory.Name))
 		// Judging holds no lock, so the plan may be out of date already. A change of roots discards only one plan, or a unit
 		// that changes all the time would never be assigned. That is safe, since each write is a compare-and-swap.
-		if rulesChanged, rootsChanged := claim.Changed(); rulesChanged || rootsChanged && first {
+		if rulesChanged, rootsChanged := claim.Changed(); rulesChanged || rootsChanged && first || assignmentsChanged(r.inventory, claim) {
 			claim.Abandon()
 			continue
 		}
@@ -109,8 +109,16 @@ func (r *Reconciler) Reconcile(ctx context.Context, ref rules.RootReference) (re
 // finish records the unit as it is after the writes. After an error it is judged again, from whatever is known by then.
 func (r *Reconciler) finish(claim *inventory.Claim, p plan, err error) {
 	again := err != nil || p.requeueAfter > 0
-	if controller.IsStale(err) && r.queue.NumRequeues(claim.Root) < lagRetries {
-		err = nil
+	// A unit may be retried under any of its roots, so the queue's count for one root can stay low for ever.
+	staleWrites := 0
+	if controller.IsStale(err) {
+		staleWrites = r.queue.NumRequeues(claim.Root) + 1
+		if claim.Earlier != nil {
+			staleWrites = claim.Earlier.StaleWrites + 1
+		}
+		if staleWrites <= lagRetries {
+			err = nil
+		}
 	}
 	if err != nil && (claim.Earlier == nil || claim.Earlier.WriteError == nil) {
 		r.Log.Warn("cannot write an assignment", "root", claim.Root.String(), "error", err)
@@ -124,5 +132,6 @@ func (r *Reconciler) finish(claim *inventory.Claim, p plan, err error) {
 	}
 	p.unit.Follow(claim.Members)
 	shard := r.inventory.Proxies.Shard(p.unit.Shard)
-	claim.Finish(&inventory.Record{Unit: p.unit, WriteError: err, Unwatched: len(shard.Watches) > 0 && !shard.Watched(p.unit.Roots)}, again)
+	unwatched := len(shard.Watches) > 0 && !shard.Watched(p.unit.Roots)
+	claim.Finish(&inventory.Record{Unit: p.unit, WriteError: err, StaleWrites: staleWrites, Unwatched: unwatched}, again)
 }

@@ -244,6 +244,46 @@ func TestAFailedWriteIsRetriedAndOnlyARealFailureIsReported(t *testing.T) {
 	}
 }
 
+func TestAPlanIsNeverWrittenAfterAnAssignmentHasComeBack(t *testing.T) {
+	f := newFixture(t, 0)
+	f.put(0, `"team":"red"`)
+	f.put(1, `"team":"red"`)
+	f.settle(func() {})
+	restored := f.inventory.Assignments.Get(widgetNumber(1)).DeepCopy()
+	f.inventory.Activate(f.routing("b"), nil)
+	if _, err := f.Reconcile(t.Context(), widgetNumber(0)); err != nil {
+		t.Fatal(err)
+	}
+	f.inventory.Drains.Release(f.inventory.Assignments.Get(widgetNumber(0)))
+	f.inventory.Assignments.Delete(f.inventory.Assignments.Get(widgetNumber(1)))
+	judgements := 0
+	f.override = func(_ *rules.Policy, _ *units.Unit, proposed units.Placement) units.Placement {
+		switch judgements++; judgements {
+		case 1: // This uses up the one plan that a change of roots discards.
+			f.put(0, `"team":"red"`)
+		case 2:
+			f.inventory.Assignments.Put(restored)
+		}
+		return proposed
+	}
+	if _, err := f.Reconcile(t.Context(), widgetNumber(0)); err != nil || f.writesSince(4) != "w1 drains" {
+		t.Errorf("it wrote %q (%v), want only the drain of the root that came back", f.writesSince(4), err)
+	}
+}
+
+func TestConflictsAreCountedForTheWholeUnit(t *testing.T) {
+	f := newFixture(t, 0)
+	f.server.err = apierrors.NewConflict(schema.GroupResource{}, "w0", nil)
+	f.put(1, `"team":"red"`)
+	for attempt := range lagRetries + 1 {
+		f.put(attempt%2, `"team":"red"`)
+		_, err := f.Reconcile(t.Context(), widgetNumber(attempt%2))
+		if reported := f.inventory.Units.Summary().Failing.Count > 0; err == nil || reported != (attempt == lagRetries) {
+			t.Fatalf("at attempt %d the error is %v, and reported is %v", attempt, err, reported)
+		}
+	}
+}
+
 func TestAnEditIsWorkOnlyForTheUnitsThatItAffects(t *testing.T) {
 	f := newFixture(t, 50)
 	next := f.routing("a", rules.Rule{Name: "one", Shard: "b", Match: rules.Match{Names: []string{"w7"}}})

@@ -43,8 +43,11 @@ func (r *Reconciler) releaseFromList(ctx context.Context) (reconcile.Result, err
 	return reconcile.Result{RequeueAfter: resyncEvery}, nil
 }
 
-// releaseFromWatch spares most drains the list, which can wait 100 ms for the API server's cache. An acknowledgement
-// is written after its drain, so a watch that has delivered one has also delivered every Lease from before the drain.
+// releaseFromWatch releases a drain if, among the watched Leases, at least one proxy of the shard has acknowledged it and
+// none has yet to. That spares most drains the list, which can wait 100 ms for the API server's cache.
+//
+// One acknowledgement proves that the watch lacks no proxy that matters. It was written after the drain, and a watch delivers
+// in order, so every Lease from before the drain has been delivered. A proxy with a newer Lease sees the drain when it starts.
 func (r *Reconciler) releaseFromWatch() {
 	pending, _ := r.inventory.Drains.List()
 	state := r.inventory.Proxies.State()
