@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,9 +17,9 @@ const (
 	ConditionInjecting = "Injecting"
 	// ShardLabel names the shard of a Pod. If a new Pod has it, the webhook does not look at the Pod's image.
 	ShardLabel = "shardgate.dev/shard"
-	// PodsAnnotation holds the Key of an entry of spec.pods. It is for a copy of the operator's workload, whose Pods
-	// need that entry's settings but cannot have the labels that it selects.
-	PodsAnnotation = "shardgate.dev/pods"
+	// ContainerAnnotation names the operator's container in a Pod, in place of spec.pods. The copy of an old version
+	// has it, because the next version may give its container another name.
+	ContainerAnnotation = "shardgate.dev/container"
 	// WebhookConfiguration names the MutatingWebhookConfiguration that the controller keeps for all ShardRules.
 	WebhookConfiguration = "shardgate"
 	// ControllerName names the controller's Deployment, Service and service account in the system namespace.
@@ -81,8 +82,8 @@ func ShardPodSelector(rulesName string) *metav1.LabelSelector {
 }
 
 // PodSettings returns the entry of spec.pods that applies to a Pod or a Pod template: the first that selects it.
-// A Pod that only ShardPodSelector selects gets the entry of its namespace that PodsAnnotation names, or else
-// the first whose container it has.
+// A Pod that only ShardPodSelector selects gets the first entry of its namespace whose container it has, or else
+// the first of its namespace. The Pod's ContainerAnnotation replaces the entry's container.
 func (s *ShardRulesSpec) PodSettings(rulesName, namespace string, pod *corev1.PodTemplateSpec) (settings OperatorPods, found bool) {
 	selects := func(selector *metav1.LabelSelector) bool {
 		compiled, err := metav1.LabelSelectorAsSelector(selector)
@@ -91,13 +92,15 @@ func (s *ShardRulesSpec) PodSettings(rulesName, namespace string, pod *corev1.Po
 	labelled := selects(ShardPodSelector(rulesName))
 	for _, applies := range []func(OperatorPods) bool{
 		func(p OperatorPods) bool { return selects(&p.Selector) },
-		func(p OperatorPods) bool { return labelled && p.Key() == pod.Annotations[PodsAnnotation] },
 		func(p OperatorPods) bool {
 			return labelled && (p.Container == "" || slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == p.Container }))
 		},
+		func(OperatorPods) bool { return labelled },
 	} {
 		if i := slices.IndexFunc(s.Pods, func(p OperatorPods) bool { return p.Namespace == namespace && applies(p) }); i >= 0 {
-			return s.Pods[i], true
+			settings = s.Pods[i]
+			settings.Container = cmp.Or(pod.Annotations[ContainerAnnotation], settings.Container)
+			return settings, true
 		}
 	}
 	return OperatorPods{}, false

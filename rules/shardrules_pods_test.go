@@ -63,17 +63,19 @@ func TestPodSettings(t *testing.T) {
 		annotation, container, want string
 	}{
 		"selected":            {labels: map[string]string{"app": "second"}, want: "app=second"},
-		"not selected":        {labels: map[string]string{"app": "other"}, annotation: "app=second", container: "manager"},
-		"copy":                {labels: ofCopy, annotation: "app=second", container: "manager", want: "app=second"},
-		"copy, by container":  {labels: ofCopy, annotation: "app=gone", container: "helper", want: "app=third"},
+		"not selected":        {labels: map[string]string{"app": "other"}, container: "manager"},
+		"copy":                {labels: ofCopy, annotation: "old-name", container: "old-name", want: "app=first"},
+		"copy, by container":  {labels: ofCopy, container: "helper", want: "app=third"},
 		"copy of other rules": {labels: map[string]string{rules.RulesLabel: "other", rules.ShardLabel: "old"}, container: "manager"},
 	} {
 		pod := &corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: test.labels, Annotations: map[string]string{rules.PodsAnnotation: test.annotation}},
+			ObjectMeta: metav1.ObjectMeta{Labels: test.labels, Annotations: map[string]string{rules.ContainerAnnotation: test.annotation}},
 			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: test.container}}},
 		}
 		if got, found := podsSpec().PodSettings("eck", "ops", pod); found != (test.want != "") || found && got.Key() != test.want {
 			t.Errorf("%s: got %s, want %q", name, got.Key(), test.want)
+		} else if test.annotation != "" && got.Container != test.annotation {
+			t.Errorf("%s: the container is %s", name, got.Container)
 		}
 		if _, found := podsSpec().PodSettings("eck", "elsewhere", pod); found {
 			t.Errorf("%s: it is selected in another namespace", name)

@@ -21,11 +21,12 @@ func (o Object) At(path ...string) Object {
 
 // Set stores a value under a path. A nil value deletes it.
 func (o Object) Set(value any, path ...string) {
-	if len(path) > 1 {
+	switch {
+	case len(path) > 1:
 		o.Edit(path[0], func(child Object) { child.Set(value, path[1:]...) })
-	} else if value == nil {
+	case value == nil:
 		delete(o, path[0])
-	} else {
+	default:
 		o[path[0]] = value
 	}
 }

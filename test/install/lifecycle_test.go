@@ -3,6 +3,7 @@ package install_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -137,7 +138,7 @@ func startChartsController(t *testing.T, c *harness.Cluster) *harness.Server {
 	// The namespace's security profile is enforced when a Pod is created.
 	c.Create(t, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: harness.SystemNamespace, Name: "controller"}, Spec: pod})
 	kubeconfig := harness.Kubeconfig(t, controlplane.WithToken(c.Config, c.Token(t, harness.SystemNamespace, pod.ServiceAccountName)), "")
-	args := append(pod.Containers[0].Args, "--admin-listen=127.0.0.1:0", "--webhook-listen=127.0.0.1:"+freePort(t), "--leader-elect-lease-duration=3m")
+	args := slices.Concat(pod.Containers[0].Args, []string{"--admin-listen=127.0.0.1:0", "--webhook-listen=127.0.0.1:" + freePort(t), "--leader-elect-lease-duration=3m"})
 	controller := &harness.Server{Program: harness.StartProgram(t, "controller", harness.Build(t, "cmd/shardgate"), args, "KUBECONFIG="+kubeconfig)}
 	controller.WaitReady(t)
 	return controller

@@ -303,9 +303,21 @@ func (c webhookCluster) testLostPods(t *testing.T) {
 	c.awaitCondition(t, name, "PodsRemoved")
 	c.expect(t, pod, "run `shardgate remove "+name+"`")
 
-	c.EditRules(t, name, func(spec *rules.ShardRulesSpec) { spec.Shards = spec.Shards[:1] })
+	t.Log("the only shard has a renamed lease, as after an upgrade")
+	c.EditRules(t, name, func(spec *rules.ShardRulesSpec) { spec.Shards = []rules.Shard{{Name: harness.Stable}} })
+	stored := c.WaitRules(t, name, "has one shard", func(status rules.ShardRulesStatus) bool { return len(status.Configuration.Shards) == 1 })
+	c.expect(t, pod, "run `shardgate remove "+name+"`")
+	c.Patch(t, stored, `{"metadata":{"annotations":{"shardgate.dev/upgrade":"{\"unfinished\":\"remove\"}"}}}`)
 	c.awaitCondition(t, name, "")
 	c.expect(t, pod, noProxy)
+
+	t.Log("the only shard keeps its leases")
+	name, namespace = c.adopt(t)
+	c.EditRules(t, name, func(spec *rules.ShardRulesSpec) {
+		spec.Pods, spec.Shards = nil, []rules.Shard{{Name: harness.Stable, KeepLeases: true}}
+	})
+	c.awaitCondition(t, name, "")
+	c.expect(t, operatorPod(namespace, "operator:1.0"), noProxy)
 }
 
 func (c webhookCluster) testDeletedRules(t *testing.T) {

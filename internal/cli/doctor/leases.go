@@ -53,12 +53,22 @@ func (e *examination) checkLeases(r *rules.ShardRules) {
 	}
 
 	for _, lease := range e.otherLeases {
-		if slices.Contains(config.Leases, lease.Name) && holder(&lease) != "" && !acquired(e.proxies(r.Name, config.KeepLeases), lease.Name) {
+		if slices.Contains(config.Leases, lease.Name) && holder(&lease) != "" && !acquired(e.proxies(r.Name, config.KeepLeases), lease.Name) && !e.heldForOtherRules(&lease, r.Name) {
 			e.add("leases", Problem, remedyFor(r, "stop that operator, or make spec.pods select it and restart it",
 				"put that operator behind the proxy with `shardgate inject`, adding --in-cluster if it ignores KUBECONFIG, or stop it"),
 				"%s holds Lease %s/%s without a proxy, so it writes to every unit of %s", holder(&lease), lease.Namespace, lease.Name, r.Name)
 		}
 	}
+}
+
+// heldForOtherRules reports whether a Lease was acquired through a proxy of another ShardRules,
+// as happens when one operator is installed twice.
+func (e *examination) heldForOtherRules(lease *coordinationv1.Lease, rulesName string) bool {
+	others := slices.DeleteFunc(slices.Clone(e.systemLeases), func(proxy coordinationv1.Lease) bool {
+		of := proxy.Labels[rules.RulesLabel]
+		return of == "" || of == rulesName || holder(&proxy) == "" || !acquired([]coordinationv1.Lease{proxy}, lease.Name)
+	})
+	return heldBeside(lease, others)
 }
 
 func acquired(proxies []coordinationv1.Lease, lease string) bool {

@@ -1,6 +1,7 @@
 package podwebhook
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -28,12 +29,24 @@ func releasesPods(r *rules.ShardRules) bool {
 	if published := r.Status.Configuration; len(r.Spec.Shards) > 1 || published != nil && len(published.Shards) > 1 {
 		return false
 	}
-	_, err := r.Spec.Compile()
-	return err == nil
+	if _, err := r.Spec.Compile(); err != nil {
+		return false
+	}
+	// A Pod with no proxy takes the leader lease under its own name. Unless the shard keeps that name too, the Pod would
+	// lead beside the shard's Pods. `shardgate remove` has stopped those before it clears spec.pods.
+	return r.Spec.Shards[0].KeepLeases || isBeingRemoved(r)
+}
+
+// isBeingRemoved reads the record that the commands of package upgrade keep on a ShardRules.
+func isBeingRemoved(r *rules.ShardRules) bool {
+	var record struct {
+		Unfinished string `json:"unfinished"`
+	}
+	return json.Unmarshal([]byte(r.Annotations["shardgate.dev/upgrade"]), &record) == nil && record.Unfinished == "remove"
 }
 
 func errPodsRemoved(rulesName string) error {
-	return fmt.Errorf("spec.pods has been removed from ShardRules %[1]s, which has several shards or is invalid, so the operator's Pods are refused: "+
+	return fmt.Errorf("spec.pods has been removed from ShardRules %[1]s, and the operator's Pods are refused because one with no proxy could work beside another: "+
 		"put it back, or run `shardgate remove %[1]s`", rulesName)
 }
 
