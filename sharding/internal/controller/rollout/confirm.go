@@ -45,7 +45,7 @@ func confirmRoots(ctx context.Context, c *cluster.Cluster, inv *inventory.Invent
 
 func confirmKind(ctx context.Context, c *cluster.Cluster, roots *inventory.Roots, resource kinds.Resource) error {
 	known := roots.Versions(resource.Kind)
-	live, err := c.Versions(ctx, resource.Kind, resource)
+	live, err := c.Versions(ctx, resource)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"shardgate.dev/shardgate/rules"
 )
@@ -77,10 +78,7 @@ func relapsed(status *rules.ShardRolloutStatus) *rules.UnitInFlight {
 }
 
 func condition(status *rules.ShardRolloutStatus, name string) metav1.Condition {
-	if found := meta.FindStatusCondition(status.Conditions, name); found != nil {
-		return *found
-	}
-	return metav1.Condition{}
+	return ptr.Deref(meta.FindStatusCondition(status.Conditions, name), metav1.Condition{})
 }
 
 // newResults returns the attempts that ended between two statuses.
