@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,9 +16,6 @@ const (
 	ConditionInjecting = "Injecting"
 	// ShardLabel names the shard of a Pod. If a new Pod has it, the webhook does not look at the Pod's image.
 	ShardLabel = "shardgate.dev/shard"
-	// ContainerAnnotation names the operator's container in a Pod, in place of spec.pods. The copy of an old version
-	// has it, because the next version may give its container another name.
-	ContainerAnnotation = "shardgate.dev/container"
 	// WebhookConfiguration names the MutatingWebhookConfiguration that the controller keeps for all ShardRules.
 	WebhookConfiguration = "shardgate"
 	// ControllerName names the controller's Deployment, Service and service account in the system namespace.
@@ -83,23 +79,27 @@ func ShardPodSelector(rulesName string) *metav1.LabelSelector {
 
 // PodSettings returns the entry of spec.pods that applies to a Pod or a Pod template: the first that selects it.
 // A Pod that only ShardPodSelector selects gets the first entry of its namespace whose container it has, or else
-// the first of its namespace. The Pod's ContainerAnnotation replaces the entry's container.
+// the first of its namespace.
 func (s *ShardRulesSpec) PodSettings(rulesName, namespace string, pod *corev1.PodTemplateSpec) (settings OperatorPods, found bool) {
 	selects := func(selector *metav1.LabelSelector) bool {
 		compiled, err := metav1.LabelSelectorAsSelector(selector)
 		return err == nil && compiled.Matches(labels.Set(pod.Labels))
 	}
+	hasContainer := func(p OperatorPods) bool {
+		return p.Container == "" || slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == p.Container })
+	}
 	labelled := selects(ShardPodSelector(rulesName))
 	for _, applies := range []func(OperatorPods) bool{
 		func(p OperatorPods) bool { return selects(&p.Selector) },
-		func(p OperatorPods) bool {
-			return labelled && (p.Container == "" || slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == p.Container }))
-		},
+		func(p OperatorPods) bool { return labelled && hasContainer(p) },
 		func(OperatorPods) bool { return labelled },
 	} {
 		if i := slices.IndexFunc(s.Pods, func(p OperatorPods) bool { return p.Namespace == namespace && applies(p) }); i >= 0 {
 			settings = s.Pods[i]
-			settings.Container = cmp.Or(pod.Annotations[ContainerAnnotation], settings.Container)
+			if labelled && !hasContainer(settings) {
+				// The next version has renamed its container. The copy of the old one names its own as the default container.
+				settings.Container = ""
+			}
 			return settings, true
 		}
 	}

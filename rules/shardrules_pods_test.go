@@ -59,22 +59,22 @@ func TestTheFirstShardThatMatchesGetsAnImage(t *testing.T) {
 func TestPodSettings(t *testing.T) {
 	ofCopy := map[string]string{rules.RulesLabel: "eck", rules.ShardLabel: "old"}
 	for name, test := range map[string]struct {
-		labels                      map[string]string
-		annotation, container, want string
+		labels          map[string]string
+		container, want string
 	}{
 		"selected":            {labels: map[string]string{"app": "second"}, want: "app=second"},
 		"not selected":        {labels: map[string]string{"app": "other"}, container: "manager"},
-		"copy":                {labels: ofCopy, annotation: "old-name", container: "old-name", want: "app=first"},
+		"copy":                {labels: ofCopy, container: "old-name", want: "app=first"},
 		"copy, by container":  {labels: ofCopy, container: "helper", want: "app=third"},
 		"copy of other rules": {labels: map[string]string{rules.RulesLabel: "other", rules.ShardLabel: "old"}, container: "manager"},
 	} {
 		pod := &corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: test.labels, Annotations: map[string]string{rules.ContainerAnnotation: test.annotation}},
+			ObjectMeta: metav1.ObjectMeta{Labels: test.labels},
 			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: test.container}}},
 		}
 		if got, found := podsSpec().PodSettings("eck", "ops", pod); found != (test.want != "") || found && got.Key() != test.want {
 			t.Errorf("%s: got %s, want %q", name, got.Key(), test.want)
-		} else if test.annotation != "" && got.Container != test.annotation {
+		} else if test.container == "old-name" && got.Container != "" {
 			t.Errorf("%s: the container is %s", name, got.Container)
 		}
 		if _, found := podsSpec().PodSettings("eck", "elsewhere", pod); found {
