@@ -32,7 +32,7 @@ func newRolloutStartCommand(a *app) *cobra.Command {
 		Short: "Move the units from the copy to the new version",
 		Long: `Move the units from the copy to the new version, after "shardgate upgrade begin" and your own upgrade of the operator.
 
-This waits until the new version runs, and creates a ShardRollout with the name of the ShardRules. For analysis and the other fields that have no flag, edit what --print writes and apply that. With --wait, --timeout also limits the rollout itself, but only if you set it.
+This waits until the new version runs, lets its shard admit no other image, and creates a ShardRollout with the name of the ShardRules. For analysis and the other fields that have no flag, edit what --print writes and apply that. With --wait, --timeout also limits the rollout itself, but only if you set it.
 
 ` + planHelp + "\n\n" + rolloutExitCodes,
 		Example: `  shardgate rollout start eck --steps ns:staging,25%,100% --last tier=critical --wait

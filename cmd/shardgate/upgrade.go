@@ -57,7 +57,7 @@ The copy has its own ConfigMaps, service account and roles, and no tool that man
 	cmd.Flags().StringVar(&options.Shard, "shard", "", "`Name` of the new shard. Default: the version in --image, or else next, next-2 and so on")
 	cmd.Flags().StringSliceVar(&options.FreezeSecrets, "freeze-secret", nil, "`Names` of Secrets to copy. The others are shared with the new version, so that they can be rotated")
 	cmd.Flags().BoolVar(&options.KeepServiceAccount, "keep-service-account", false, "Run the copy as the operator's own service account, which the upgrade must then keep")
-	cmd.Flags().BoolVar(&options.UseCurrentConfig, "use-current-config", false, "If the operator has been upgraded already, copy its earlier revision with the ConfigMaps as they are now")
+	cmd.Flags().BoolVar(&options.UseCurrentConfig, "use-current-config", false, "If the operator has been upgraded already, or the copy was deleted, copy its earlier revision with the ConfigMaps as they are now")
 	return a.withPlan(cmd, func(cluster upgrade.Cluster, ctx context.Context, name string) (*upgrade.Plan, error) {
 		return cluster.Begin(ctx, name, options)
 	})
@@ -93,12 +93,17 @@ Then roll the operator back with your own tool, and run this again: it gives the
 }
 
 func newRemoveCommand(a *app) *cobra.Command {
-	return a.withPlan(&cobra.Command{
+	var acceptChanges bool
+	cmd := &cobra.Command{
 		Use:   "remove RULES",
 		Short: "Let an adopted operator run without the proxy again",
 		Long: `Let an adopted operator run without the proxy again.
 
 Its Pods restart, and the ShardRules is deleted with its assignments, rollouts, roles and Leases. The controller stays installed. An upgrade must be finished or cancelled first.`,
 		Example: `  shardgate remove eck`,
-	}, upgrade.Cluster.Remove)
+	}
+	cmd.Flags().BoolVar(&acceptChanges, "accept-changes", false, "Go on even if the operator has been upgraded to an image that was being refused, which then takes every unit at once")
+	return a.withPlan(cmd, func(cluster upgrade.Cluster, ctx context.Context, name string) (*upgrade.Plan, error) {
+		return cluster.Remove(ctx, name, acceptChanges)
+	})
 }

@@ -9,18 +9,24 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"shardgate.dev/shardgate/internal/cli/manifest"
 	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/rules"
 )
 
 func testBadWorkloads(t *testing.T, cluster *harness.Cluster) {
 	o := newOperator(t, cluster, true)
 	o.install()
 	for name, edit := range map[string]func(*appsv1.DeploymentSpec){
-		"second": func(*appsv1.DeploymentSpec) {},
+		"second": func(spec *appsv1.DeploymentSpec) {
+			spec.Template.Labels["component"], spec.Template.Labels["build"] = "manager", "1234"
+		},
 		"asleep": func(spec *appsv1.DeploymentSpec) { spec.Replicas = new(int32(0)) },
 		"crowded": func(spec *appsv1.DeploymentSpec) {
 			spec.Template.Spec.Containers = append(spec.Template.Spec.Containers, corev1.Container{Name: "exporter", Image: "example.com/exporter"})
@@ -30,6 +36,10 @@ func testBadWorkloads(t *testing.T, cluster *harness.Cluster) {
 		},
 		"twin": func(spec *appsv1.DeploymentSpec) {
 			spec.Selector.MatchLabels["app"], spec.Template.Labels["app"] = "crowd", "crowd"
+		},
+		"sibling": func(spec *appsv1.DeploymentSpec) {
+			spec.Selector.MatchLabels = map[string]string{"app": "second", "component": "webhook"}
+			spec.Template.Labels = spec.Selector.MatchLabels
 		},
 		"other-twin": func(spec *appsv1.DeploymentSpec) {
 			spec.Selector.MatchLabels["app"], spec.Template.Labels["app"] = "crowd", "crowd"
@@ -55,6 +65,13 @@ func testBadWorkloads(t *testing.T, cluster *harness.Cluster) {
 		t.Error("with --container, adopt printed nothing")
 	}
 
+	objects, result := o.printed(o.adoptArgs("deploy/second")...)
+	var printed rules.ShardRules
+	harness.Check(t, manifest.Decode(objects[len(objects)-1], &printed))
+	if got := printed.Spec.Pods[0].Key(); got != "app=second,!batch.kubernetes.io/job-name,component=manager" || !strings.Contains(result.Stderr, "the label component") {
+		t.Errorf("beside a sibling, the selector is %s and the notes are %q", got, result.Stderr)
+	}
+
 	t.Log("A role of the user's has the name that adopt would give its own")
 	foreign := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "shardgate:controller:" + o.name}}
 	o.Create(t, foreign)
@@ -68,19 +85,22 @@ func testBadWorkloads(t *testing.T, cluster *harness.Cluster) {
 	}
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Namespace: o.name, Name: o.kind.Lease()},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new(o.podOf("second") + "_1234"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro())},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new(o.podOf("component", "manager") + "_1234"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro())},
 	}
 	o.Create(t, lease)
 	if result := o.unchangedBy(o.adoptArgs("deploy/second", "--dry-run")...); result.ExitCode != 0 || strings.Contains(result.Stdout, hold) {
 		t.Errorf("with a leader, the plan is %+v", result)
 	}
 	o.refuses(1, "name all the operator's workloads", o.adoptArgs()...)
+	t.Log("A sibling's Pod is not the workload's, though its selector matches")
+	o.Patch(t, lease, fmt.Sprintf(`{"spec": {"holderIdentity": %q}}`, o.podOf("component", "webhook")))
+	o.refuses(1, "name all the operator's workloads", o.adoptArgs("deploy/second")...)
 }
 
-func (o *operator) podOf(app string) (name string) {
-	harness.Eventually(o.t, app+" has a Pod", func() error {
+func (o *operator) podOf(label, value string) (name string) {
+	harness.Eventually(o.t, value+" has a Pod", func() error {
 		var pods corev1.PodList
-		if err := o.Client.List(o.t.Context(), &pods, client.InNamespace(o.name), client.MatchingLabels{"app": app}); err != nil || len(pods.Items) == 0 {
+		if err := o.Client.List(o.t.Context(), &pods, client.InNamespace(o.name), client.MatchingLabels{label: value}); err != nil || len(pods.Items) == 0 {
 			return fmt.Errorf("it has none (%w)", err)
 		}
 		name = pods.Items[0].Name
@@ -107,6 +127,12 @@ func testOutOfOrder(t *testing.T, cluster *harness.Cluster) {
 	o.refuses(1, "no such Secret", append(begin, "--freeze-secret=absent")...)
 	o.refuses(1, "not a glob", append(begin, "--image=a b")...)
 
+	left := &rules.ShardRollout{ObjectMeta: metav1.ObjectMeta{Name: o.name}, Spec: rules.ShardRolloutSpec{ShardRules: o.name, From: "v1-0-0", To: "next", Steps: []rules.Step{{Percent: 100}}}}
+	o.Create(t, left)
+	o.refuses(1, "is left from earlier", begin...)
+	harness.Check(t, o.Client.Delete(t.Context(), left))
+	o.waitGone(left)
+
 	t.Log("With no kubelet at work, the command waits until it is stopped")
 	if result := o.Shardgate(t, append(begin, "--image=*/operator:2.*", "--timeout=10s")...); result.ExitCode != 1 || !strings.Contains(result.Stderr, "again to go on") {
 		t.Fatalf("a begin that cannot end gave %+v", result)
@@ -123,6 +149,15 @@ func testOutOfOrder(t *testing.T, cluster *harness.Cluster) {
 	o.setVersion("2.0.0")
 	o.refuses(1, "names namespace stagign", start("ns:stagign,100%")...)
 
+	t.Log("The upgrade is rolled back while the command waits for the new Pod")
+	waiting := harness.StartProgram(t, "start", harness.Build(t, "cmd/shardgate"), start("1,100%"), "KUBECONFIG="+o.Kubeconfig)
+	waiting.WaitLog(t, "waiting for")
+	o.setVersion("1.0.0")
+	if code := o.await(waiting); code != 1 || !strings.Contains(waiting.Log(), "has not changed since") {
+		t.Fatalf("it exited with %d:\n%s", code, waiting.Log())
+	}
+	o.setVersion("2.0.0")
+
 	o.run(start("1,100%")...)
 	o.run(start("1,100%")...)
 	o.refuses(1, "has already started, with other settings", start("100%")...)
@@ -131,6 +166,15 @@ func testOutOfOrder(t *testing.T, cluster *harness.Cluster) {
 	}
 	o.refuses(1, "still has 1 unit", finish...)
 
+	o.refuses(1, "not safe to apply yet", append(cancel, "--print")...)
+
+	t.Log("The copy is deleted by mistake")
+	frozen := &appsv1.Deployment{ObjectMeta: o.metadata("operator-v1-0-0")}
+	harness.Check(t, o.Client.Delete(t.Context(), frozen))
+	o.refuses(1, "to make it again", cancel...)
+	o.refuses(1, "--use-current-config", begin...)
+	o.run(append(begin, "--use-current-config")...)
+
 	t.Log("A rollback that leaves the new configuration does not get the units unasked")
 	o.run(cancel...)
 	o.setVersion("1.0.0")
@@ -138,12 +182,15 @@ func testOutOfOrder(t *testing.T, cluster *harness.Cluster) {
 	if result := o.unchangedBy(cancel...); !strings.Contains(result.Stdout, "--accept-changes") {
 		t.Errorf("cancel gave %+v", result)
 	}
-	o.run(append(cancel, "--accept-changes")...)
+	if result := o.run(append(cancel, "--accept-changes")...); !strings.Contains(result.Stdout, "Stop the copy first") {
+		t.Errorf("a configuration that may not elect was started beside the copy:\n%s", result.Stdout)
+	}
 	o.expectShards("v1-0-0 [*/operator:1.0.0]")
 	o.waitVersion("1.0.0")
 
 	t.Log("The operator is upgraded before begin")
 	o.setVersion("2.0.0")
+	o.refuses(1, "would take every unit at once", "remove", o.name)
 	o.refuses(1, "--use-current-config", begin...)
 	o.run(append(begin, "--use-current-config")...)
 	o.waitVersion("1.0.0")
@@ -153,7 +200,7 @@ func testOutOfOrder(t *testing.T, cluster *harness.Cluster) {
 func testFailedAdoption(t *testing.T, cluster *harness.Cluster) {
 	o := newOperator(t, cluster, false)
 	o.start()
-	before, pod := o.inventory(), o.podOf("operator")
+	before, pod := o.inventory(), o.podOf("app", "operator")
 	quota := &corev1.ResourceQuota{ObjectMeta: o.metadata("pods"), Spec: corev1.ResourceQuotaSpec{Hard: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("1")}}}
 	o.Create(t, quota)
 	quota.Status = corev1.ResourceQuotaStatus{Hard: quota.Spec.Hard, Used: quota.Spec.Hard}
@@ -164,10 +211,26 @@ func testFailedAdoption(t *testing.T, cluster *harness.Cluster) {
 	if code := adopt.Stop(t); code != 1 {
 		t.Errorf("the interrupted adopt exited with %d", code)
 	}
+
+	t.Log("The ShardRules vanishes, and is created again")
+	vanishing := o.rules()
+	harness.Eventually(t, "it is gone", func() error {
+		harness.Check(t, client.IgnoreNotFound(o.Client.Delete(t.Context(), vanishing)))
+		err := o.Client.Patch(t.Context(), vanishing, client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"finalizers": null}}`)))
+		if !apierrors.IsNotFound(err) {
+			return fmt.Errorf("it is still there (%w)", err)
+		}
+		return nil
+	})
+	o.refuses(1, "has vanished", "remove", o.name)
+	adopt = harness.StartProgram(t, "adopt", harness.Build(t, "cmd/shardgate"), o.adoptArgs(), "KUBECONFIG="+o.Kubeconfig)
+	adopt.WaitLog(t, "exceeded quota")
+	adopt.Stop(t)
+
 	o.run("remove", o.name)
 	o.expectObjects(before)
 	o.expectNoTrace()
-	if now := o.podOf("operator"); now != pod {
+	if now := o.podOf("app", "operator"); now != pod {
 		t.Errorf("Pod %s was replaced by %s", pod, now)
 	}
 }

@@ -56,6 +56,7 @@ func testInterruptions(t *testing.T, cluster *harness.Cluster, elects bool) {
 	o.waitVersion("1.0.0")
 	rollOut()
 	o.waitVersion("2.0.0")
+	o.expectShards("v1-0-0 []", "next [*/operator:2.0.0]")
 	o.interrupt(cancel)
 	o.waitVersion("1.0.0")
 	o.expectShards("v1-0-0 []", "next [*]")
@@ -74,7 +75,9 @@ func testInterruptions(t *testing.T, cluster *harness.Cluster, elects bool) {
 	o.expectShards("next [*/operator:1.0.0]")
 	o.expectObjects(adopted)
 
-	o.interrupt(func(ctx context.Context, c upgrade.Cluster) (*upgrade.Plan, error) { return c.Remove(ctx, o.name) })
+	o.interrupt(func(ctx context.Context, c upgrade.Cluster) (*upgrade.Plan, error) {
+		return c.Remove(ctx, o.name, false)
+	})
 	o.waitVersion("1.0.0")
 	o.expectObjects(original)
 	o.expectNoTrace()

@@ -14,6 +14,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
@@ -183,16 +184,32 @@ func (o *operator) expectShards(want ...string) {
 func (o *operator) run(args ...string) harness.Result {
 	o.t.Helper()
 	command := harness.StartProgram(o.t, "shardgate", harness.Build(o.t, "cmd/shardgate"), args, "KUBECONFIG="+o.Kubeconfig)
-	harness.EventuallyWithin(o.t, commandLimit, "shardgate "+strings.Join(args, " ")+" has ended", func() error {
+	if code := o.await(command); code != 0 {
+		o.t.Fatalf("shardgate %s exited with %d:\n%s", strings.Join(args, " "), code, command.Log())
+	}
+	return harness.Result{Stdout: command.Log()}
+}
+
+// await runs the Pods until a command has ended, and returns its exit code.
+func (o *operator) await(command *harness.Program) int {
+	o.t.Helper()
+	harness.EventuallyWithin(o.t, commandLimit, "the command has ended", func() error {
 		if o.syncPods(); command.Running() {
 			return errors.New("it runs")
 		}
 		return nil
 	})
-	if code := command.WaitExit(o.t); code != 0 {
-		o.t.Fatalf("shardgate %s exited with %d:\n%s", strings.Join(args, " "), code, command.Log())
-	}
-	return harness.Result{Stdout: command.Log()}
+	return command.WaitExit(o.t)
+}
+
+func (o *operator) waitGone(object client.Object) {
+	o.t.Helper()
+	harness.Eventually(o.t, object.GetName()+" is gone", func() error {
+		if err := o.Client.Get(o.t.Context(), client.ObjectKeyFromObject(object), object); !apierrors.IsNotFound(err) {
+			return fmt.Errorf("it is still there (%w)", err)
+		}
+		return nil
+	})
 }
 
 // unchangedBy runs a command, and fails if it has changed anything.

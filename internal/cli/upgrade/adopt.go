@@ -90,6 +90,7 @@ func (c Cluster) Adopt(ctx context.Context, options AdoptOptions) (*Plan, error)
 		return func(ctx context.Context) error { return c.Create(ctx, r.after(edits...).ShardRules) }
 	}
 
+	plan.noteSelectors(originals)
 	plan.trials = []action{c.try(roles), write(c.dryRun())}
 	plan.step("Grant the controller and the proxy their permissions", c.put(roles)).Objects = namesOf(roles)
 	plan.step(fmt.Sprintf("Write ShardRules %s, which puts Pods with the image %s in shard %s", name, strings.Join(adopted.shard(shard).Images.List(), " or "), shard),

@@ -2,10 +2,14 @@ package upgrade
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -35,6 +39,13 @@ func (c Cluster) namedWorkloads(ctx context.Context, options AdoptOptions) (work
 	all, err := c.listWorkloads(ctx, client.InNamespace(options.Namespace))
 	if err != nil {
 		return nil, err
+	}
+	var daemonSets appsv1.DaemonSetList
+	if err := c.List(ctx, &daemonSets, client.InNamespace(options.Namespace)); err != nil {
+		return nil, err
+	}
+	for _, set := range daemonSets.Items { // They can only be neighbours.
+		all = append(all, workload{Object: &set, kind: "DaemonSet", template: &set.Spec.Template})
 	}
 	var named workloads
 	for _, name := range options.Workloads {
@@ -87,23 +98,48 @@ func entryFor(w workload, neighbours workloads, options AdoptOptions) (rules.Ope
 		}
 	}
 
-	// The workload's selector cannot change, so it is the safest. All its labels are the second choice.
-	var clash workload
-	for _, labels := range []map[string]string{w.selector.MatchLabels, w.template.Labels} {
-		entry.Selector = metav1.LabelSelector{MatchLabels: without(labels, namesVersion), MatchExpressions: w.selector.MatchExpressions}
-		i := slices.IndexFunc(neighbours, func(other workload) bool {
-			return other.GetUID() != w.GetUID() && !other.isCopy() && selects(&entry.Selector, other.template.Labels)
+	if entry.Selector, err = selectorFor(w, neighbours); err != nil {
+		return entry, err
+	}
+	return entry, sidecar.Check(w.template, entry)
+}
+
+// lastingLabels name a part of an application, and so are unlikely to change in an upgrade.
+var lastingLabels = []string{"app.kubernetes.io/component", "app.kubernetes.io/name", "app.kubernetes.io/instance", "control-plane", "component", "app", "name"}
+
+// selectorFor starts from the workload's selector, which cannot change. A Pod that the result missed would have no
+// proxy, so it adds only such labels as are needed to leave the neighbours out.
+func selectorFor(w workload, neighbours workloads) (metav1.LabelSelector, error) {
+	selector := metav1.LabelSelector{MatchLabels: without(w.selector.MatchLabels, namesVersion), MatchExpressions: slices.Clone(w.selector.MatchExpressions)}
+	if len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
+		return selector, errors.New("its selector changes with its version: write spec.pods in a --rules-file, with labels that do not")
+	}
+	for _, other := range neighbours {
+		if other.GetUID() == w.GetUID() || other.isCopy() || !selects(&selector, other.template.Labels) {
+			continue
+		}
+		i := slices.IndexFunc(lastingLabels, func(key string) bool {
+			return w.template.Labels[key] != "" && w.template.Labels[key] != other.template.Labels[key]
 		})
-		if i >= 0 {
-			clash = neighbours[i]
-		} else if len(entry.Selector.MatchLabels)+len(entry.Selector.MatchExpressions) > 0 {
-			return entry, sidecar.Check(w.template, entry)
+		if i < 0 {
+			return selector, fmt.Errorf("no lasting label tells its Pods from those of %s: add one, or write spec.pods in a --rules-file", other)
+		}
+		metav1.AddLabelToSelector(&selector, lastingLabels[i], w.template.Labels[lastingLabels[i]])
+	}
+	// A chart's hooks often have the operator's labels and another image, and would be refused.
+	selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{Key: batchv1.JobNameLabel, Operator: metav1.LabelSelectorOpDoesNotExist})
+	return selector, nil
+}
+
+// noteSelectors warns of each label in spec.pods that an upgrade is free to change.
+func (p *Plan) noteSelectors(originals workloads) {
+	for _, w := range originals {
+		for _, key := range slices.Sorted(maps.Keys(w.entry.Selector.MatchLabels)) {
+			if _, fixed := w.selector.MatchLabels[key]; !fixed {
+				p.note("the Pods of %s are also selected by the label %s, which is not in its own selector. If an upgrade changes that label, they get no proxy", w, key)
+			}
 		}
 	}
-	if clash.Object == nil {
-		return entry, fmt.Errorf("all the labels of its Pods change with its version: add one that does not, such as app=%s", w.GetName())
-	}
-	return entry, fmt.Errorf("no lasting label tells its Pods from those of %s: add one, or write spec.pods in a --rules-file", clash)
 }
 
 // namesVersion says whether a label's value is likely to change in an upgrade. A Pod that the selector then missed would have no proxy.

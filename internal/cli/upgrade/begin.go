@@ -3,6 +3,7 @@ package upgrade
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -61,7 +62,15 @@ func (c Cluster) Begin(ctx context.Context, name string, options BeginOptions) (
 		return nil, err
 	}
 	plan := newPlan(commandBegin, r)
-	if r.To != "" && r.Unfinished == "" {
+	switch {
+	case r.To == "":
+		if err := c.checkNoRollout(ctx, name); err != nil {
+			return nil, err
+		}
+	case r.lacksCopy(existing) && !options.UseCurrentConfig:
+		return nil, errors.New("the copy has been deleted, and the operator may have changed since it was made: if the operator's ConfigMaps, and its last Pod template " +
+			"with the old image, are as the old version needs them, pass --use-current-config to copy those. Otherwise roll the operator back first")
+	case r.Unfinished == "" && !r.lacksCopy(existing):
 		plan.repeated = fmt.Errorf("an upgrade of %s has already begun: upgrade the operator and run `shardgate rollout start %[1]s`, "+
 			"or end this upgrade with `shardgate upgrade finish %[1]s` or `shardgate upgrade cancel %[1]s`", name)
 	}
@@ -81,16 +90,17 @@ func (c Cluster) Begin(ctx context.Context, name string, options BeginOptions) (
 		return nil, err
 	}
 	started := slices.ContainsFunc(existing, func(w workload) bool { return w.replicas > 0 })
+	admitted := slices.DeleteFunc(slices.Clone(originals), func(w workload) bool { return !w.hasImage(begun.shard(to).Images.List()) })
 
 	plan.trials = []action{c.try(objects), c.try(roles), c.dryRun().editRules(name, record, addShard)}
 	plan.step(fmt.Sprintf("Make a frozen copy of %s", originals), c.editRules(name, record), c.put(objects)).Objects = namesOf(objects)
 	plan.step(fmt.Sprintf("Add shard %s, for the operator's own Pods from now on", to),
-		c.put(roles), c.editRules(name, addShard), c.awaitPlacement(name, originals, to), c.awaitPlacement(name, copies, from))
+		c.put(roles), c.editRules(name, addShard), c.awaitPlacement(name, admitted, to), c.awaitPlacement(name, copies, from))
 	if originalsElect {
 		plan.step(fmt.Sprintf("Start the copy in shard %s, as a candidate for the leader lease", from), c.startCopy(originals, copies), c.awaitCandidates(name, copies, from))
 	}
 	// A workload that is upgraded already has had its Pods refused, and its controller may be slow to try again.
-	unchanged := slices.DeleteFunc(slices.Clone(originals), func(w workload) bool { return !w.hasImage(upgrade.Images) })
+	unchanged := slices.DeleteFunc(slices.Clone(admitted), func(w workload) bool { return !w.hasImage(upgrade.Images) })
 	plan.step(fmt.Sprintf("Delete the operator's own Pods, so that they come back in shard %s with no units", to),
 		c.leaveShard(originals, from), c.changeShard(unchanged, from, to))
 	if !originalsElect {
@@ -125,10 +135,10 @@ func endAdoption(r *recordedRules) {
 // newRecord names the two shards.
 func newRecord(r *recordedRules, originals, existing workloads, options BeginOptions) (record, error) {
 	if r.To != "" {
-		return record{Unfinished: commandBegin, From: r.From, To: r.To, Images: r.Images}, nil
+		return r.after(markUnfinished(commandBegin)).record, nil
 	}
 	from := r.Spec.DefaultShard
-	upgrade := record{Unfinished: commandBegin, From: from, To: options.Shard, Images: r.shard(from).Images.List()}
+	upgrade := record{Unfinished: commandBegin, From: from, To: options.Shard, Copies: len(originals), Images: r.shard(from).Images.List()}
 	others := slices.DeleteFunc(slices.Clone(r.Spec.Shards), func(shard rules.Shard) bool { return shard.Name == from })
 	switch {
 	case len(others) == 1 && len(existing) > 0 && len(upgrade.Images) == 0:
@@ -156,6 +166,18 @@ func newRecord(r *recordedRules, originals, existing workloads, options BeginOpt
 	}
 	upgrade.To = cmp.Or(upgrade.To, nextShardName(from))
 	return upgrade, originals.checkScaledUp()
+}
+
+// checkNoRollout refuses a rollout that is left from an earlier upgrade. It would start by itself once its shards exist again.
+func (c Cluster) checkNoRollout(ctx context.Context, rulesName string) error {
+	rollouts, err := c.rolloutsOf(ctx, rulesName)
+	for _, left := range rollouts {
+		if !left.Status.Retired {
+			return fmt.Errorf("rollout %s is left from earlier, and could move units as soon as the upgrade begins: "+
+				"take it out of Git, or run `kubectl delete shardrollout %[1]s`", left.Name)
+		}
+	}
+	return err
 }
 
 // checkAllProxied refuses an operator of which some Pod could still write every unit.

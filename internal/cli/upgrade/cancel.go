@@ -2,6 +2,7 @@ package upgrade
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -25,35 +26,68 @@ func (c Cluster) Cancel(ctx context.Context, name string, acceptChanges bool) (*
 	if r.To == "" {
 		return nil, r.errNoUpgrade()
 	}
-	plan := newPlan(commandCancel, r)
-	if err := c.planReturn(ctx, plan, r); err != nil {
-		return nil, err
-	}
-
-	// The units must go back even if the upgrade has left the operator's own workloads in ruins.
-	originals, err := c.originals(ctx, r)
-	if err != nil {
-		plan.Outcome = fmt.Sprintf("The copy has every unit, but %v. Then run `shardgate upgrade cancel %s` again.", err, name)
-		return plan, nil
-	}
 	copies, err := c.copies(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	changed, err := c.changesSinceBegin(ctx, r, originals, copies)
-	if err != nil {
+	if r.lacksCopy(copies) {
+		return nil, fmt.Errorf("the copy of the old version has been deleted, so the units have nothing to go back to: run `shardgate upgrade begin %s` to make it again", name)
+	}
+	plan := newPlan(commandCancel, r)
+	if err := c.planReturn(ctx, plan, r); err != nil {
 		return nil, err
 	}
-	switch {
-	case slices.ContainsFunc(originals, func(w workload) bool { return !w.hasImage(r.Images) }):
-		plan.Outcome = fmt.Sprintf("The copy has every unit. Roll the operator back, as with `helm rollback`, then run `shardgate upgrade cancel %s` again.", name)
-	case len(changed.all()) > 0 && len(copies) > 0 && !acceptChanges && r.Unfinished != commandCancel:
-		plan.Outcome = fmt.Sprintf("The copy has every unit. %s has the old image, but not the old Pod template or configuration. Roll that back and "+
-			"run `shardgate upgrade cancel %s` again, or add --accept-changes to give it every unit as it is.", changed.all(), name)
-	default:
-		return plan, c.planHandBack(ctx, plan, r, originals, copies)
+	originals, changed, err := c.checkRolledBack(ctx, r, acceptChanges)
+	if remedy, pending := errors.AsType[notRolledBackError](err); pending {
+		plan.Outcome = fmt.Sprintf("The copy has every unit. Next, %s.", remedy)
+		plan.beforePrinting = []action{func(context.Context) error {
+			return fmt.Errorf("cancel the upgrade without --print first, and %w", remedy)
+		}}
+		return plan, nil
+	} else if err != nil {
+		return nil, err
 	}
-	return plan, nil
+	// The units can take minutes to return, and the user's tool may try the upgrade again meanwhile.
+	stillRolledBack := func(ctx context.Context) error {
+		_, changedNow, err := c.checkRolledBack(ctx, r, acceptChanges)
+		if err == nil && changedNow && !changed {
+			return errors.New("the operator has changed since the plan was made")
+		}
+		return err
+	}
+	return plan, c.planHandBack(ctx, plan, r, originals, copies, changed, stillRolledBack)
+}
+
+// lacksCopy says whether a copy has gone although its shard still needs it. Once the shard has its images back, it does not.
+func (r *recordedRules) lacksCopy(copies workloads) bool {
+	return r.Unfinished == "" && len(copies) < r.Copies && len(r.shard(r.From).Images.List()) == 0
+}
+
+// notRolledBackError says what the user must do before the operator can have its shard back.
+type notRolledBackError string
+
+func (e notRolledBackError) Error() string { return string(e) }
+
+// checkRolledBack returns the operator's own workloads if they may have the old shard back, and whether they differ from their copies.
+func (c Cluster) checkRolledBack(ctx context.Context, r *recordedRules, acceptChanges bool) (_ workloads, changed bool, _ error) {
+	again := fmt.Sprintf("run `shardgate upgrade cancel %s` again", r.Name)
+	originals, err := c.originals(ctx, r)
+	if err != nil { // The units must go back even if the upgrade has left the operator's own workloads in ruins.
+		return nil, false, notRolledBackError(fmt.Sprintf("mend this and %s: %v", again, err))
+	}
+	if slices.ContainsFunc(originals, func(w workload) bool { return !w.hasImage(r.Images) }) {
+		return nil, false, notRolledBackError("roll the operator back, as with `helm rollback`, then " + again)
+	}
+	copies, err := c.copies(ctx, r.Name)
+	if err != nil || len(copies) == 0 {
+		return originals, false, err
+	}
+	found, err := c.changesSinceBegin(ctx, r, originals, copies)
+	if changed = len(found.all()) > 0; changed && !acceptChanges && r.Unfinished != commandCancel {
+		return nil, false, notRolledBackError(fmt.Sprintf("roll back the Pod template and the configuration of %s and %s, "+
+			"or add --accept-changes to give it every unit as it is", found.all(), again))
+	}
+	return originals, changed, err
 }
 
 // planReturn adds the step that empties the new shard.
@@ -63,11 +97,8 @@ func (c Cluster) planReturn(ctx context.Context, plan *Plan, r *recordedRules) e
 		return err
 	}
 	redirect := func(r *recordedRules) { r.redirect(r.To, r.From) }
-	if redirected := r.after(redirect); !equality.Semantic.DeepEqual(redirected.Spec, r.Spec) {
+	if !equality.Semantic.DeepEqual(r.after(redirect).Spec, r.Spec) {
 		plan.step(fmt.Sprintf("Make the rules that name shard %s name shard %s, which moves their units at once", r.To, r.From), c.editRules(r.Name, redirect))
-		if plan.manifests, err = c.manifestsOf(redirected.ShardRules); err != nil {
-			return err
-		}
 	}
 	maxInFlight := int32(0)
 	for _, existing := range rollouts {
@@ -75,8 +106,15 @@ func (c Cluster) planReturn(ctx context.Context, plan *Plan, r *recordedRules) e
 	}
 	plan.obsolete = rolloutNames(rollouts)
 	plan.step(fmt.Sprintf("Return the units of shard %s to the copy in shard %s, and delete the rollout", r.To, r.From),
-		c.returnUnits(r, maxInFlight), c.deleteRollouts(r.Name))
+		c.returnUnits(r, maxInFlight), c.deleteRollouts(r.Name), c.editRules(r.Name, widenImages))
 	return nil
+}
+
+// widenImages lets the empty new shard admit a rollback, or a mended version.
+func widenImages(r *recordedRules) {
+	if r.Admitted != nil {
+		r.shard(r.To).Images, r.Admitted = new(r.Admitted), nil
+	}
 }
 
 // returnUnits aborts the rollouts, which returns their units a few at a time and does not wait for health.
@@ -135,7 +173,7 @@ func (c Cluster) abort(ctx context.Context, existing *rules.ShardRollout, hasUni
 }
 
 // planHandBack adds the steps that undo `upgrade begin`.
-func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules, originals, copies workloads) error {
+func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules, originals, copies workloads, changed bool, stillRolledBack action) error {
 	name, from, to := r.Name, r.From, r.To
 	restoreImages := func(r *recordedRules) { r.shard(from).Images, r.shard(to).Images = new(r.Images), nil }
 	dropShard := func(r *recordedRules) {
@@ -155,6 +193,8 @@ func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules,
 	if err != nil {
 		return err
 	}
+	// A changed configuration may have turned the election off.
+	overlap := copiesElect && !changed
 	returned, err := c.anyPodIn(ctx, originals, from)
 	if err != nil {
 		return err
@@ -163,16 +203,16 @@ func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules,
 	plan.beforePrinting = []action{c.awaitEmpty(name, to), c.dryRun().awaitRolledOut(r)}
 	plan.trials = []action{c.try(roles), c.dryRun().editRules(name, restoreImages, dropShard)}
 	// A Pod of the new configuration could have the old image, and would then be placed in the old shard.
-	plan.step("Wait until the rollback has replaced the operator's own Pods", c.put(roles), c.awaitRolledOut(r), c.editRules(name, markUnfinished(commandCancel)))
-	if !copiesElect {
-		plan.step("Stop the copy first, since no leader lease keeps it and the operator's own Pods from working together", c.stopCopy(name))
+	plan.step("Wait until the rollback has replaced the operator's own Pods", c.put(roles), c.awaitRolledOut(r), stillRolledBack, c.editRules(name, markUnfinished(commandCancel)))
+	if !overlap {
+		plan.step("Stop the copy first, since no leader lease is known to keep it and the operator's own Pods from working together", c.stopCopy(name))
 		if !returned && len(r.shard(from).Images.List()) == 0 {
 			plan.finally(c.awaitNoProxy(name, from))
 		}
 	}
 	plan.step(fmt.Sprintf("Delete the operator's own Pods, so that they come back in shard %s", from),
 		c.editRules(name, restoreImages), c.awaitPlacement(name, originals, from), c.changeShard(originals, to, from))
-	if copiesElect {
+	if overlap {
 		plan.finally(c.awaitCandidates(name, originals, from))
 	}
 	plan.step("Delete the copy", c.stopCopy(name), c.deleteAll(support)).Objects = namesOf(slices.Concat(frozen, support))

@@ -62,6 +62,10 @@ func (k *copier) copyWorkload(ctx context.Context, w workload) (workload, error)
 	metadata.Annotations = map[string]string{templateAnnotation: digestOf(w.template)}
 	selector := &metav1.LabelSelector{MatchLabels: map[string]string{rules.RulesLabel: k.rules.Name, rules.ShardLabel: k.rules.From, copyLabel: metadata.Name}}
 	maps.Copy(template.Labels, selector.MatchLabels)
+	// This finds the copy's container even if the new version renames it in spec.pods.
+	if w.entry.Container != "" {
+		metav1.SetMetaDataAnnotation(&template.ObjectMeta, "kubectl.kubernetes.io/default-container", w.entry.Container)
+	}
 	if err := k.copyConfiguration(ctx, w, &template.Spec); err != nil {
 		return workload{}, err
 	}

@@ -9,6 +9,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/rules"
@@ -53,6 +54,9 @@ func (c Cluster) leaders(ctx context.Context, spec *rules.ShardRulesSpec, ws wor
 // deleteRenamedLeases deletes the leader leases that a shard's proxies have stored as LEASE-SHARD. Its Pods must be gone.
 func (c Cluster) deleteRenamedLeases(r *recordedRules, shard string) action {
 	return func(ctx context.Context) error {
+		if r.shard(shard).KeepLeases {
+			return nil
+		}
 		operator, err := r.Spec.EffectiveOperator()
 		if err != nil {
 			return err
@@ -77,6 +81,10 @@ func (c Cluster) deleteRenamedLeases(r *recordedRules, shard string) action {
 				return other.Name != r.Name && other.Status.Configuration != nil && slices.Contains(other.Status.Configuration.Leases, entry)
 			})
 			for _, lock := range locks.Items {
+				// A ConfigMap or Endpoints of that name may be anybody's.
+				if kind.Kind != "Lease" && lock.Annotations[resourcelock.LeaderElectionRecordAnnotationKey] == "" {
+					continue
+				}
 				if hasTwin && !slices.ContainsFunc(r.Spec.Pods, func(p rules.OperatorPods) bool { return p.Namespace == lock.Namespace }) {
 					continue
 				}

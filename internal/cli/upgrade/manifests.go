@@ -14,7 +14,7 @@ import (
 func (p *Plan) Manifests(ctx context.Context) (commit []*unstructured.Unstructured, obsolete []string, _ error) {
 	for _, check := range p.beforePrinting {
 		if err := check(ctx); err != nil {
-			return nil, nil, fmt.Errorf("the manifests are not safe to apply yet (%w): wait for that, or run the command without --print", err)
+			return nil, nil, fmt.Errorf("the manifests are not safe to apply yet: %w", err)
 		}
 	}
 	for _, object := range p.manifests {

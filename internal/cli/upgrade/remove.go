@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"slices"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"shardgate.dev/shardgate/internal/sidecar"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -19,7 +21,8 @@ import (
 const idleShard = "shardgate-idle"
 
 // Remove plans to let the operator run with no proxy, and to delete all that the commands and the controller have made for it.
-func (c Cluster) Remove(ctx context.Context, name string) (*Plan, error) {
+// With acceptChanges, that may be a version whose Pods the webhook has been refusing.
+func (c Cluster) Remove(ctx context.Context, name string, acceptChanges bool) (*Plan, error) {
 	roles, err := c.listKinds(ctx, rbacKinds, partLabels(name, partGrants))
 	if err != nil {
 		return nil, err
@@ -27,9 +30,14 @@ func (c Cluster) Remove(ctx context.Context, name string) (*Plan, error) {
 	r, err := c.readRules(ctx, name)
 	exists := err == nil
 	switch {
-	case apierrors.IsNotFound(err) && len(roles) == 0:
-		return nil, errNoRules(name)
-	case apierrors.IsNotFound(err): // An earlier run, or `adopt`, was interrupted.
+	case apierrors.IsNotFound(err):
+		if err := c.checkNoHooks(ctx, name); err != nil {
+			return nil, err
+		}
+		if len(roles) == 0 {
+			return nil, errNoRules(name)
+		}
+		// An earlier run, or `adopt`, was interrupted.
 		r = &recordedRules{ShardRules: &rules.ShardRules{ObjectMeta: metav1.ObjectMeta{Name: name}}}
 	case err != nil:
 		return nil, err
@@ -48,6 +56,12 @@ func (c Cluster) Remove(ctx context.Context, name string) (*Plan, error) {
 			return nil, err
 		}
 		originals = append(originals, slices.DeleteFunc(selected, func(w workload) bool { return w.replicas == 0 })...)
+	}
+	for _, w := range originals {
+		if r.Unfinished != commandRemove && !acceptChanges && !w.hasImage(r.shard(r.Spec.DefaultShard).Images.List()) {
+			return nil, fmt.Errorf("%s has been upgraded, and with no proxy its new version would take every unit at once: "+
+				"roll it back, canary it with `shardgate upgrade begin %s`, or pass --accept-changes", w, name)
+		}
 	}
 
 	plan := newPlan(commandRemove, r)
@@ -71,6 +85,20 @@ func (c Cluster) Remove(ctx context.Context, name string) (*Plan, error) {
 	plan.Outcome = fmt.Sprintf("The operator runs with no proxy, and nothing of ShardRules %s is left.", name)
 	plan.obsolete = slices.Concat([]string{"ShardRules " + name}, rolloutNames(rollouts), namesOf(roles))
 	return plan, nil
+}
+
+// checkNoHooks refuses to delete Pods that could not come back. The webhook refuses the Pods of a ShardRules that has vanished.
+func (c Cluster) checkNoHooks(ctx context.Context, rulesName string) error {
+	var configuration admissionregistrationv1.MutatingWebhookConfiguration
+	if err := c.Get(ctx, client.ObjectKey{Name: rules.WebhookConfiguration}, &configuration); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	for _, hook := range configuration.Webhooks {
+		if sidecar.RulesOfHook(hook.Name) == rulesName {
+			return fmt.Errorf("ShardRules %s has vanished, and the webhook refuses its operator's Pods: create it again, from a backup or with `shardgate adopt`, and then run this", rulesName)
+		}
+	}
+	return nil
 }
 
 // checkRemovable refuses while a Pod with no proxy would share the units with another version, or take them all at once.

@@ -36,8 +36,12 @@ type record struct {
 	// From and To are the shards of the upgrade in progress.
 	From string `json:"from,omitempty"`
 	To   string `json:"to,omitempty"`
+	// Copies counts the workloads that were copied.
+	Copies int `json:"copies,omitempty"`
 	// Images are the globs that From had before the upgrade, and gets back if it is cancelled.
 	Images rules.ImageGlobs `json:"images,omitempty"`
+	// Admitted are the globs that To had before a rollout narrowed them, and gets back once its units have returned.
+	Admitted rules.ImageGlobs `json:"admitted,omitempty"`
 }
 
 // recordedRules is a ShardRules with its record.

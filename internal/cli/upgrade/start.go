@@ -57,7 +57,6 @@ func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRollout
 	if err != nil {
 		return nil, err
 	}
-	plan.manifests = append(roles, plan.manifests...)
 	plan.beforePrinting = []action{c.dryRun().awaitRolledOut(r)}
 	plan.trials = []action{c.try(roles)}
 
@@ -74,8 +73,9 @@ func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRollout
 		}
 		plan.step(fmt.Sprintf("Delete the Pods of %s, which may have started before its configuration changed", changed.configuration), restart)
 	}
-	plan.step(fmt.Sprintf("Wait until the new version, and no other, runs in shard %s", r.To), c.awaitRolledOut(r), c.awaitOperator(name, originals, r.To))
-	plan.step(fmt.Sprintf("Create ShardRollout %s, which moves the units from shard %s to shard %s", name, r.From, r.To), c.createRollout(wanted))
+	plan.step(fmt.Sprintf("Wait until the new version, and no other, runs in shard %s", r.To), c.awaitNewVersion(r))
+	plan.step(fmt.Sprintf("Let shard %s admit only that version's images, so that no other can take over its units", r.To), c.narrowImages(name))
+	plan.step(fmt.Sprintf("Create ShardRollout %s, which moves the units from shard %s to shard %s", name, r.From, r.To), c.awaitNewVersion(r), c.createRollout(wanted))
 	return plan, nil
 }
 
@@ -112,10 +112,57 @@ func (c Cluster) checkUpgraded(ctx context.Context, r *recordedRules, originals 
 			return changes{}, err
 		}
 		if !r.shard(r.To).Images.Match(image) {
-			return changes{}, fmt.Errorf("%s has the image %s, which shard %s does not take: add it to that shard's images with `kubectl edit shardrules %s`", w, image, r.To, r.Name)
+			return changes{}, fmt.Errorf("%s has the image %s, which shard %s does not take: run `shardgate upgrade cancel %s` if an earlier rollout has narrowed "+
+				"that shard's images, or else add it to them with `kubectl edit shardrules %[4]s`", w, image, r.To, r.Name)
 		}
 	}
 	return changed, originals.checkScaledUp()
+}
+
+// awaitNewVersion waits until the upgraded workloads alone run in the new shard. It checks again that they are
+// upgraded, because the user's tool may roll back a version that does not start.
+func (c Cluster) awaitNewVersion(r *recordedRules) action {
+	return func(ctx context.Context) error {
+		if err := c.awaitRolledOut(r)(ctx); err != nil {
+			return err
+		}
+		latest, err := c.readRules(ctx, r.Name)
+		if err != nil {
+			return err
+		}
+		originals, err := c.originals(ctx, latest)
+		if err != nil {
+			return err
+		}
+		if _, err := c.checkUpgraded(ctx, latest, originals); err != nil {
+			return err
+		}
+		return c.awaitOperator(r.Name, originals, r.To)(ctx)
+	}
+}
+
+// narrowImages gives the new shard only the images that the operator's workloads have now.
+func (c Cluster) narrowImages(name string) action {
+	return func(ctx context.Context) error {
+		r, err := c.readRules(ctx, name)
+		if err != nil {
+			return err
+		}
+		originals, err := c.originals(ctx, r)
+		if err != nil {
+			return err
+		}
+		images, err := originals.imageGlobs()
+		if err != nil {
+			return err
+		}
+		return c.editRules(name, func(r *recordedRules) {
+			if r.Admitted == nil {
+				r.Admitted = r.shard(r.To).Images.List()
+			}
+			r.shard(r.To).Images = &images
+		})(ctx)
+	}
 }
 
 // checkNamespaceSteps catches a mistyped namespace before the rollout would stop at it.

@@ -64,7 +64,7 @@ func (w workload) image() (string, error) {
 	return container.Image, nil
 }
 
-// owns says whether a Pod is one of the workload's. The original's selector also matches the Pods of its copy.
+// owns says whether a Pod is one of the workload's. Its selector cannot tell, since that may match the Pods of a copy or a neighbour too.
 func (w workload) owns(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOf(pod)
 	if owner == nil || pod.Namespace != w.GetNamespace() {
@@ -73,7 +73,7 @@ func (w workload) owns(pod *corev1.Pod) bool {
 	if w.kind == "StatefulSet" {
 		return owner.Kind == w.kind && owner.Name == w.GetName()
 	}
-	return owner.Kind == "ReplicaSet" && pod.Labels[copyLabel] == w.template.Labels[copyLabel] && selects(w.selector, pod.Labels)
+	return owner.Kind == "ReplicaSet" && owner.Name == w.GetName()+"-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]
 }
 
 func selects(selector *metav1.LabelSelector, set map[string]string) bool {
