@@ -28,6 +28,8 @@ type Options struct {
 	ServiceAccountDir string
 	// Namespace is the operator's own, which the kubeconfig keeps. Default: default.
 	Namespace string
+	// FrozenConfigMaps, if set, is a file from `shardgate upgrade begin`. Reads show its ConfigMaps in place of the live ones.
+	FrozenConfigMaps string
 	// Listen is a loopback address. Default: 127.0.0.1:6444.
 	Listen string
 	// AdminListen, if set, is the address of /metrics, /healthz and /readyz.

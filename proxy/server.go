@@ -3,6 +3,7 @@ package proxy
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -13,6 +14,7 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/leases"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/registration"
+	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/view"
 	"shardgate.dev/shardgate/proxy/internal/visibility"
@@ -62,8 +64,15 @@ func newServer(ctx context.Context, options Options) (*server, error) {
 	s.upstream.Dedicated, s.upstream.Multiplexed = s.leases.Wrap(s.upstream.Dedicated), s.leases.Wrap(s.upstream.Multiplexed)
 	s.fence = &fence.Fence{Assignments: s.assignments, Resolver: s.resolver, Views: s.views.Objects, Upstream: s.upstream, Metrics: s.metrics, Log: s.Log}
 
-	// Reads show the shard's copies of singletons. The fence must see the stored objects.
+	// Reads show the shard's copies of singletons, and its frozen ConfigMaps. The fence must see the stored objects.
 	withCopies := *s.upstream
+	if options.FrozenConfigMaps != "" {
+		frozen, err := singletons.LoadFrozen(options.FrozenConfigMaps)
+		if err != nil {
+			return nil, fmt.Errorf("reading the frozen ConfigMaps: %w", err)
+		}
+		withCopies.Dedicated, withCopies.Multiplexed = frozen.Wrap(withCopies.Dedicated), frozen.Wrap(withCopies.Multiplexed)
+	}
 	withCopies.Dedicated = s.fence.Singletons.Wrap(withCopies.Dedicated, s.assignments)
 	s.reads = &view.Server{Registry: s.views, Resolver: s.resolver, Assignments: s.assignments, Upstream: &withCopies, Metrics: s.metrics, Log: s.Log}
 

@@ -16,6 +16,10 @@ type Operator struct {
 	// default shard's writes to them are stored. Any other shard reads its own writes back from its proxy.
 	// +kubebuilder:validation:MaxItems=128
 	Singletons []Singleton `json:"singletons,omitempty"`
+	// ConfigMaps are those in its own namespace from which the operator reads its configuration through the API, and
+	// which it does not write. The copy that `shardgate upgrade begin` makes sees them as they were at that time.
+	// +kubebuilder:validation:MaxItems=32
+	ConfigMaps []ConfigMapSelector `json:"configMaps,omitempty"`
 	// Owners are kinds that stand between a root and its children in a chain of ownerReferences. The built-in workloads
 	// and Services are always followed, and need not be listed.
 	// +kubebuilder:validation:MaxItems=128

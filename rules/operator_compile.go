@@ -45,6 +45,11 @@ func (p *Policy) compileOperator() (err error) {
 			return fmt.Errorf("spec.leases: %q is not the name of a Lease: write the name alone, with no namespace, or configmaps/NAME or endpoints/NAME for an older lock", lease)
 		}
 	}
+	for _, selector := range operator.ConfigMaps {
+		if err := selector.check(); err != nil {
+			return fmt.Errorf("spec.configMaps: %w", err)
+		}
+	}
 	for _, singleton := range operator.Singletons {
 		if len(validation.IsDNS1123Label(singleton.Resource)) > 0 || singleton.Name == "" {
 			return fmt.Errorf("spec.singletons: %q %q names no object: give a name, and a resource in the lower-case plural, such as configmaps", singleton.Resource, singleton.Name)

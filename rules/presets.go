@@ -62,6 +62,7 @@ func (s *ShardRulesSpec) EffectiveOperator() (Operator, error) {
 		}
 		merged.Leases = appendNew(merged.Leases, part.Leases)
 		merged.Singletons = appendNew(merged.Singletons, part.Singletons)
+		merged.ConfigMaps = appendNew(merged.ConfigMaps, part.ConfigMaps)
 		merged.Owners = appendNew(merged.Owners, part.Owners)
 		merged.Children = cmp.Or(part.Children, merged.Children)
 		merged.Settle = cmp.Or(part.Settle, merged.Settle)

@@ -50,6 +50,7 @@ starts it again.`,
 	flags.StringVar(&options.Shard, "shard", "", "`Name` of the shard to serve")
 	flags.StringVar(&options.Kubeconfig, "write-kubeconfig", "", "`File` to write for the operator. The proxy keeps its state beside it")
 	flags.StringVar(&options.ServiceAccountDir, "write-service-account", "", "`Folder` that also gets token, ca.crt and namespace, for operators that ignore KUBECONFIG")
+	flags.StringVar(&options.FrozenConfigMaps, "frozen-configmaps", "", "`File` with the snapshot that upgrade begin has taken. Its ConfigMaps are shown in place of the live ones")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:6444", "Loopback `address` to serve on. Port 0 picks a free one")
 	admission := &options.Admission
 	flags.StringVar(&admission.Name, "admission-name", "", "`Name` of the operator's webhook server, the same in every shard. Alone, it says that this version has none")

@@ -76,6 +76,26 @@ spec:
                 - Hidden
                 - Visible
                 type: string
+              configMaps:
+                description: |-
+                  ConfigMaps are those in its own namespace from which the operator reads its configuration through the API, and
+                  which it does not write. The copy that `shardgate upgrade begin` makes sees them as they were at that time.
+                items:
+                  description: ConfigMapSelector selects ConfigMaps in the operator's
+                    namespace. Set one of its fields.
+                  properties:
+                    matchLabels:
+                      additionalProperties:
+                        type: string
+                      description: MatchLabels selects every ConfigMap that has all
+                        these labels.
+                      type: object
+                    name:
+                      description: Name selects the ConfigMap with this name.
+                      type: string
+                  type: object
+                maxItems: 32
+                type: array
               defaultShard:
                 description: |-
                   DefaultShard gets every unit that no rule matches, including those in new namespaces.

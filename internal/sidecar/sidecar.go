@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"shardgate.dev/shardgate/internal/jsonobject"
+	"shardgate.dev/shardgate/internal/snapshot"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -78,6 +79,7 @@ func Add(object jsonobject.Object, proxy Proxy, settings rules.OperatorPods) (Ch
 
 	in.inheritRoute()
 	in.inheritToken()
+	in.mountSnapshot(template.Annotations[snapshot.Annotation])
 	in.mount(Name, stateDir)
 	in.setVariable("KUBECONFIG", kubeconfig)
 	if !settings.KeepToken {
@@ -104,6 +106,7 @@ func Remove(object jsonobject.Object, changes Changes) error {
 	operator.Put("volumeMounts", "mountPath", stateDir, nil)
 	pod.Put("initContainers", "name", Name, nil)
 	pod.Put("volumes", "name", Name, nil)
+	pod.Put("volumes", "name", snapshotVolume, nil)
 	if changes.SetUser {
 		operator.Set(nil, "securityContext", "runAsUser")
 	}

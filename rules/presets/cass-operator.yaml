@@ -24,4 +24,8 @@ roots:
   - {path: spec.taskDetails.datacenter.name, kind: CassandraDatacenter}
   healthy: "true"
 
+# It lists the ConfigMap of its database images when it starts.
+configMaps:
+- matchLabels: {k8ssandra.io/config: image}
+
 leases: [b569adb7.cassandra.datastax.com]

@@ -58,6 +58,9 @@ roots:
   - {path: spec.cluster, kind: Cluster}
   healthy: "true"
 
+configMaps:
+- name: cnpg-controller-manager-config
+
 leases: [db9c8771.cnpg.io]
 
 singletons:

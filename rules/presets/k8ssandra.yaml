@@ -94,4 +94,8 @@ roots:
   - {path: spec.cassandraDatacenter, kind: CassandraDatacenter}
   healthy: "true"
 
+# Both operators list the ConfigMap of their images when they start.
+configMaps:
+- matchLabels: {k8ssandra.io/config: image}
+
 leases: [dcabfccc.k8ssandra.io, b569adb7.cassandra.datastax.com]

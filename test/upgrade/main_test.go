@@ -32,6 +32,7 @@ func TestCommands(t *testing.T) {
 		"bad workloads are not adopted":                  testBadWorkloads,
 		"an adoption that failed is undone":              testFailedAdoption,
 		"the copy is frozen":                             testFrozenCopy,
+		"ConfigMaps read through the API are frozen":     testSnapshot,
 		"commands out of order are refused":              testOutOfOrder,
 		"the manifests can be applied first":             testManifestsFirst,
 		"interrupted after each write, with an election": func(t *testing.T, c *harness.Cluster) { testInterruptions(t, c, true) },

@@ -243,7 +243,10 @@ func (k *copier) runningVersion(ctx context.Context, w workload) (workload, erro
 		return w, err
 	}
 	earlier, found, err := k.beforeUpgrade(ctx, w, k.rules.Images)
-	configMaps := values(referencesOf(&earlier.template.Spec).configMaps)
+	if err != nil {
+		return w, err
+	}
+	configMaps, err := k.configMapsOf(ctx, earlier)
 	switch {
 	case err != nil:
 		return w, err

@@ -69,6 +69,9 @@ func (k *copier) copyWorkload(ctx context.Context, w workload) (workload, error)
 	if err := k.copyConfiguration(ctx, w, &template.Spec); err != nil {
 		return workload{}, err
 	}
+	if err := k.addSnapshot(ctx, w, template); err != nil {
+		return workload{}, err
+	}
 	if err := k.copyAccount(ctx, w, &template.Spec); err != nil {
 		return workload{}, err
 	}

@@ -157,7 +157,11 @@ func (c Cluster) changesSinceBegin(ctx context.Context, r *recordedRules, origin
 		if err != nil {
 			return changes{}, err
 		}
-		if !sameConfigMaps || !sameSecrets {
+		sameSnapshot, err := c.sameSnapshot(ctx, frozen)
+		if err != nil {
+			return changes{}, err
+		}
+		if !sameConfigMaps || !sameSecrets || !sameSnapshot {
 			found.configuration = append(found.configuration, w)
 		}
 	}

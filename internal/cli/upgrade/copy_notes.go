@@ -56,9 +56,13 @@ func (k *copier) noteNamedConfigMaps(ctx context.Context, w workload) error {
 	if err := k.List(ctx, &configMaps, client.InNamespace(w.GetNamespace())); err != nil {
 		return err
 	}
+	frozen, err := k.snapshotFor(ctx, w)
+	if err != nil {
+		return err
+	}
 	for _, configMap := range configMaps.Items {
-		if slices.Contains(words, configMap.Name) {
-			k.plan.note("%s names ConfigMap %s in a flag or a variable. If the operator reads it through the API, a change to it reaches the copy too", w, configMap.Name)
+		if slices.Contains(words, configMap.Name) && !frozen.Selects(configMap.Name, configMap.Labels) {
+			k.plan.note("%s names ConfigMap %s in a flag or a variable. If the operator reads it through the API, a change to it reaches the copy too, unless you first list it in spec.configMaps of the ShardRules", w, configMap.Name)
 		}
 	}
 	return nil

@@ -3,6 +3,8 @@
 // Such a write goes upstream as a dry run. An operator that then waits to see it would wait for ever, so the proxy
 // keeps the result as the shard's copy. Gets, lists and watches show the copy until the stored object changes.
 // Start with Copies, which the fence writes, and Copies.Wrap, which shows them to reads.
+//
+// Frozen shows the ConfigMaps of a frozen copy's snapshot in the same way.
 package singletons
 
 import (

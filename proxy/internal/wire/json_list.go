@@ -148,7 +148,7 @@ func (l *jsonList) copyListMeta() (listMeta ListMeta, err error) {
 
 func (l *jsonList) filterItems(areRows bool) error {
 	var more bool
-	err := l.copyThrough(func(c *cursor) {
+	opening, err := l.take(func(c *cursor) {
 		if more = c.open('['); more {
 			c.pos = bytes.IndexByte(c.data, '[') + 1 // The indentation before an item is kept or dropped with that item.
 		}
@@ -157,6 +157,16 @@ func (l *jsonList) filterItems(areRows bool) error {
 		return err
 	}
 	var separator []byte
+	if len(l.options.Extra) > 0 && !areRows {
+		// The opening is written anew, because that of an empty list is all of [] or null.
+		opening, separator = append([]byte{'['}, bytes.Join(l.options.Extra, comma)...), comma
+		if !more {
+			opening = append(opening, ']')
+		}
+	}
+	if l.out.add(opening); l.out.size > 2*MaxObject {
+		return errObjectTooLarge
+	}
 	for more {
 		var row tableRow
 		var end int

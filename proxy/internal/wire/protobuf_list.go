@@ -41,6 +41,13 @@ func (l *protobufList) filter(dst io.Writer) error {
 	if err := l.readBody(); err != nil {
 		return err
 	}
+	for _, object := range l.options.Extra {
+		_, raw, err := openEnvelope(object)
+		if err != nil {
+			return err
+		}
+		l.body.add(appendField(nil, l.itemsField, raw))
+	}
 	if err := l.readTail(); err != nil {
 		return err
 	}

@@ -78,12 +78,14 @@ type Codec interface {
 // ListMeta is the metadata of a list. It owns its strings.
 type ListMeta struct{ ResourceVersion, Continue string }
 
-// ListOptions are the changes that FilterList makes to the items it keeps.
+// ListOptions are the changes that FilterList makes to the items.
 type ListOptions struct {
 	// StripRowObjects removes the object from each row of a Table, as includeObject=None would.
 	StripRowObjects bool
 	// Rename, if set, returns an item's new name, or "" to leave it.
 	Rename func(*Meta) string
+	// Extra has whole objects in the codec's format, which are added to the items. A Table gets none.
+	Extra [][]byte
 }
 
 func (o ListOptions) newName(meta *Meta) string {
