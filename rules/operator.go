@@ -34,6 +34,9 @@ type Operator struct {
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) <= duration('10m')",message="write a duration of at most 10m, such as 500ms or 2s"
 	Settle *metav1.Duration `json:"settle,omitempty"`
+	// Webhook describes the operator's webhook server, for the Pods of spec.pods. Its fields replace those of the presets.
+	// +optional
+	Webhook WebhookServer `json:"webhook,omitzero"`
 }
 
 // GroupKind names a kind, in any of its API versions.

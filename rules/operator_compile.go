@@ -29,6 +29,9 @@ func (p *Policy) compileOperator() (err error) {
 	if settle := operator.Settle; settle != nil && (settle.Duration < 0 || settle.Duration > maxSettle) {
 		return errors.New("spec.settle: write a duration of at most 10m, such as 500ms or 2s")
 	}
+	if err := operator.Webhook.Validate(); err != nil {
+		return fmt.Errorf("spec.webhook: %w", err)
+	}
 	p.kinds = map[GroupKind]*rootKind{}
 	for rank, root := range operator.Roots {
 		if p.kinds[root.GroupKind], err = compileRoot(rank, root); err != nil {

@@ -66,6 +66,7 @@ func (s *ShardRulesSpec) EffectiveOperator() (Operator, error) {
 		merged.Owners = appendNew(merged.Owners, part.Owners)
 		merged.Children = cmp.Or(part.Children, merged.Children)
 		merged.Settle = cmp.Or(part.Settle, merged.Settle)
+		merged.Webhook = part.Webhook.or(merged.Webhook)
 	}
 	return merged, nil
 }

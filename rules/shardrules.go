@@ -231,4 +231,7 @@ type ShardStatus struct {
 	// NoClientSince is set while the shard has live proxies, and no client lists or watches roots through any of them.
 	// Its operator is then starting, is down, or goes around its proxy.
 	NoClientSince *metav1.Time `json:"noClientSince,omitempty"`
+	// Admission is Routed if the shard's proxies answer the calls to the operator's webhooks, PartlyRouted if only some do,
+	// and NoWebhook if they say that this version has no webhook server. It is empty if they take no part.
+	Admission ShardAdmission `json:"admission,omitempty"`
 }

@@ -46,6 +46,9 @@ type OperatorPods struct {
 	// Sidecar adjusts the proxy's container.
 	// +optional
 	Sidecar Sidecar `json:"sidecar,omitzero"`
+	// Webhook describes this workload's webhook server. Its fields replace those of spec.webhook.
+	// +optional
+	Webhook WebhookServer `json:"webhook,omitzero"`
 }
 
 // Sidecar adjusts the proxy's container.
@@ -134,6 +137,9 @@ func (p OperatorPods) validate() error {
 		return fmt.Errorf("%q is not a namespace: name the one that the operator runs in", p.Namespace)
 	case p.Container != "" && len(validation.IsDNS1123Label(p.Container)) > 0:
 		return fmt.Errorf("%q is not a container name: name the operator's container", p.Container)
+	}
+	if err := p.Webhook.Validate(); err != nil {
+		return fmt.Errorf("webhook: %w", err)
 	}
 	return p.Sidecar.Validate()
 }

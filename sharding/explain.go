@@ -57,6 +57,8 @@ type Explanation struct {
 	Reason   string `json:"reason"`
 	// Previous names the shards that had the root before, the latest first.
 	Previous []string `json:"previous,omitempty"`
+	// Admission is absent unless the proxies route admission calls.
+	Admission *Admission `json:"admission,omitempty"`
 }
 
 // LinkedRoot is a root that an object links to.
@@ -110,8 +112,13 @@ func Explain(ctx context.Context, config *rest.Config, question Question) (*Expl
 		case err != nil:
 			return nil, cluster.Remedy(err)
 		case found == nil:
+			// With several ShardRules, nothing says whose webhooks are called for a shared object.
+			if len(all) == 1 {
+				answer.Admission = admissionOf(answer, &shardRules.Status)
+			}
 		case answer.Role == RoleShared:
 			answer = found
+			answer.Admission = admissionOf(answer, &shardRules.Status)
 		default:
 			answer.AlsoIn = append(answer.AlsoIn, found.Rules)
 		}

@@ -71,6 +71,7 @@ This creates a ShardRules that selects the operator's Pods, grants the controlle
 	cmd.Flags().StringSliceVar(&options.Containers, "container", nil, "`Names` of the operator's container in each workload that has several")
 	cmd.Flags().BoolVar(&options.KeepToken, "keep-token", false, "Leave the service account's token in the operator's container, for an operator that shows it to other systems")
 	cmd.Flags().BoolVar(&options.KeepUser, "keep-user", false, "Set no runAsUser, for platforms such as OpenShift that give all containers of a Pod the same")
+	addRoutingFlag(cmd, &options.WebhookRouting, rules.RoutingAuto)
 	flags.add(cmd)
 	_ = cmd.MarkFlagFilename("rules-file", "yaml", "yml", "json")
 	_ = cmd.RegisterFlagCompletionFunc("preset", cobra.FixedCompletions(rules.Presets(), cobra.ShellCompDirectiveNoFileComp))

@@ -21,7 +21,8 @@ func newExplainCommand(a *app) *cobra.Command {
 		Short: "Say which shard has an object, and why",
 		Long: `Say which shard has an object, and why. The answer follows the object's links to its root, and
 names the unit's lead, the rule that placed the unit, and the shards that had it before. It comes
-from the ShardAssignments, which are what the proxies obey.
+from the ShardAssignments, which are what the proxies obey. If admission calls are routed, it also
+says which shard's webhooks judge the object.
 
 KIND is written as for kubectl. If the object belongs to several ShardRules, the answer is for
 the first, and names the others.
@@ -92,6 +93,9 @@ func printExplanation(out io.Writer, answer *sharding.Explanation) error {
 	}
 	field("Shard", shard)
 	field("Reason", answer.Reason)
+	if answer.Admission != nil {
+		field("Admission", answer.Admission.Reason)
+	}
 	field("Before", strings.Join(answer.Previous, ", "))
 	field("Also in", strings.Join(answer.AlsoIn, ", "))
 	return text.write(out)

@@ -13,6 +13,7 @@ import (
 	"shardgate.dev/shardgate/internal/cli/inject"
 	"shardgate.dev/shardgate/internal/cli/manifest"
 	"shardgate.dev/shardgate/internal/sidecar"
+	"shardgate.dev/shardgate/rules"
 )
 
 func newInjectCommand(a *app) *cobra.Command {
@@ -100,6 +101,11 @@ Use it where the controller's webhook cannot be used. Otherwise ` + "`shardgate 
 	flags.Int32Var(&options.AdminPort, "admin-port", sidecar.DefaultAdminPort, "`Port` of the proxy's metrics and probes")
 	flags.StringSliceVar(&requests, "requests", formatResources(sidecar.DefaultResources().Requests), "The sidecar's requests, as `pairs` of resource and quantity")
 	flags.StringSliceVar(&limits, "limits", formatResources(sidecar.DefaultResources().Limits), "The sidecar's limits, as `pairs` of resource and quantity. An empty value sets none")
+	addRoutingFlag(cmd, &options.Webhook.Routing, rules.RoutingDisabled)
+	flags.Int32Var(&options.Webhook.Port, "webhook-port", 0, "`Port` of the Pod that the webhook's Service targets, if the Pod does not show it")
+	flags.StringVar(&options.Webhook.PortFlag, "webhook-port-flag", "", "The operator's `flag` for that port, if its container does not pass it")
+	flags.StringVar(&options.Webhook.CertFile, "webhook-cert-file", "", "`Path` of the webhook's certificate in the operator's container, if the Pod does not show it")
+	flags.StringVar(&options.Webhook.KeyFile, "webhook-key-file", "", "`Path` of that certificate's key")
 	addSystemNamespaceFlag(cmd, &options.SystemNamespace)
 	addOutputFlag(cmd, &output)
 	_ = cmd.MarkFlagFilename("filename", "yaml", "yml", "json")

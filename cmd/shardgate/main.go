@@ -28,6 +28,7 @@ func commands(a *app) []*cobra.Command {
 		newRolloutCommand(a),
 		newRemoveCommand(a),
 		newProxyCommand(a),
+		newRedirectCommand(),
 		newDoctorCommand(a),
 		newVersionCommand(a),
 	}

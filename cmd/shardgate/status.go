@@ -133,13 +133,13 @@ func statusText(all []rules.ShardRules, terminal io.Writer) *table {
 		if len(status.Shards) == 0 {
 			continue
 		}
-		text.row("  SHARD", "UNITS", "UNHEALTHY", "UNWATCHED", "PROXIES", "OPERATOR")
+		text.row("  SHARD", "UNITS", "UNHEALTHY", "UNWATCHED", "PROXIES", "OPERATOR", "ADMISSION")
 		for _, shard := range status.Shards {
 			name := "  " + shard.Name
 			if status.Configuration != nil && shard.Name == status.Configuration.DefaultShard {
 				name += " (default)"
 			}
-			text.row(name, shard.Units, shard.Unhealthy, shard.Unwatched, shard.LiveProxies, operatorText(shard, &status))
+			text.row(name, shard.Units, shard.Unhealthy, shard.Unwatched, shard.LiveProxies, operatorText(shard, &status), admissionText(shard))
 		}
 		text.row(fmt.Sprintf("  %d moving, %d held, %s", status.Moving, status.Held, ageText(&status)))
 		for _, split := range status.Splits {
@@ -159,6 +159,21 @@ func operatorText(shard rules.ShardStatus, status *rules.ShardRulesStatus) strin
 		return "unknown"
 	default:
 		return "connected"
+	}
+}
+
+func admissionText(shard rules.ShardStatus) string {
+	switch {
+	case shard.LiveProxies == 0:
+		return "-"
+	case shard.Admission == rules.AdmissionRouted:
+		return "routed"
+	case shard.Admission == rules.AdmissionPartlyRouted:
+		return "partly routed"
+	case shard.Admission == rules.AdmissionNoWebhook:
+		return "no webhook"
+	default:
+		return "not routed"
 	}
 }
 

@@ -29,6 +29,8 @@ defaultValidationMode: auto
 logLevel: info
 # Serves /metrics, /healthz and /readyz.
 adminPort: 8080
+# Proxies that route admission calls ask here which shard a new root will get.
+placementPort: 9444
 
 crds:
   # Turn this off if `shardgate install` has applied them.

@@ -296,6 +296,44 @@ spec:
                               type: object
                           type: object
                       type: object
+                    webhook:
+                      description: Webhook describes this workload's webhook server.
+                        Its fields replace those of spec.webhook.
+                      properties:
+                        certFile:
+                          description: |-
+                            CertFile is the path of the serving certificate in the operator's container. It must be on a volume. Default:
+                            tls.crt in the folder that a flag such as --webhook-cert-dir names, or else in /tmp/k8s-webhook-server/serving-certs.
+                          maxLength: 1024
+                          type: string
+                        keyFile:
+                          description: KeyFile is the path of that certificate's key.
+                            Set both or neither.
+                          maxLength: 1024
+                          type: string
+                        port:
+                          description: |-
+                            Port is the port of the Pod that the webhook's Service targets. Default: the container port that is named for
+                            a webhook, or else the one in a flag or a variable such as --webhook-port, or else 9443 if the container declares it.
+                          format: int32
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                        portFlag:
+                          description: |-
+                            PortFlag is the operator's flag for that port, such as --webhook-port. It is added if the container lacks it.
+                            Default: the flag or the variable whose value is the port.
+                          maxLength: 128
+                          type: string
+                        routing:
+                          description: 'Routing says how the proxy gets the webhook''s
+                            port. Default: Auto.'
+                          enum:
+                          - Auto
+                          - Redirect
+                          - Disabled
+                          type: string
+                      type: object
                   required:
                   - namespace
                   - selector
@@ -713,6 +751,44 @@ spec:
                 required:
                 - annotation
                 type: object
+              webhook:
+                description: Webhook describes the operator's webhook server, for
+                  the Pods of spec.pods. Its fields replace those of the presets.
+                properties:
+                  certFile:
+                    description: |-
+                      CertFile is the path of the serving certificate in the operator's container. It must be on a volume. Default:
+                      tls.crt in the folder that a flag such as --webhook-cert-dir names, or else in /tmp/k8s-webhook-server/serving-certs.
+                    maxLength: 1024
+                    type: string
+                  keyFile:
+                    description: KeyFile is the path of that certificate's key. Set
+                      both or neither.
+                    maxLength: 1024
+                    type: string
+                  port:
+                    description: |-
+                      Port is the port of the Pod that the webhook's Service targets. Default: the container port that is named for
+                      a webhook, or else the one in a flag or a variable such as --webhook-port, or else 9443 if the container declares it.
+                    format: int32
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  portFlag:
+                    description: |-
+                      PortFlag is the operator's flag for that port, such as --webhook-port. It is added if the container lacks it.
+                      Default: the flag or the variable whose value is the port.
+                    maxLength: 128
+                    type: string
+                  routing:
+                    description: 'Routing says how the proxy gets the webhook''s port.
+                      Default: Auto.'
+                    enum:
+                    - Auto
+                    - Redirect
+                    - Disabled
+                    type: string
+                type: object
             required:
             - defaultShard
             - shards
@@ -1000,6 +1076,11 @@ spec:
                 items:
                   description: ShardStatus is one shard's share of the fleet.
                   properties:
+                    admission:
+                      description: |-
+                        Admission is Routed if the shard's proxies answer the calls to the operator's webhooks, PartlyRouted if only some do,
+                        and NoWebhook if they say that this version has no webhook server. It is empty if they take no part.
+                      type: string
                     liveProxies:
                       description: LiveProxies counts the proxies that serve the shard.
                       format: int32

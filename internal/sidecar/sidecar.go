@@ -47,6 +47,8 @@ type Changes struct {
 	SetSysctl bool `json:"setSysctl,omitempty"`
 	// SetAliases says that the names of the kubernetes Service were pointed at the proxy.
 	SetAliases bool `json:"setAliases,omitempty"`
+	// MovedPort is set if the operator's webhook server has given its port to the proxy.
+	MovedPort *MovedPort `json:"movedPort,omitempty"`
 }
 
 // injection is the state of one call of Add.
@@ -62,7 +64,8 @@ type injection struct {
 }
 
 // Add adds the proxy to a Pod or a Pod template. It ignores the namespace and the selector of the settings.
-func Add(object jsonobject.Object, proxy Proxy, settings rules.OperatorPods) (Changes, error) {
+// Unless admissionName is empty, the proxy routes admission calls under that name, if CheckWebhook allows it.
+func Add(object jsonobject.Object, proxy Proxy, settings rules.OperatorPods, admissionName string) (Changes, error) {
 	template, err := Decode(object)
 	if err != nil {
 		return Changes{}, err
@@ -87,8 +90,11 @@ func Add(object jsonobject.Object, proxy Proxy, settings rules.OperatorPods) (Ch
 	}
 	in.takeServicePort()
 	in.raiseGrace()
-	in.pod.Insert("initContainers", afterMesh(in.original), map[string]any(in.sidecar))
-	return in.changes, nil
+	if admissionName != "" {
+		err = in.routeAdmission(admissionName, proxy.Image)
+	}
+	in.addInitContainer(in.sidecar)
+	return in.changes, err
 }
 
 // Remove undoes Add.
@@ -102,6 +108,10 @@ func Remove(object jsonobject.Object, changes Changes) error {
 		restoreToken(pod, operator, sidecar)
 	}
 	releaseServicePort(pod, changes)
+	if changes.MovedPort != nil {
+		changes.MovedPort.undo(operator)
+	}
+	pod.Put("initContainers", "name", redirectName, nil)
 	operator.Put("env", "name", "KUBECONFIG", nil)
 	operator.Put("volumeMounts", "mountPath", stateDir, nil)
 	pod.Put("initContainers", "name", Name, nil)
@@ -163,6 +173,11 @@ func (in *injection) shareUser() *int64 {
 	in.changes.SetUser = true
 	in.operator.Set(DefaultUser, "securityContext", "runAsUser")
 	return new(DefaultUser)
+}
+
+// addInitContainer puts a container before the Pod's own, and before those that were added earlier.
+func (in *injection) addInitContainer(container map[string]any) {
+	in.pod.Insert("initContainers", afterMesh(in.original), container)
 }
 
 func (in *injection) raiseGrace() {

@@ -15,6 +15,8 @@ import (
 
 var proxy = sidecar.Proxy{Rules: "queues", Shard: "canary", SystemNamespace: "shardgate-system", Image: "shardgate:1"}
 
+const admissionName = "operators/app=queues"
+
 // add injects the Pod whose spec has the fields, and checks that Remove undoes it.
 func add(t *testing.T, fields string, settings rules.OperatorPods) (*corev1.PodTemplateSpec, sidecar.Changes) {
 	t.Helper()
@@ -27,7 +29,7 @@ func add(t *testing.T, fields string, settings rules.OperatorPods) (*corev1.PodT
 	text := []byte("spec: {fieldOfANewerKubernetes: 1, " + fields + "}")
 	check(utilyaml.Unmarshal(text, &original))
 	check(utilyaml.Unmarshal(text, &object))
-	changes, err := sidecar.Add(object, proxy, settings)
+	changes, err := sidecar.Add(object, proxy, settings, admissionName)
 	check(err)
 	pod, err := sidecar.Decode(object)
 	check(err)

@@ -29,3 +29,5 @@ configMaps:
 - matchLabels: {k8ssandra.io/config: image}
 
 leases: [b569adb7.cassandra.datastax.com]
+
+# The webhook server always listens on 9443, so it is routed only with webhook.routing: Redirect.

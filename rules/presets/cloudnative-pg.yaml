@@ -68,3 +68,8 @@ singletons:
 - {resource: secrets, name: cnpg-webhook-cert}
 - {group: admissionregistration.k8s.io, resource: mutatingwebhookconfigurations, name: cnpg-mutating-webhook-configuration}
 - {group: admissionregistration.k8s.io, resource: validatingwebhookconfigurations, name: cnpg-validating-webhook-configuration}
+
+webhook:
+  portFlag: --webhook-port
+  certFile: /run/secrets/cnpg.io/webhook/tls.crt
+  keyFile: /run/secrets/cnpg.io/webhook/tls.key

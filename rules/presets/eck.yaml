@@ -166,3 +166,6 @@ singletons:
 # The same two, as the Helm chart names them.
 - {resource: secrets, name: elastic-operator-webhook-cert}
 - {group: admissionregistration.k8s.io, resource: validatingwebhookconfigurations, name: elastic-operator.elastic-system.k8s.elastic.co}
+
+# The port is in a configuration file, which the flag overrides.
+webhook: {portFlag: --webhook-port}

@@ -99,3 +99,5 @@ configMaps:
 - matchLabels: {k8ssandra.io/config: image}
 
 leases: [dcabfccc.k8ssandra.io, b569adb7.cassandra.datastax.com]
+
+# Both webhook servers always listen on 9443, so they are routed only with webhook.routing: Redirect.

@@ -81,7 +81,7 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	awaitProblems(t, c, nil, "holds Lease default/database-operator without a proxy", "has 3 units and no proxy")
 
 	t.Log("run two versions behind proxies")
-	stable, canary := c.StartProxy(t, "databases", "stable"), c.StartProxy(t, "databases", "canary")
+	stable, canary := startRoutingProxy(t, c, "databases", "stable"), startRoutingProxy(t, c, "databases", "canary")
 	unproxied.Stop(t)
 	operators := []*harness.Program{startOperator(stable.Kubeconfig, "1.0.0"), startOperator(canary.Kubeconfig, "2.0.0")}
 	awaitCleanBill(t, c)
@@ -138,7 +138,7 @@ func startChartsController(t *testing.T, c *harness.Cluster) *harness.Server {
 	// The namespace's security profile is enforced when a Pod is created.
 	c.Create(t, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: harness.SystemNamespace, Name: "controller"}, Spec: pod})
 	kubeconfig := harness.Kubeconfig(t, controlplane.WithToken(c.Config, c.Token(t, harness.SystemNamespace, pod.ServiceAccountName)), "")
-	args := slices.Concat(pod.Containers[0].Args, []string{"--admin-listen=127.0.0.1:0", "--webhook-listen=127.0.0.1:" + freePort(t), "--leader-elect-lease-duration=3m"})
+	args := slices.Concat(pod.Containers[0].Args, []string{"--admin-listen=127.0.0.1:0", "--placement-listen=127.0.0.1:0", "--webhook-listen=127.0.0.1:" + freePort(t), "--leader-elect-lease-duration=3m"})
 	controller := &harness.Server{Program: harness.StartProgram(t, "controller", harness.Build(t, "cmd/shardgate"), args, "KUBECONFIG="+kubeconfig)}
 	controller.WaitReady(t)
 	return controller

@@ -35,7 +35,7 @@ func (r release) String() string {
 
 // shape says how the sample operator is deployed. The zero value is one Deployment with leader election.
 type shape struct {
-	statefulSet, noLeaderElection, twoWorkloads bool
+	statefulSet, noLeaderElection, twoWorkloads, webhooks bool
 }
 
 // operator is one test's sample operator.
@@ -67,7 +67,7 @@ func (o *operator) chart(t *testing.T, version string) string {
 // helmArgs follow `helm install`, `helm upgrade` or `helm template`.
 func (o *operator) helmArgs(t *testing.T, r release) []string {
 	t.Helper()
-	values := fmt.Sprintf("group=%s,kind=%s,leaderElection=%t,separatePasswords=%t", o.kind.Group, o.workloadKind(), !o.noLeaderElection, o.twoWorkloads)
+	values := fmt.Sprintf("group=%s,kind=%s,leaderElection=%t,separatePasswords=%t,webhooks=%t", o.kind.Group, o.workloadKind(), !o.noLeaderElection, o.twoWorkloads, o.webhooks)
 	if r.settings != "defaults-"+r.version {
 		values += ",settings=" + r.settings
 	}

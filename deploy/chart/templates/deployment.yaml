@@ -1,4 +1,6 @@
 {{- $webhookPort := include "shardgate.webhookPort" . -}}
+{{- /* `helm upgrade --reuse-values` may not bring this value. */ -}}
+{{- $placementPort := .Values.placementPort | default 9444 -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -31,12 +33,16 @@ spec:
         - --admin-listen=:{{ .Values.adminPort }}
         - --default-validation-mode={{ .Values.defaultValidationMode }}
         - --log-level={{ .Values.logLevel }}
+        - --placement-listen=[$(POD_IP)]:{{ $placementPort }}
         {{- if $webhookPort }}
         - --proxy-image={{ include "shardgate.image" . }}
         - --webhook-listen=:{{ $webhookPort }}
         {{- end }}
+        env:
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         ports:
         - {name: admin, containerPort: {{ .Values.adminPort }}, protocol: TCP}
+        - {name: placement, containerPort: {{ $placementPort }}, protocol: TCP}
         {{- if $webhookPort }}
         - {name: webhook, containerPort: {{ $webhookPort }}, protocol: TCP}
         {{- end }}

@@ -26,7 +26,7 @@ const (
 
 // Finding is the outcome of one check.
 type Finding struct {
-	// Check is one of crds, controller, rules, webhook, proxies, network, permissions and leases.
+	// Check is one of crds, controller, rules, webhook, proxies, admission, network, permissions and leases.
 	Check   string `json:"check"`
 	Level   Level  `json:"level"`
 	Message string `json:"message"`
@@ -93,6 +93,7 @@ func Examine(ctx context.Context, c client.Client, systemNamespace, name string)
 		e.checkPods(ctx, &shardRules)
 		if shardRules.Status.Configuration != nil {
 			e.checkProxies(&shardRules)
+			e.checkRouting(ctx, &shardRules)
 			e.checkWorkloads(ctx, &shardRules)
 			e.checkLeases(&shardRules)
 		}

@@ -75,6 +75,7 @@ func (e *examination) checkWorkloads(ctx context.Context, r *rules.ShardRules) {
 	}
 
 	e.checkSelectors(r, workloads)
+	e.checkAdmissionNames(r, workloads)
 	for _, w := range workloads {
 		_, injected := sidecar.Of(&w.template.Spec)
 		_, selected := r.Spec.PodSettings(r.Name, w.GetNamespace(), w.template)
@@ -101,6 +102,9 @@ func (e *examination) checkWorkloads(ctx context.Context, r *rules.ShardRules) {
 func (e *examination) checkProxyAccess(ctx context.Context, r *rules.ShardRules, w workload, shard string, namespaces []string) {
 	config, a := r.Status.Configuration, accountOf(w.GetNamespace(), *w.template)
 	needs := slices.Concat(needsOfRule(grants.ReadAssignments, ""), needsOfRule(grants.HoldProxyLease, e.systemNamespace))
+	if len(r.Spec.Pods) > 0 && r.Status.RoutesAdmission() || sidecar.RoutingOf(&w.template.Spec).Port != 0 {
+		needs = append(needs, needsOfRule(grants.FindPeers, e.systemNamespace)...)
+	}
 	if shard != "" {
 		lookups, lookupErr := e.lookupNeeds(ctx, a, config.Links, namespaces)
 		leases, leaseErr := e.leaseNeeds(ctx, a, config, shard)

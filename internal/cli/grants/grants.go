@@ -30,6 +30,9 @@ var (
 	HoldProxyLease = rbacv1.PolicyRule{APIGroups: []string{coordinationv1.GroupName}, Resources: []string{"leases"}, Verbs: []string{"create", "delete", "get", "update"}}
 )
 
+// FindPeers is needed in the system namespace by a proxy that routes admission calls.
+var FindPeers = rbacv1.PolicyRule{APIGroups: []string{coordinationv1.GroupName}, Resources: []string{"leases"}, Verbs: []string{"list", "watch"}}
+
 // Grants holds rules by the namespace that they apply in. The empty namespace stands for the whole cluster.
 type Grants map[string][]rbacv1.PolicyRule
 
@@ -40,6 +43,8 @@ type Options struct {
 	Shards []string
 	// AlsoRead are resources that the proxy must look up and the operator's own roles do not mention.
 	AlsoRead []schema.GroupResource
+	// RoutesAdmission says that the proxy may have to find the other proxies.
+	RoutesAdmission bool
 }
 
 // ForProxy returns what a proxy needs on top of its operator's own roles. The chain has the accounts of all
@@ -49,6 +54,9 @@ func ForProxy(a *Account, chain []*Account, options Options) Grants {
 	g := Grants{}
 	g.add(everywhere, ReadAssignments)
 	g.add(options.SystemNamespace, HoldProxyLease)
+	if options.RoutesAdmission {
+		g.add(options.SystemNamespace, FindPeers)
+	}
 
 	owners := slices.Clone(options.AlsoRead)
 	for _, kind := range ownership.BuiltinOwners {

@@ -44,6 +44,8 @@ type Options struct {
 	KeepUser bool
 	// AlsoRead are resources that the proxy must look up and the operator's own roles do not mention.
 	AlsoRead []schema.GroupResource
+	// Webhook describes the operator's webhook server. Unlike in a ShardRules, an empty Routing leaves it alone.
+	Webhook rules.WebhookServer
 }
 
 // Validate refuses options that would give manifests that the API server rejects.
@@ -60,6 +62,7 @@ func (o Options) Validate() error {
 		invalid("system-namespace", o.SystemNamespace, validation.IsDNS1123Label(o.SystemNamespace)),
 		invalid("port", fmt.Sprint(o.Port), validation.IsValidPortNum(int(o.Port))),
 		invalid("admin-port", fmt.Sprint(o.AdminPort), validation.IsValidPortNum(int(o.AdminPort))),
+		o.validateWebhook(),
 	)
 	switch {
 	case err != nil:
@@ -78,7 +81,7 @@ func (o Options) settings() rules.OperatorPods {
 		o.Port = 0
 	}
 	return rules.OperatorPods{
-		Container: o.Container, KeepToken: !o.InCluster, KeepUser: o.KeepUser,
+		Container: o.Container, KeepToken: !o.InCluster, KeepUser: o.KeepUser, Webhook: o.Webhook,
 		Sidecar: rules.Sidecar{Port: o.Port, AdminPort: o.AdminPort, Resources: o.Resources},
 	}
 }
@@ -131,6 +134,10 @@ func addTo(stream *stream, w workload, account *grants.Account, chain []*grants.
 	if err != nil {
 		return nil, err
 	}
+	routeAs, notes, err := admissionName(w, account.Namespace, &spec.Template, options)
+	if err != nil {
+		return nil, err
+	}
 	r := record{Empty: w.emptyFields(operator.Name)}
 	if options.Rename {
 		if r.Renamed, err = rename(w, spec.Selector, options.Shard); err != nil {
@@ -138,21 +145,23 @@ func addTo(stream *stream, w workload, account *grants.Account, chain []*grants.
 		}
 	}
 	proxy := sidecar.Proxy{Rules: options.Rules, Shard: options.Shard, SystemNamespace: options.SystemNamespace, Image: options.Image}
-	if r.Changes, err = sidecar.Add(w.template(), proxy, options.settings()); err != nil {
+	if r.Changes, err = sidecar.Add(w.template(), proxy, options.settings(), routeAs); err != nil {
 		return nil, err
 	}
 	r.RBAC = "shardgate:" + account.Namespace + ":" + w.GetName()
 	if err := w.writeRecord(r, proxy.Labels()); err != nil {
 		return nil, err
 	}
-	needed := grants.ForProxy(account, chain, grants.Options{SystemNamespace: options.SystemNamespace, Shards: []string{options.Shard}, AlsoRead: options.AlsoRead})
+	needed := grants.ForProxy(account, chain, grants.Options{
+		SystemNamespace: options.SystemNamespace, Shards: []string{options.Shard}, AlsoRead: options.AlsoRead, RoutesAdmission: options.routesAdmission(),
+	})
 	roles, err := needed.Objects(r.RBAC, account.Namespace, account.Name, proxy.Labels())
 	if err != nil {
 		return nil, err
 	}
 	stream.insertBefore(w.Unstructured, roles)
 
-	notes = sidecar.Notes(&spec.Template, r.Changes)
+	notes = append(notes, sidecar.Notes(&spec.Template, r.Changes)...)
 	if !account.HasRoles() {
 		notes = append(notes, fmt.Sprintf("the input binds no role to service account %s, so the proxy may read workloads in every "+
 			"namespace, and no renamed lease is granted. Include the operator's RBAC, or run `shardgate doctor` afterwards", account.Name))

@@ -100,10 +100,14 @@ spec:
         - --admin-listen=:8080
         - --default-validation-mode=auto
         - --log-level=info
+        - --placement-listen=[$(POD_IP)]:9444
         - {{ print "--proxy-image=" .Image | printf "%q" }}
         - --webhook-listen=:9443
+        env:
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         ports:
         - {name: admin, containerPort: 8080, protocol: TCP}
+        - {name: placement, containerPort: 9444, protocol: TCP}
         - {name: webhook, containerPort: 9443, protocol: TCP}
         readinessProbe:
           httpGet: {path: /readyz, port: admin}

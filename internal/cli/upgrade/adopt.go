@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"shardgate.dev/shardgate/internal/sidecar"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -28,6 +29,8 @@ type AdoptOptions struct {
 	Containers []string
 	// KeepToken and KeepUser set the fields of those names in spec.pods.
 	KeepToken, KeepUser bool
+	// WebhookRouting sets webhook.routing there.
+	WebhookRouting rules.WebhookRouting
 
 	// Name names the ShardRules.
 	Name string
@@ -75,6 +78,9 @@ func (c Cluster) Adopt(ctx context.Context, options AdoptOptions) (*Plan, error)
 	plan, name, shard := newPlan(commandAdopt, r), r.Name, adopted.Spec.DefaultShard
 	if selected && r.Unfinished == "" && !unproxied {
 		plan.repeated = errAdopted(originals, name)
+	}
+	if err := plan.noteUnroutedWebhooks(adopted, originals, sidecar.UnroutedMeans); err != nil {
+		return nil, err
 	}
 	// A Pod with a proxy waits for one without only if both compete for the same lease.
 	elects := adopted.shard(shard).KeepLeases && !slices.ContainsFunc(originals, func(w workload) bool { return !slices.ContainsFunc(leaders, w.owns) })

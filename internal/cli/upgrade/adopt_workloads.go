@@ -79,7 +79,7 @@ func (c Cluster) namedWorkloads(ctx context.Context, options AdoptOptions) (work
 
 // entryFor returns the entry of spec.pods that selects the Pods of one workload, and those of no neighbour.
 func entryFor(w workload, neighbours workloads, options AdoptOptions) (rules.OperatorPods, error) {
-	entry := rules.OperatorPods{Namespace: w.GetNamespace(), KeepToken: options.KeepToken, KeepUser: options.KeepUser}
+	entry := rules.OperatorPods{Namespace: w.GetNamespace(), KeepToken: options.KeepToken, KeepUser: options.KeepUser, Webhook: rules.WebhookServer{Routing: options.WebhookRouting}}
 	if i := slices.IndexFunc(options.Containers, func(name string) bool { return hasContainer(&w.template.Spec, name) }); i >= 0 {
 		entry.Container = options.Containers[i]
 	} else if len(options.Containers) > 0 && len(options.Workloads) == 1 {

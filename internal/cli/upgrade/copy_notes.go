@@ -2,6 +2,7 @@ package upgrade
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -34,7 +35,7 @@ func (k *copier) noteDifferences(ctx context.Context, w, frozen workload) error 
 	if image, err := w.image(); err == nil && !strings.Contains(image, "@") && (tagOf(image) == "" || tagOf(image) == "latest") {
 		k.plan.note("the image %s names no version, so the copy may pull a newer one. Pin the operator to a version first", image)
 	}
-	if err := k.noteNamedConfigMaps(ctx, w); err != nil {
+	if err := errors.Join(k.noteFrozenCertificate(w), k.noteNamedConfigMaps(ctx, w)); err != nil {
 		return err
 	}
 	return k.noteSelectors(ctx, w, frozen)

@@ -63,7 +63,8 @@ func (c Cluster) proxyGrants(a *access, r *recordedRules, w workload, all worklo
 			own = account
 		}
 	}
-	options := grants.Options{SystemNamespace: c.SystemNamespace, AlsoRead: a.linked}
+	// The next version may bring the first webhook, and its proxy starts before any command has seen it.
+	options := grants.Options{SystemNamespace: c.SystemNamespace, AlsoRead: a.linked, RoutesAdmission: true}
 	for _, shard := range r.Spec.Shards {
 		options.Shards = append(options.Shards, shard.Name)
 	}

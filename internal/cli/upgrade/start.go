@@ -53,6 +53,11 @@ func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRollout
 	if err := c.checkNamespaceSteps(ctx, r, spec.Steps); err != nil {
 		return nil, err
 	}
+	if r.Status.RoutesAdmission() {
+		if err := plan.noteUnroutedWebhooks(r, originals, "Other Pods route theirs, so calls can fail for the units that move"); err != nil {
+			return nil, err
+		}
+	}
 	roles, err := c.grantObjects(ctx, r, originals)
 	if err != nil {
 		return nil, err

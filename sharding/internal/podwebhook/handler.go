@@ -90,7 +90,7 @@ func (a admitter) inject(ctx context.Context, rulesName, namespace string, objec
 	if proxy.Shard, err = shardFor(spec, rulesName, settings, pod); err != nil {
 		return err
 	}
-	if _, err := sidecar.Add(object, proxy, settings); err != nil {
+	if _, err := sidecar.Add(object, proxy, settings, sidecar.AdmissionName(settings)); err != nil {
 		return fmt.Errorf("cannot add the proxy to this Pod: %w", err)
 	}
 	for key, value := range proxy.Labels() {
@@ -119,7 +119,9 @@ func settingsFor(spec *rules.ShardRulesSpec, rulesName, namespace string, pod *c
 		// The API server has not seen the new configuration yet, or the spec is invalid.
 		return settings, fmt.Errorf("spec.pods of ShardRules %s has changed and no longer selects this Pod: try again, or see its condition %s", rulesName, rules.ConditionInjecting)
 	}
-	return settings, nil
+	var err error
+	settings.Webhook, err = spec.WebhookServerOf(settings)
+	return settings, err
 }
 
 func shardFor(spec *rules.ShardRulesSpec, rulesName string, settings rules.OperatorPods, pod *corev1.PodTemplateSpec) (string, error) {

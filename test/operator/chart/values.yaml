@@ -7,3 +7,5 @@ leaderElection: true
 kind: Deployment
 # Leaves the passwords to a second workload, which has its own image and lease.
 separatePasswords: false
+# Serves the admission webhooks. Each upgrade replaces their certificate, and its authority.
+webhooks: false

@@ -86,7 +86,7 @@ func (s state) setCounts(status *rules.ShardRulesStatus) {
 	for _, name := range status.Configuration.Shards {
 		shard := rules.ShardStatus{
 			Name: name, Units: s.units.Units[name], LiveProxies: int32(len(s.proxies.Live[name].Proxies)),
-			Unhealthy: s.units.Unhealthy[name], Unwatched: s.units.Unwatched[name],
+			Unhealthy: s.units.Unhealthy[name], Unwatched: s.units.Unwatched[name], Admission: s.proxies.Live[name].Routing(),
 		}
 		if s.proxies.Live[name].LacksClient() {
 			shard.NoClientSince = cmp.Or(noClientSince[name], storedNow())

@@ -3,6 +3,7 @@
 {{- $jobs = dict "database-operator" "databases" "password-operator" "passwords" }}
 {{- end }}
 {{- range $name, $job := $jobs }}
+{{- $webhooks := and $.Values.webhooks (eq $name "database-operator") }}
 ---
 apiVersion: apps/v1
 kind: {{ $.Values.kind }}
@@ -41,13 +42,31 @@ spec:
         {{- with $job }}
         - --job={{ . }}
         {{- end }}
+        {{- if $webhooks }}
+        - --webhook-port=9443
+        ports:
+        - {name: webhook-server, containerPort: 9443}
+        {{- /* Later versions have no probe on this port, so that it can be redirected. */}}
+        {{- if hasPrefix "1." $.Chart.AppVersion }}
+        readinessProbe:
+          tcpSocket: {port: webhook-server}
+          periodSeconds: 1
+        {{- end }}
+        {{- end }}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
           capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: settings, mountPath: /etc/operator, readOnly: true}
+        {{- if $webhooks }}
+        - {name: certificate, mountPath: /tmp/k8s-webhook-server/serving-certs, readOnly: true}
+        {{- end }}
       volumes:
       - name: settings
         configMap: {name: {{ $.Release.Name }}}
+      {{- if $webhooks }}
+      - name: certificate
+        secret: {secretName: webhook-certificate}
+      {{- end }}
 {{- end }}
