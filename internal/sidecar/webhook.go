@@ -28,7 +28,7 @@ const (
 var (
 	mentionsWebhook = regexp.MustCompile(`(?i)webhook|admission`).MatchString
 	// describesOtherServer matches the settings that hold a port or a path, but not of the webhook's own listener.
-	describesOtherServer = regexp.MustCompile(`(?i)service|svc|url|advertis|target|metric|health|probe|client`).MatchString
+	describesOtherServer = regexp.MustCompile(`(?i)service|svc|url|advertise|target|metric|health|probe|client`).MatchString
 )
 
 // webhookServer is an operator's webhook server that the proxy can stand in front of.

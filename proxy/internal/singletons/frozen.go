@@ -133,7 +133,7 @@ func (f *Frozen) open(response *http.Response, request *http.Request, q query) (
 		return wanted.codec, nil, err
 	}
 	for _, c := range f.copies {
-		if q.covers(Key{configMaps, f.snapshot.Namespace, c.Object.GetName()}) && q.shows(c) {
+		if q.covers(Key{Resource: configMaps, Namespace: f.snapshot.Namespace, Name: c.Object.GetName()}) && q.shows(c) {
 			item, err := wanted.encode(c, c.Base)
 			if err != nil {
 				return nil, nil, err
