@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"shardgate.dev/shardgate/internal/upgraderecord"
 )
 
 // Manifests returns the objects to commit to Git, and the names of those to take out of it. It has no Secret.
@@ -51,7 +53,7 @@ func (c Cluster) manifestsOf(objects ...client.Object) ([]*unstructured.Unstruct
 }
 
 func isBookkeeping(annotation string) bool {
-	return annotation == recordAnnotation || annotation == corev1.LastAppliedConfigAnnotation || annotation == revisionAnnotation
+	return annotation == upgraderecord.Annotation || annotation == corev1.LastAppliedConfigAnnotation || annotation == revisionAnnotation
 }
 
 // without returns the labels or annotations that remain when some are dropped, or nil if none does.

@@ -2,7 +2,6 @@ package upgrade
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"shardgate.dev/shardgate/internal/upgraderecord"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -23,26 +23,10 @@ const (
 	commandStart  = "rollout start"
 	commandFinish = "upgrade finish"
 	commandCancel = "upgrade cancel"
-	commandRemove = "remove"
+	commandRemove = upgraderecord.Remove
 )
 
-// recordAnnotation holds a record on the ShardRules. It is left out of the manifests for Git, so that a sync does not reset it.
-const recordAnnotation = "shardgate.dev/upgrade"
-
-// record is the little that the commands cannot read from the rest of the cluster.
-type record struct {
-	// Unfinished names the command that has made its first change and not its last.
-	Unfinished string `json:"unfinished,omitempty"`
-	// From and To are the shards of the upgrade in progress.
-	From string `json:"from,omitempty"`
-	To   string `json:"to,omitempty"`
-	// Copies counts the workloads that were copied.
-	Copies int `json:"copies,omitempty"`
-	// Images are the globs that From had before the upgrade, and gets back if it is cancelled.
-	Images rules.ImageGlobs `json:"images,omitempty"`
-	// Admitted are the globs that To had before a rollout narrowed them, and gets back once its units have returned.
-	Admitted rules.ImageGlobs `json:"admitted,omitempty"`
-}
+type record = upgraderecord.Record
 
 // recordedRules is a ShardRules with its record.
 type recordedRules struct {
@@ -55,22 +39,12 @@ func (c Cluster) readRules(ctx context.Context, name string) (*recordedRules, er
 	if err := c.Get(ctx, client.ObjectKey{Name: name}, r.ShardRules); err != nil {
 		return nil, err
 	}
-	if text, found := r.Annotations[recordAnnotation]; found {
-		if err := json.Unmarshal([]byte(text), &r.record); err != nil {
-			return nil, fmt.Errorf("the annotation %s of ShardRules %s is damaged (%w): restore it", recordAnnotation, name, err)
-		}
-	}
-	return r, nil
+	var err error
+	r.record, err = upgraderecord.Read(r.ShardRules)
+	return r, err
 }
 
-func (r *recordedRules) storeRecord() {
-	text, _ := json.Marshal(r.record) // It holds only text.
-	if string(text) == "{}" {
-		delete(r.Annotations, recordAnnotation)
-	} else {
-		metav1.SetMetaDataAnnotation(&r.ObjectMeta, recordAnnotation, string(text))
-	}
-}
+func (r *recordedRules) storeRecord() { r.record.Write(r.ShardRules) }
 
 // after returns the ShardRules as a series of edits would leave it.
 func (r *recordedRules) after(edits ...func(*recordedRules)) *recordedRules {

@@ -1,7 +1,6 @@
 package podwebhook
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -10,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"shardgate.dev/shardgate/internal/sidecar"
+	"shardgate.dev/shardgate/internal/upgraderecord"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -34,15 +34,8 @@ func releasesPods(r *rules.ShardRules) bool {
 	}
 	// A Pod with no proxy takes the leader lease under its own name. Unless the shard keeps that name too, the Pod would
 	// lead beside the shard's Pods. `shardgate remove` has stopped those before it clears spec.pods.
-	return r.Spec.Shards[0].KeepLeases || isBeingRemoved(r)
-}
-
-// isBeingRemoved reads the record that the commands of package upgrade keep on a ShardRules.
-func isBeingRemoved(r *rules.ShardRules) bool {
-	var record struct {
-		Unfinished string `json:"unfinished"`
-	}
-	return json.Unmarshal([]byte(r.Annotations["shardgate.dev/upgrade"]), &record) == nil && record.Unfinished == "remove"
+	record, _ := upgraderecord.Read(r) // A damaged record releases nothing.
+	return r.Spec.Shards[0].KeepLeases || record.Unfinished == upgraderecord.Remove
 }
 
 func errPodsRemoved(rulesName string) error {
