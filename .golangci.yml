@@ -9,6 +9,7 @@ linters:
     - bidichk
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
@@ -26,6 +27,13 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        binary-size:
+          files: ["!$test"]
+          deny:
+            - pkg: text/template
+              desc: it makes the linker keep every exported method, and the proxy's resident memory grows with the binary
     nolintlint:
       require-explanation: true
       require-specific: true

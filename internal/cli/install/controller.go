@@ -1,12 +1,11 @@
 package install
 
 import (
-	"bytes"
 	"context"
 	_ "embed"
 	"fmt"
-	"slices"
-	"text/template"
+	"strconv"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,28 +16,26 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-//go:embed controller.yaml
-var controllerTemplate string
+var (
+	//go:embed controller.yaml
+	controllerManifests string
+	//go:embed events.yaml
+	eventManifests string
+)
 
 // Controller returns the objects that run the controller and its Pod webhook from an image.
 func Controller(systemNamespace, image string) ([]*unstructured.Unstructured, error) {
-	parsed, err := template.New("controller").Parse(controllerTemplate)
-	if err != nil {
-		return nil, err
+	manifests := controllerManifests
+	if systemNamespace != metav1.NamespaceDefault { // Otherwise the controller's own Role covers its Events.
+		manifests = eventManifests + "---\n" + manifests
 	}
-	var text bytes.Buffer
-	err = parsed.Execute(&text, struct {
-		Namespace, Image string
-		EventNamespaces  []string
-	}{
-		Namespace: systemNamespace, Image: image,
-		// The Events of cluster-scoped objects are kept in the default namespace.
-		EventNamespaces: slices.Compact([]string{systemNamespace, metav1.NamespaceDefault}),
-	})
-	if err != nil {
-		return nil, err
+	// Each placeholder stands inside double quotes, so an escaped value stays text.
+	escape := func(value string) string {
+		quoted := strconv.Quote(value)
+		return quoted[1 : len(quoted)-1]
 	}
-	return parse("the controller's manifests", text.Bytes())
+	filled := strings.NewReplacer("$NAMESPACE", escape(systemNamespace), "$IMAGE", escape(image)).Replace(manifests)
+	return parse("the controller's manifests", []byte(filled))
 }
 
 // CheckNoOtherController refuses to take over a controller that Helm manages, whose values would be lost,

@@ -1,18 +1,16 @@
-# What the chart installs with its default values, apart from the CRDs. A test compares the two.
-{{- define "metadata" }}
-  name: shardgate-controller
-  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
-{{- end }}
-{{- define "selector" }}{app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller}{{ end }}
-{{- $namespace := printf "%q" .Namespace }}
+# What the chart installs with its default values, apart from the CRDs and events.yaml. A test compares the two.
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{ template "metadata" }}
-  namespace: {{ $namespace }}
+metadata:
+  name: shardgate-controller
+  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
+  namespace: "$NAMESPACE"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {{ template "metadata" }}
+metadata:
+  name: shardgate-controller
+  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
 rules:
 - {apiGroups: [shardgate.dev], resources: [shardrules, shardrollouts], verbs: [get, list, watch, patch]}
 - {apiGroups: [shardgate.dev], resources: [shardrules/status, shardrollouts/status], verbs: [update]}
@@ -25,66 +23,74 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {{ template "metadata" }}
+metadata:
+  name: shardgate-controller
+  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: shardgate-controller}
-subjects: [{kind: ServiceAccount, name: shardgate-controller, namespace: {{ $namespace }}}]
-{{- range .EventNamespaces }}
+subjects: [{kind: ServiceAccount, name: shardgate-controller, namespace: "$NAMESPACE"}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {{ template "metadata" }}
-  namespace: {{ printf "%q" . }}
+metadata:
+  name: shardgate-controller
+  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
+  namespace: "$NAMESPACE"
 rules:
 - {apiGroups: ["", events.k8s.io], resources: [events], verbs: [create, patch]}
-{{- if eq . $.Namespace }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [""], resources: [secrets], resourceNames: [shardgate-webhook], verbs: [get, list, watch, create, patch, update]}
-{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {{ template "metadata" }}
-  namespace: {{ printf "%q" . }}
+metadata:
+  name: shardgate-controller
+  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
+  namespace: "$NAMESPACE"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: shardgate-controller}
-subjects: [{kind: ServiceAccount, name: shardgate-controller, namespace: {{ $namespace }}}]
-{{- end }}
+subjects: [{kind: ServiceAccount, name: shardgate-controller, namespace: "$NAMESPACE"}]
 ---
 apiVersion: v1
 kind: Secret
 metadata:
   name: shardgate-webhook
-  namespace: {{ $namespace }}
+  namespace: "$NAMESPACE"
   labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
 ---
 apiVersion: v1
 kind: Service
-metadata: {{ template "metadata" }}
-  namespace: {{ $namespace }}
+metadata:
+  name: shardgate-controller
+  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
+  namespace: "$NAMESPACE"
 spec:
-  selector: {{ template "selector" }}
+  selector: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller}
   ports: [{name: webhook, port: 443, targetPort: webhook, protocol: TCP}]
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-metadata: {{ template "metadata" }}
-  namespace: {{ $namespace }}
+metadata:
+  name: shardgate-controller
+  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
+  namespace: "$NAMESPACE"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels: {{ template "selector" }}
+    matchLabels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller}
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{ template "metadata" }}
-  namespace: {{ $namespace }}
+metadata:
+  name: shardgate-controller
+  labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller, app.kubernetes.io/managed-by: shardgate}
+  namespace: "$NAMESPACE"
 spec:
   replicas: 2
   selector:
-    matchLabels: {{ template "selector" }}
+    matchLabels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller}
   template:
     metadata:
-      labels: {{ template "selector" }}
+      labels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller}
     spec:
       serviceAccountName: shardgate-controller
       securityContext:
@@ -92,16 +98,16 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: controller
-        image: {{ printf "%q" .Image }}
+        image: "$IMAGE"
         imagePullPolicy: IfNotPresent
         args:
         - controller
-        - --system-namespace={{ .Namespace }}
+        - "--system-namespace=$NAMESPACE"
         - --admin-listen=:8080
         - --default-validation-mode=auto
         - --log-level=info
         - --placement-listen=[$(POD_IP)]:9444
-        - {{ print "--proxy-image=" .Image | printf "%q" }}
+        - "--proxy-image=$IMAGE"
         - --webhook-listen=:9443
         env:
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -129,4 +135,4 @@ spec:
         maxSkew: 1
         whenUnsatisfiable: ScheduleAnyway
         labelSelector:
-          matchLabels: {{ template "selector" }}
+          matchLabels: {app.kubernetes.io/name: shardgate, app.kubernetes.io/component: controller}
