@@ -18,6 +18,5 @@ func (in *injection) mountSnapshot(name string) {
 	}
 	in.pod.Put("volumes", "name", snapshotVolume, jsonobject.Object{"name": snapshotVolume, "configMap": map[string]any{"name": name}})
 	in.sidecar.Put("volumeMounts", "mountPath", snapshotDir, jsonobject.Object{"name": snapshotVolume, "mountPath": snapshotDir, "readOnly": true})
-	args, _ := in.sidecar["args"].([]any)
-	in.sidecar["args"] = append(args, "--frozen-configmaps="+snapshotDir+"/"+snapshot.Key)
+	in.addProxyArgs("--frozen-configmaps=" + snapshotDir + "/" + snapshot.Key)
 }
