@@ -13,6 +13,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"shardgate.dev/shardgate/internal/breaker"
 	"shardgate.dev/shardgate/internal/peer"
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/rules"
@@ -63,6 +64,25 @@ type Report struct {
 	Operator *Operator `json:"operator,omitempty"`
 	// Admission is nil unless the proxy takes part in routing admission calls.
 	Admission *Admission `json:"admission,omitempty"`
+	// Features are those that the proxy implements.
+	Features []Feature `json:"features,omitempty"`
+	// Breaker is nil unless the shard has a limit on destructive writes.
+	Breaker *Breaker `json:"breaker,omitempty"`
+	// Refusals samples the writes that were refused lately, the latest first.
+	Refusals []Refusal `json:"refusals,omitempty"`
+	// Rewrites and HiddenReads sample what the rules may fail to describe. Gaps interprets them.
+	Rewrites    []Rewrite    `json:"rewrites,omitempty"`
+	HiddenReads []HiddenRead `json:"hiddenReads,omitempty"`
+}
+
+// Breaker is the shard's breaker as the proxy last read it, which it does every RenewEvery.
+type Breaker struct {
+	// Trip is nil unless the breaker has tripped.
+	Trip *breaker.Trip `json:"trip,omitempty"`
+	// Count is the number of deletes that count towards the limit.
+	Count int `json:"count,omitempty"`
+	// Error says why the proxy cannot read or store the count. It refuses destructive writes while that lasts.
+	Error string `json:"error,omitempty"`
 }
 
 // Admission tells the other proxies where to send the admission calls that this proxy's operator should judge.
@@ -177,8 +197,9 @@ func Read(lease *coordinationv1.Lease) (Report, error) {
 	return report, nil
 }
 
-// Write puts the report in a Lease.
+// Write puts the report in a Lease, with as many of its samples as there is room for.
 func (r Report) Write(lease *coordinationv1.Lease) error {
+	r.Refusals, r.Rewrites, r.HiddenReads = fitting(r.Refusals, maxRefusalBytes), fitting(r.Rewrites, maxGapBytes), fitting(r.HiddenReads, maxGapBytes)
 	encoded, err := json.Marshal(r)
 	if err != nil {
 		return fmt.Errorf("encoding a report: %w", err)

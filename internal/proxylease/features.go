@@ -1,0 +1,15 @@
+package proxylease
+
+import "slices"
+
+// Feature is something that the rules can ask of a proxy, and that an older proxy would silently ignore.
+type Feature string
+
+// The values of Feature.
+const (
+	// FeatureLimits is a shard's limits: writesPerSecond and the breaker.
+	FeatureLimits Feature = "limits"
+)
+
+// Implements says whether the proxy has a feature. An older proxy has none.
+func (r Report) Implements(feature Feature) bool { return slices.Contains(r.Features, feature) }
