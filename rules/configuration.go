@@ -30,6 +30,11 @@ type Configuration struct {
 	Singletons []Singleton `json:"singletons,omitempty"`
 	// Settle is how long a proxy waits between its operator reading a unit's children and being shown the unit's roots.
 	Settle metav1.Duration `json:"settle"`
+	// Handover is Restart, or empty for Live.
+	Handover HandoverMode `json:"handover,omitempty"`
+	// Limits has the limits of each shard that has any, under the shard's name.
+	// +kubebuilder:validation:MaxProperties=64
+	Limits map[string]ShardLimits `json:"limits,omitempty"`
 }
 
 // Links is the part of a configuration that decides which roots an object belongs to, and so which shard sees it.

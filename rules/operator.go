@@ -27,6 +27,10 @@ type Operator struct {
 	// Children says whether a shard can read the children of other shards' roots. It can never write them. Default:
 	// Hidden.
 	Children ChildVisibility `json:"children,omitempty"`
+	// Handover says how a unit is taken from an operator. With Live it gets a DELETED event for each of the unit's objects.
+	// With Restart it is restarted instead, and is never told that an object which exists is gone. Default: Live, or the
+	// preset's value.
+	Handover HandoverMode `json:"handover,omitempty"`
 	// Settle gives an operator time to cache the children of a unit that moves to it. The proxy waits this long after
 	// the operator has read the children, and only then shows it the roots and lets it write. At most 10m. Default: 1s,
 	// or the preset's value.
@@ -67,7 +71,23 @@ type Root struct {
 	// by the observedGeneration of the condition, or else by that of the status if there is one.
 	// +kubebuilder:validation:MaxLength=4096
 	Healthy string `json:"healthy,omitempty"`
+	// Busy is a CEL condition over the root, which is called self. While it is true of a root, or cannot be evaluated, only
+	// a pin moves the root's unit to another shard. Default: a root is never busy.
+	// +kubebuilder:validation:MaxLength=4096
+	Busy string `json:"busy,omitempty"`
 }
+
+// HandoverMode says how a unit is taken from an operator.
+//
+// +kubebuilder:validation:Enum=Live;Restart
+type HandoverMode string
+
+const (
+	// HandoverLive tells the running operator that the unit's objects are deleted.
+	HandoverLive HandoverMode = "Live"
+	// HandoverRestart restarts the operator between the drain and the grant.
+	HandoverRestart HandoverMode = "Restart"
+)
 
 // ChildLabel describes a label that makes an object the child of a root.
 type ChildLabel struct {

@@ -26,6 +26,9 @@ func (p *Policy) compileOperator() (err error) {
 	if !slices.Contains([]ChildVisibility{"", ChildrenHidden, ChildrenVisible}, operator.Children) {
 		return fmt.Errorf("spec.children: unknown value %q: write Hidden or Visible", operator.Children)
 	}
+	if !slices.Contains([]HandoverMode{"", HandoverLive, HandoverRestart}, operator.Handover) {
+		return fmt.Errorf("spec.handover: unknown value %q: write Live or Restart", operator.Handover)
+	}
 	if settle := operator.Settle; settle != nil && (settle.Duration < 0 || settle.Duration > maxSettle) {
 		return errors.New("spec.settle: write a duration of at most 10m, such as 500ms or 2s")
 	}
@@ -103,6 +106,11 @@ func compileRoot(rank int, root Root) (kind *rootKind, err error) {
 			return nil, fmt.Errorf("healthy %w", err)
 		}
 	}
+	if root.Busy != "" {
+		if kind.busy, err = compileExpression(root.Busy); err != nil {
+			return nil, fmt.Errorf("busy %w", err)
+		}
+	}
 	return kind, nil
 }
 
@@ -126,6 +134,15 @@ func (p *Policy) Configuration() *Configuration {
 		if shard.KeepLeases {
 			config.KeepLeases = shard.Name
 		}
+		if limits := shard.Limits; limits != nil && *limits != (ShardLimits{}) {
+			if config.Limits == nil {
+				config.Limits = map[string]ShardLimits{}
+			}
+			config.Limits[shard.Name] = *limits.DeepCopy()
+		}
+	}
+	if operator.Handover == HandoverRestart {
+		config.Handover = HandoverRestart
 	}
 	return config
 }

@@ -1,6 +1,7 @@
 package rules
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,6 +25,7 @@ type Policy struct {
 	accepts  map[string]*semver.Constraints // Every shard has an entry, which is nil if it accepts any version.
 	matchers []*Matcher                     // The matchers are in the order of Spec.Rules.
 	kinds    map[GroupKind]*rootKind
+	pins     map[RootReference][]Pin
 }
 
 // Compile validates and compiles a spec. The error is one sentence that names the first mistake and its remedy.
@@ -33,7 +35,9 @@ func (s *ShardRulesSpec) Compile() (*Policy, error) {
 		return nil, err
 	}
 	policy := &Policy{Spec: s.DeepCopy(), Operator: operator}
-	for _, compile := range []func() error{policy.compileShards, s.validatePods, policy.compileOperator, policy.compileVersioning, policy.compileRules} {
+	for _, compile := range []func() error{
+		policy.compileShards, s.validateLimits, s.validatePods, policy.compileOperator, policy.compileVersioning, policy.compileRules, policy.compilePins,
+	} {
 		if err := compile(); err != nil {
 			return nil, err
 		}
@@ -111,7 +115,7 @@ func (p *Policy) compileRules() error {
 			return fmt.Errorf("spec.rules[%d]: give each rule a name of its own", i)
 		}
 		named[rule.Name] = true
-		if err := p.checkTarget(rule); err != nil {
+		if err := cmp.Or(p.checkTarget(rule), rule.validateFailover()); err != nil {
 			return fmt.Errorf("rule %s: %w", rule.Name, err)
 		}
 		matcher, err := p.CompileMatch(&rule.Match)

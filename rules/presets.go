@@ -65,6 +65,7 @@ func (s *ShardRulesSpec) EffectiveOperator() (Operator, error) {
 		merged.ConfigMaps = appendNew(merged.ConfigMaps, part.ConfigMaps)
 		merged.Owners = appendNew(merged.Owners, part.Owners)
 		merged.Children = cmp.Or(part.Children, merged.Children)
+		merged.Handover = cmp.Or(part.Handover, merged.Handover)
 		merged.Settle = cmp.Or(part.Settle, merged.Settle)
 		merged.Webhook = part.Webhook.or(merged.Webhook)
 	}
@@ -121,6 +122,7 @@ func (o *Operator) addRoot(root Root) {
 	known.References = appendNew(known.References, root.References)
 	known.GroupBy = cmp.Or(root.GroupBy, known.GroupBy)
 	known.Healthy = cmp.Or(root.Healthy, known.Healthy)
+	known.Busy = cmp.Or(root.Busy, known.Busy)
 }
 
 // appendNew appends the items that the list does not have yet.

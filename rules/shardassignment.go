@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -73,6 +74,39 @@ type ShardAssignmentSpec struct {
 	Finding Finding `json:"finding,omitempty"`
 	// Rollouts lists the UIDs of the rollouts that have moved the root's unit, the earliest first.
 	Rollouts []string `json:"rollouts,omitempty"`
+	// Pinned is true if a pin keeps the root's unit in this shard.
+	Pinned bool `json:"pinned,omitempty"`
+	// FailedOverFrom is the shard that the rules give the unit to, while it is kept out of it by a failover.
+	FailedOverFrom string `json:"failedOverFrom,omitempty"`
+	// Arrived is when the root came to this shard, or was held. Unlike since, a drain does not change it.
+	Arrived *metav1.Time `json:"arrived,omitempty"`
+	// Moves are the root's last five moves, the latest first.
+	Moves []Move `json:"moves,omitempty"`
+}
+
+// Move records that a root changed its shard.
+type Move struct {
+	// Time is when the move ended.
+	Time metav1.Time `json:"time"`
+	// From is the shard that had the root. It is empty if the root was held.
+	From string `json:"from,omitempty"`
+	// To is the shard that got the root. It is empty if the root became held.
+	To string `json:"to,omitempty"`
+	// Reason says in words why it moved.
+	Reason string `json:"reason,omitempty"`
+}
+
+// InShardSince returns when the root came to its shard, or was held. For an assignment that an earlier release wrote,
+// it is the best estimate that the assignment allows.
+func (a *ShardAssignment) InShardSince() time.Time {
+	switch spec := &a.Spec; {
+	case spec.Arrived != nil:
+		return spec.Arrived.Time
+	case spec.Since != nil && len(spec.Previous) > 0:
+		return spec.Since.Time
+	default:
+		return a.CreationTimestamp.Time
+	}
 }
 
 // Finding says why a root lacks the annotation that holds its version.

@@ -43,6 +43,7 @@ type ShardRulesList struct {
 // +kubebuilder:validation:XValidation:rule="self.shards.exists(s, s.name == self.defaultShard)",messageExpression="'unknown shard ' + self.defaultShard + ': add it to spec.shards, or name one that is there'",fieldPath=".defaultShard"
 // +kubebuilder:validation:XValidation:rule="!has(self.rules) || self.rules.all(r, !has(r.shard) || self.shards.exists(s, s.name == r.shard))",messageExpression="'unknown shard %s: add it to spec.shards, or name one that is there'.format([self.rules.filter(r, has(r.shard) && !self.shards.exists(s, s.name == r.shard))[0].shard])",fieldPath=".rules"
 // +kubebuilder:validation:XValidation:rule="!has(self.rules) || self.rules.all(r, !has(r.spread) || r.spread.all(name, self.shards.exists(s, s.name == name)))",message="a spread names an unknown shard: add it to spec.shards, or name one that is there",fieldPath=".rules"
+// +kubebuilder:validation:XValidation:rule="!has(self.pins) || self.pins.all(p, self.shards.exists(s, s.name == p.shard))",messageExpression="'unknown shard %s: add it to spec.shards, name one that is there, or remove the pin'.format([self.pins.filter(p, !self.shards.exists(s, s.name == p.shard))[0].shard])",fieldPath=".pins"
 // +kubebuilder:validation:XValidation:rule="(has(self.preset) && size(self.preset) > 0) || (has(self.roots) && size(self.roots) > 0)",message="say what the operator reconciles: set preset or roots"
 // +kubebuilder:validation:XValidation:rule="has(self.versioning) || (self.shards.all(s, !has(s.accepts)) && (!has(self.rules) || self.rules.all(r, !has(r.match) || !has(r.match.version))))",message="accepts and match.version need spec.versioning, which says where versions are recorded"
 type ShardRulesSpec struct {
@@ -61,8 +62,20 @@ type ShardRulesSpec struct {
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.name == b.name))",message="give each rule a name of its own"
 	Rules []Rule `json:"rules,omitempty"`
+	// Pins keep single units in a shard, above every rule and rollout. `shardgate move` adds one, and `shardgate unpin`
+	// removes it. A pin also moves a unit that is unhealthy or busy.
+	// +kubebuilder:validation:MaxItems=512
+	Pins []Pin `json:"pins,omitempty"`
+	// MaxMovesPerEdit makes an edit of this spec wait if it would move more units than this, until approvedGeneration
+	// names it. Units that pins and rollouts move do not count. Default: no limit.
+	// +kubebuilder:validation:XValidation:rule="self > 0",message="write 1 or more, or remove the field to have no limit"
+	MaxMovesPerEdit *int32 `json:"maxMovesPerEdit,omitempty"`
+	// ApprovedGeneration lets an edit exceed maxMovesPerEdit. Set it to status.pendingEdit.generation. An edit can also
+	// approve itself, by setting this to the metadata.generation that the edit will have.
+	// +kubebuilder:validation:Minimum=0
+	ApprovedGeneration int64 `json:"approvedGeneration,omitempty"`
 	// Preset names built-in descriptions of operators, such as eck. The fields beside it add to the presets,
-	// and replace their healthy, groupBy, children and settle.
+	// and replace their healthy, busy, groupBy, children, handover and settle.
 	// +kubebuilder:validation:MaxItems=32
 	Preset []string `json:"preset,omitempty"`
 	// Pods selects the operator's Pods, with one entry for each of its workloads. The controller's webhook adds the
@@ -95,11 +108,14 @@ type Shard struct {
 	// a matching glob, and is refused if there is none. A Pod with the label shardgate.dev/shard joins that shard instead.
 	// In a glob, * stands for any text, slashes included. An image that has both a tag and a digest matches by either.
 	Images *ImageGlobs `json:"images,omitempty"`
+	// Limits bounds the rate of the shard's writes, and how much it may delete.
+	Limits *ShardLimits `json:"limits,omitempty"`
 }
 
 // Rule places the units that it matches. It has exactly one of shard, spread and hold.
 //
 // +kubebuilder:validation:XValidation:rule="(has(self.shard) ? 1 : 0) + (has(self.spread) ? 1 : 0) + (has(self.hold) && self.hold ? 1 : 0) == 1",message="a rule needs exactly one of shard, spread and hold"
+// +kubebuilder:validation:XValidation:rule="!has(self.failoverAfter) || (has(self.spread) && size(self.spread) > 1)",message="failoverAfter needs a spread of two or more shards, among which the units fail over"
 type Rule struct {
 	// Name identifies the rule in the output of `shardgate explain` and `shardgate plan`.
 	// +kubebuilder:validation:MinLength=1
@@ -116,6 +132,12 @@ type Rule struct {
 	// +kubebuilder:validation:MaxProperties=32
 	// +kubebuilder:validation:XValidation:rule="self.all(name, self[name] >= 0) && self.exists(name, self[name] > 0)",message="weights may not be negative, and one must be above 0"
 	Spread map[string]int32 `json:"spread,omitempty"`
+	// FailoverAfter is how long a shard of the spread may be without an operator before its units go to the spread's other
+	// shards. They return, a few at a time, once it is steady again. From 5s to 24h. Default: they stay.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') && duration(self) >= duration('5s') && duration(self) <= duration('24h')",message="write a duration from 5s to 24h, such as 2m, or remove the field to have no failover"
+	FailoverAfter *metav1.Duration `json:"failoverAfter,omitempty"`
 	// Hold gives the matched units to no shard. No operator sees or writes a held unit.
 	Hold bool `json:"hold,omitempty"`
 }
@@ -172,66 +194,4 @@ type Unmarked struct {
 	// Assume is the version that an old root is taken to have.
 	// +kubebuilder:validation:MinLength=1
 	Assume string `json:"assume"`
-}
-
-// ShardRulesStatus reports how far the fleet is from the spec.
-type ShardRulesStatus struct {
-	// ObservedGeneration is the generation of the spec that this status describes.
-	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
-	// LastHeartbeatTime is when the controller last found this status to be true. It does so every 10 seconds.
-	// After 30 seconds without that, the status is stale.
-	LastHeartbeatTime *metav1.Time `json:"lastHeartbeatTime,omitempty"`
-	// Conditions has Ready, which is true when every unit is in the shard that this generation gives it, and an operator
-	// can write it there. With spec.pods it also has Injecting, which is true when the webhook selects those Pods.
-	// +listType=map
-	// +listMapKey=type
-	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// Shards counts each shard's units and live proxies.
-	Shards []ShardStatus `json:"shards,omitempty"`
-	// Moving counts the units that are being handed over, or wait to be.
-	// +optional
-	Moving int32 `json:"moving"`
-	// Held counts the units that no shard has.
-	// +optional
-	Held int32 `json:"held"`
-	// Splits names up to 10 objects that link to roots in different shards, and that no shard may therefore write.
-	// Each comes with its remedy.
-	Splits []string `json:"splits,omitempty"`
-	// Adoption shows whether the shard with keepLeases has taken over from the operator's Pod that had no proxy.
-	Adoption *Adoption `json:"adoption,omitempty"`
-	// Configuration is what proxies follow. It comes from the last valid spec.
-	Configuration *Configuration `json:"configuration,omitempty"`
-	// LastGoodSpec is the spec that Configuration came from. It places new roots and Pods while the spec is invalid.
-	// +kubebuilder:validation:Schemaless
-	// +kubebuilder:validation:Type=object
-	// +kubebuilder:pruning:PreserveUnknownFields
-	LastGoodSpec *ShardRulesSpec `json:"lastGoodSpec,omitempty"`
-}
-
-// Adoption records whether an operator Pod that has no proxy may still lead.
-type Adoption struct {
-	// Complete is true once other shards may be given units. It never turns false again.
-	Complete bool `json:"complete,omitempty"`
-	// Acquired names the leases that have been acquired through a proxy so far.
-	Acquired []string `json:"acquired,omitempty"`
-}
-
-// ShardStatus is one shard's share of the fleet.
-type ShardStatus struct {
-	// Name is the shard's name.
-	Name string `json:"name"`
-	// Units counts the units that the shard has.
-	Units int32 `json:"units"`
-	// LiveProxies counts the proxies that serve the shard.
-	LiveProxies int32 `json:"liveProxies"`
-	// Unhealthy counts the shard's units that have a root that is not healthy.
-	Unhealthy int32 `json:"unhealthy,omitempty"`
-	// Unwatched counts the shard's units that have a root in a namespace that its operator does not watch.
-	Unwatched int32 `json:"unwatched,omitempty"`
-	// NoClientSince is set while the shard has live proxies, and no client lists or watches roots through any of them.
-	// Its operator is then starting, is down, or goes around its proxy.
-	NoClientSince *metav1.Time `json:"noClientSince,omitempty"`
-	// Admission is Routed if the shard's proxies answer the calls to the operator's webhooks, PartlyRouted if only some do,
-	// and NoWebhook if they say that this version has no webhook server. It is empty if they take no part.
-	Admission ShardAdmission `json:"admission,omitempty"`
 }

@@ -21,6 +21,9 @@ type Traits struct {
 	// Group is the value at groupBy, if there is one.
 	Group   string
 	Healthy bool
+	// Busy means that the root is in the middle of an operation, or that BusyError says why that cannot be told.
+	Busy      bool
+	BusyError error
 	// Version is nil if the root lacks the version annotation, or if VersionError says that it cannot be read.
 	Version      *semver.Version
 	VersionError error
@@ -32,6 +35,7 @@ type rootKind struct {
 	references []compiledReference
 	groupBy    fieldPath
 	healthy    *expression
+	busy       *expression
 }
 
 type compiledReference struct {
@@ -46,6 +50,10 @@ func (p *Policy) IsRoot(kind GroupKind) bool { return p.kinds[kind] != nil }
 func (p *Policy) Traits(kind GroupKind, root *unstructured.Unstructured) Traits {
 	compiled := p.kinds[kind]
 	traits := Traits{Rank: compiled.rank, Healthy: compiled.isHealthy(root)}
+	if compiled.busy != nil {
+		traits.Busy, traits.BusyError = compiled.busy.holds(root.Object)
+		traits.Busy = traits.Busy || traits.BusyError != nil
+	}
 	for _, reference := range compiled.references {
 		reference.path.visit(root.Object, func(value any) {
 			target := RootReference{GroupKind: reference.kind}

@@ -68,6 +68,13 @@ spec:
             description: ShardRulesSpec names the shards, says which units each gets,
               and describes the operator.
             properties:
+              approvedGeneration:
+                description: |-
+                  ApprovedGeneration lets an edit exceed maxMovesPerEdit. Set it to status.pendingEdit.generation. An edit can also
+                  approve itself, by setting this to the metadata.generation that the edit will have.
+                format: int64
+                minimum: 0
+                type: integer
               children:
                 description: |-
                   Children says whether a shard can read the children of other shards' roots. It can never write them. Default:
@@ -102,6 +109,15 @@ spec:
                   It also writes the singletons, and the orphans that have no last shard.
                 maxLength: 63
                 type: string
+              handover:
+                description: |-
+                  Handover says how a unit is taken from an operator. With Live it gets a DELETED event for each of the unit's objects.
+                  With Restart it is restarted instead, and is never told that an object which exists is gone. Default: Live, or the
+                  preset's value.
+                enum:
+                - Live
+                - Restart
+                type: string
               leases:
                 description: |-
                   Leases are the names of the operator's leader leases. Each shard gets its own copy of each, so that every version
@@ -110,6 +126,15 @@ spec:
                   type: string
                 maxItems: 32
                 type: array
+              maxMovesPerEdit:
+                description: |-
+                  MaxMovesPerEdit makes an edit of this spec wait if it would move more units than this, until approvedGeneration
+                  names it. Units that pins and rollouts move do not count. Default: no limit.
+                format: int32
+                type: integer
+                x-kubernetes-validations:
+                - message: write 1 or more, or remove the field to have no limit
+                  rule: self > 0
               owners:
                 description: |-
                   Owners are kinds that stand between a root and its children in a chain of ownerReferences. The built-in workloads
@@ -129,6 +154,46 @@ spec:
                   - kind
                   type: object
                 maxItems: 128
+                type: array
+              pins:
+                description: |-
+                  Pins keep single units in a shard, above every rule and rollout. `shardgate move` adds one, and `shardgate unpin`
+                  removes it. A pin also moves a unit that is unhealthy or busy.
+                items:
+                  description: Pin keeps one unit in one shard, whatever the rules
+                    and the rollouts say. It can name any root of the unit.
+                  properties:
+                    group:
+                      description: Group is the API group of the root's kind. It is
+                        needed only if two root kinds have the same name.
+                      maxLength: 253
+                      type: string
+                    kind:
+                      description: Kind is the root's kind, such as Elasticsearch.
+                      maxLength: 63
+                      minLength: 1
+                      type: string
+                    name:
+                      description: Name is the root's name.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: Namespace is the root's namespace. Leave it out
+                        for a cluster-scoped root.
+                      maxLength: 63
+                      type: string
+                    shard:
+                      description: Shard is the shard that gets the unit, provided
+                        that it accepts the unit's version.
+                      maxLength: 63
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  - shard
+                  type: object
+                maxItems: 512
                 type: array
               pods:
                 description: |-
@@ -343,7 +408,7 @@ spec:
               preset:
                 description: |-
                   Preset names built-in descriptions of operators, such as eck. The fields beside it add to the presets,
-                  and replace their healthy, groupBy, children and settle.
+                  and replace their healthy, busy, groupBy, children, handover and settle.
                 items:
                   type: string
                 maxItems: 32
@@ -356,6 +421,12 @@ spec:
                   description: Root describes a kind that the operator reconciles.
                     The controller reads it in the API server's preferred version.
                   properties:
+                    busy:
+                      description: |-
+                        Busy is a CEL condition over the root, which is called self. While it is true of a root, or cannot be evaluated, only
+                        a pin moves the root's unit to another shard. Default: a root is never busy.
+                      maxLength: 4096
+                      type: string
                     childLabels:
                       description: |-
                         ChildLabels are the labels with which the operator marks an object as belonging to a root of this kind. Objects
@@ -446,6 +517,17 @@ spec:
                   description: Rule places the units that it matches. It has exactly
                     one of shard, spread and hold.
                   properties:
+                    failoverAfter:
+                      description: |-
+                        FailoverAfter is how long a shard of the spread may be without an operator before its units go to the spread's other
+                        shards. They return, a few at a time, once it is steady again. From 5s to 24h. Default: they stay.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a duration from 5s to 24h, such as 2m, or remove
+                          the field to have no failover
+                        rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$') &&
+                          duration(self) >= duration('5s') && duration(self) <= duration('24h')
                     hold:
                       description: Hold gives the matched units to no shard. No operator
                         sees or writes a held unit.
@@ -625,6 +707,10 @@ spec:
                   - message: a rule needs exactly one of shard, spread and hold
                     rule: '(has(self.shard) ? 1 : 0) + (has(self.spread) ? 1 : 0)
                       + (has(self.hold) && self.hold ? 1 : 0) == 1'
+                  - message: failoverAfter needs a spread of two or more shards, among
+                      which the units fail over
+                    rule: '!has(self.failoverAfter) || (has(self.spread) && size(self.spread)
+                      > 1)'
                 maxItems: 256
                 type: array
                 x-kubernetes-validations:
@@ -670,6 +756,51 @@ spec:
                         copies. Set it on the version that ran before Shardgate, so that its Pods with and without a proxy never lead
                         together. At most one shard may have it.
                       type: boolean
+                    limits:
+                      description: Limits bounds the rate of the shard's writes, and
+                        how much it may delete.
+                      properties:
+                        destructive:
+                          description: Destructive sets the shard's breaker, which
+                            counts deletes of volume claims, Secrets, workloads and
+                            roots.
+                          properties:
+                            max:
+                              description: Max is the number of destructive writes
+                                that all the shard's proxies together let through
+                                within per. At most 1000.
+                              format: int32
+                              type: integer
+                              x-kubernetes-validations:
+                              - message: write 1 to 1000, or remove destructive to
+                                  have no limit
+                                rule: self > 0 && self <= 1000
+                            per:
+                              description: Per is the length of the sliding window
+                                in which they are counted, from 1s to 24h.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a duration from 1s to 24h, such as
+                                  10m
+                                rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$')
+                                  && duration(self) >= duration('1s') && duration(self)
+                                  <= duration('24h')
+                          required:
+                          - max
+                          - per
+                          type: object
+                        writesPerSecond:
+                          description: |-
+                            WritesPerSecond delays the writes through each proxy of the shard that exceed this rate. Writes to leader leases are
+                            never delayed.
+                          format: int32
+                          type: integer
+                          x-kubernetes-validations:
+                          - message: write 1 or more, or remove the field to have
+                              no limit
+                            rule: self > 0
+                      type: object
                     name:
                       description: Name identifies the shard in rules, in rollouts
                         and in a proxy's --shard flag. It must be a DNS label.
@@ -809,6 +940,12 @@ spec:
                 name one that is there'
               rule: '!has(self.rules) || self.rules.all(r, !has(r.spread) || r.spread.all(name,
                 self.shards.exists(s, s.name == name)))'
+            - fieldPath: .pins
+              messageExpression: '''unknown shard %s: add it to spec.shards, name
+                one that is there, or remove the pin''.format([self.pins.filter(p,
+                !self.shards.exists(s, s.name == p.shard))[0].shard])'
+              rule: '!has(self.pins) || self.pins.all(p, self.shards.exists(s, s.name
+                == p.shard))'
             - message: 'say what the operator reconciles: set preset or roots'
               rule: (has(self.preset) && size(self.preset) > 0) || (has(self.roots)
                 && size(self.roots) > 0)
@@ -837,7 +974,8 @@ spec:
               conditions:
                 description: |-
                   Conditions has Ready, which is true when every unit is in the shard that this generation gives it, and an operator
-                  can write it there. With spec.pods it also has Injecting, which is true when the webhook selects those Pods.
+                  can write it there. While it is false, either Reconciling or Stalled is true: Stalled if someone has to act.
+                  With spec.pods there is also Injecting, which is true when the webhook selects those Pods.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -909,6 +1047,12 @@ spec:
                       Draining tells the proxies of every shard to refuse writes. The controller sets it before it changes links or
                       defaultShard, so that two proxies never write by different configurations.
                     type: boolean
+                  handover:
+                    description: Handover is Restart, or empty for Live.
+                    enum:
+                    - Live
+                    - Restart
+                    type: string
                   keepLeases:
                     description: KeepLeases names the shard, if any, whose leader
                       leases are not renamed.
@@ -918,6 +1062,56 @@ spec:
                     items:
                       type: string
                     type: array
+                  limits:
+                    additionalProperties:
+                      description: ShardLimits bounds what the operator of one shard
+                        may do.
+                      properties:
+                        destructive:
+                          description: Destructive sets the shard's breaker, which
+                            counts deletes of volume claims, Secrets, workloads and
+                            roots.
+                          properties:
+                            max:
+                              description: Max is the number of destructive writes
+                                that all the shard's proxies together let through
+                                within per. At most 1000.
+                              format: int32
+                              type: integer
+                              x-kubernetes-validations:
+                              - message: write 1 to 1000, or remove destructive to
+                                  have no limit
+                                rule: self > 0 && self <= 1000
+                            per:
+                              description: Per is the length of the sliding window
+                                in which they are counted, from 1s to 24h.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: write a duration from 1s to 24h, such as
+                                  10m
+                                rule: self.matches('^([0-9]+([.][0-9]+)?(ms|s|m|h))+$')
+                                  && duration(self) >= duration('1s') && duration(self)
+                                  <= duration('24h')
+                          required:
+                          - max
+                          - per
+                          type: object
+                        writesPerSecond:
+                          description: |-
+                            WritesPerSecond delays the writes through each proxy of the shard that exceed this rate. Writes to leader leases are
+                            never delayed.
+                          format: int32
+                          type: integer
+                          x-kubernetes-validations:
+                          - message: write 1 or more, or remove the field to have
+                              no limit
+                            rule: self > 0
+                      type: object
+                    description: Limits has the limits of each shard that has any,
+                      under the shard's name.
+                    maxProperties: 64
+                    type: object
                   links:
                     description: Links says how to find the roots that an object belongs
                       to.
@@ -1051,8 +1245,9 @@ spec:
                 format: int32
                 type: integer
               lastGoodSpec:
-                description: LastGoodSpec is the spec that Configuration came from.
-                  It places new roots and Pods while the spec is invalid.
+                description: |-
+                  LastGoodSpec is the spec that Configuration came from. It places new roots and Pods while the spec is invalid,
+                  and all units while an edit waits for approval.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               lastHeartbeatTime:
@@ -1071,6 +1266,31 @@ spec:
                   this status describes.
                 format: int64
                 type: integer
+              pendingEdit:
+                description: PendingEdit is set while an edit waits for approval,
+                  because it would move more units than spec.maxMovesPerEdit.
+                properties:
+                  digest:
+                    description: Digest is a hash of the fields that place units.
+                      An approval does not cover a later change to those.
+                    type: string
+                  generation:
+                    description: Generation is the value to write in spec.approvedGeneration.
+                    format: int64
+                    type: integer
+                  moves:
+                    description: Moves is the number of units that the edit would
+                      have moved when it was made.
+                    format: int32
+                    type: integer
+                  summary:
+                    description: Summary says between which shards they would move.
+                    type: string
+                required:
+                - digest
+                - generation
+                - moves
+                type: object
               shards:
                 description: Shards counts each shard's units and live proxies.
                 items:
@@ -1081,6 +1301,20 @@ spec:
                         Admission is Routed if the shard's proxies answer the calls to the operator's webhooks, PartlyRouted if only some do,
                         and NoWebhook if they say that this version has no webhook server. It is empty if they take no part.
                       type: string
+                    breakerTripped:
+                      description: BreakerTripped is true while the shard's destructive
+                        writes are refused, because it has exceeded limits.destructive.
+                      type: boolean
+                    busy:
+                      description: Busy counts the shard's units that are in the middle
+                        of an operation, and that only a pin can move.
+                      format: int32
+                      type: integer
+                    failedOver:
+                      description: FailedOver counts the units that the rules give
+                        to this shard, and that others have because it had no operator.
+                      format: int32
+                      type: integer
                     liveProxies:
                       description: LiveProxies counts the proxies that serve the shard.
                       format: int32
@@ -1094,6 +1328,11 @@ spec:
                         Its operator is then starting, is down, or goes around its proxy.
                       format: date-time
                       type: string
+                    pinned:
+                      description: Pinned counts the shard's units that a pin keeps
+                        there.
+                      format: int32
+                      type: integer
                     unhealthy:
                       description: Unhealthy counts the shard's units that have a
                         root that is not healthy.
@@ -1120,6 +1359,32 @@ spec:
                   Each comes with its remedy.
                 items:
                   type: string
+                type: array
+              warnings:
+                description: Warnings lists what needs attention, each with its remedy.
+                  It has at most 10 entries for each reason.
+                items:
+                  description: Warning is one thing that needs attention.
+                  properties:
+                    message:
+                      description: Message says what is wrong, and what to do.
+                      type: string
+                    reason:
+                      description: Reason names the kind of warning. It is also the
+                        reason of the Event that announced it.
+                      type: string
+                    shard:
+                      description: Shard is the shard that it is about, if there is
+                        one.
+                      type: string
+                    subject:
+                      description: Subject names the root, rule or object that it
+                        is about, if there is one.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
                 type: array
             type: object
         required:

@@ -160,6 +160,7 @@ func (j *Judge) place(unit *Unit) {
 		target = j.Override(j.Policy, unit, target)
 		unit.Awaited = target.Awaited
 	}
+	unit.Proposed = target
 	if j.Adopting != "" && target.Shard != "" && target.Shard != j.Adopting {
 		unit.Awaited = fmt.Sprintf("the operator of %s to lead through its proxy", j.Adopting)
 		target.Reason = target.WaitingReason(unit.Awaited)

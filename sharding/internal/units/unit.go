@@ -32,6 +32,10 @@ type Unit struct {
 	Apart *rules.RootReference
 	// Healthy means that every root is healthy.
 	Healthy bool
+	// Busy, if not empty, says which root is in the middle of an operation. Only a pin then moves the unit to another shard.
+	Busy string
+	// Pins are those that name a root of the unit. If there is any, the Override's shard is ignored, and only its marks count.
+	Pins []rules.Pin
 	// Ruled is what the rules decide, before any rollout. If Doubt is set, it is where the unit stays.
 	Ruled rules.Decision
 	// Doubt says why the unit cannot be judged, such as an expression that fails for it. The Override is not asked about such a
@@ -42,6 +46,10 @@ type Unit struct {
 
 	// The fields below are not set yet when an Override sees the unit.
 
+	// Proposed is where the rules and the Override put the unit, before pins, a failover or a busy root have their say.
+	Proposed Placement
+	// OverriddenRule names the rule that gives the unit to another shard than the one to which a rollout takes it.
+	OverriddenRule string
 	// Target is where the unit should be.
 	Target Placement
 	// Awaited, if not empty, says what keeps the unit from the shard that was chosen for it.
@@ -70,6 +78,10 @@ type Placement struct {
 	Rule     string
 	Reason   string
 	Rollouts []string
+	// Pinned says that a pin chose Shard.
+	Pinned bool
+	// FailedOverFrom is the shard that the rules chose, if Shard stands in for it.
+	FailedOverFrom string
 	// Awaited, if not empty, says what keeps the unit in Shard against the rules.
 	Awaited string
 }

@@ -76,6 +76,11 @@ spec:
           spec:
             description: Spec is the controller's decision.
             properties:
+              arrived:
+                description: Arrived is when the root came to this shard, or was held.
+                  Unlike since, a drain does not change it.
+                format: date-time
+                type: string
               deleted:
                 description: |-
                   Deleted is when the controller found that the root no longer exists. Its children are then orphans, which this
@@ -87,6 +92,10 @@ spec:
                   Draining tells the shard's proxies to stop writing the root's unit, to hide it, and to acknowledge that in their
                   Leases.
                 type: boolean
+              failedOverFrom:
+                description: FailedOverFrom is the shard that the rules give the unit
+                  to, while it is kept out of it by a failover.
+                type: string
               finding:
                 description: Finding records whether the root was old or new when
                   it was first seen without the annotation of spec.versioning.
@@ -100,6 +109,34 @@ spec:
                   events can tell from it that the root left its shard and came back.
                 format: int64
                 type: integer
+              moves:
+                description: Moves are the root's last five moves, the latest first.
+                items:
+                  description: Move records that a root changed its shard.
+                  properties:
+                    from:
+                      description: From is the shard that had the root. It is empty
+                        if the root was held.
+                      type: string
+                    reason:
+                      description: Reason says in words why it moved.
+                      type: string
+                    time:
+                      description: Time is when the move ended.
+                      format: date-time
+                      type: string
+                    to:
+                      description: To is the shard that got the root. It is empty
+                        if the root became held.
+                      type: string
+                  required:
+                  - time
+                  type: object
+                type: array
+              pinned:
+                description: Pinned is true if a pin keeps the root's unit in this
+                  shard.
+                type: boolean
               previous:
                 description: Previous names the last few shards that gave the root
                   up, the latest first. It is empty only if no shard ever has.
