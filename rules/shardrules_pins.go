@@ -70,7 +70,7 @@ func (p *Policy) compilePins() error {
 			return fmt.Errorf("spec.pins[%d]: name a root, with its kind and its name", i)
 		}
 		if err := p.checkShard(pin.Shard); err != nil {
-			return fmt.Errorf("the pin on %s: %w", pin.Root(), err)
+			return fmt.Errorf("the pin on %s: %w, or remove the pin", pin.Root(), err)
 		}
 		if root, err := p.PinnedRoot(pin); err == nil {
 			p.pins[root] = append(p.pins[root], pin)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -117,7 +118,18 @@ func TestTheAPIServerRefusesBadRules(t *testing.T) {
 	rule := func(rule rules.Rule) func(*rules.ShardRulesSpec) {
 		return func(spec *rules.ShardRulesSpec) { spec.Rules = append(spec.Rules, rule) }
 	}
+	limits := func(limits rules.ShardLimits) func(*rules.ShardRulesSpec) {
+		return func(spec *rules.ShardRulesSpec) { spec.Shards[0].Limits = &limits }
+	}
+	minute := metav1.Duration{Duration: time.Minute}
 	for want, edit := range map[string]func(*rules.ShardRulesSpec){
+		"or remove the pin":          func(spec *rules.ShardRulesSpec) { spec.Pins = []rules.Pin{{Kind: "Widget", Name: "a", Shard: "canry"}} },
+		"maxMovesPerEdit":            func(spec *rules.ShardRulesSpec) { spec.MaxMovesPerEdit = new(int32(0)) },
+		"write 1 or more":            limits(rules.ShardLimits{WritesPerSecond: new(int32(0))}),
+		"write 1 to 1000":            limits(rules.ShardLimits{Destructive: &rules.DestructiveLimit{Per: minute}}),
+		"from 1s to 24h":             limits(rules.ShardLimits{Destructive: &rules.DestructiveLimit{Max: 3}}),
+		"needs a spread":             rule(rules.Rule{Name: "a", Shard: canary, FailoverAfter: &minute}),
+		"to have no failover":        rule(rules.Rule{Name: "a", Spread: map[string]int32{stable: 1, canary: 1}, FailoverAfter: &metav1.Duration{}}),
 		"nightly":                    func(spec *rules.ShardRulesSpec) { spec.DefaultShard = "nightly" },
 		"canry":                      rule(rules.Rule{Name: "a", Shard: "canry"}),
 		"unknown shard":              rule(rules.Rule{Name: "a", Spread: map[string]int32{"canry": 1}}),
