@@ -27,12 +27,12 @@ func (j *job) Set(name string) error {
 type step func(context.Context, *Database) error
 
 func (r *reconciler) steps() []step {
-	var steps []step
+	steps := []step{r.misbehave}
 	if r.job != databasesJob {
 		steps = append(steps, r.ensurePassword)
 	}
 	if r.job != passwordsJob {
-		steps = append(steps, r.ensureStatefulSet, r.ensureParts, r.ensurePod, r.recordVersion, r.updateStatus)
+		steps = append(steps, r.ensureStatefulSet, r.ensureClaim, r.ensureParts, r.ensurePod, r.recordVersion, r.updateStatus)
 	}
 	return steps
 }

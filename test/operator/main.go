@@ -26,13 +26,14 @@ import (
 )
 
 type options struct {
+	faults
 	version           string
 	group             string
 	namespace         string
 	versionAnnotation string
 	settingsFile      string
 	job               job
-	broken            bool
+	qps               int
 	lease             string
 	leaseNamespace    string
 	leaseDuration     time.Duration
@@ -62,7 +63,7 @@ func main() {
 	flag.StringVar(&o.versionAnnotation, "version-annotation", "", "an annotation in which to record the version on each Database")
 	flag.StringVar(&o.settingsFile, "settings-file", "", "a file that is read at each reconcile, and whose text goes into each Database's status")
 	flag.Var(&o.job, "job", "passwords or databases, to do only that half of the work (default: both)")
-	flag.BoolVar(&o.broken, "broken", false, "act as a bad release, whose Databases are never Ready")
+	flag.IntVar(&o.qps, "qps", 50, "how many requests each client sends in a second at most")
 	flag.StringVar(&o.lease, "lease", "database-operator", "the leader lease's name; empty for no election")
 	flag.StringVar(&o.leaseNamespace, "lease-namespace", "default", "the leader lease's namespace")
 	flag.DurationVar(&o.leaseDuration, "lease-duration", 15*time.Second, "how long a silent leader is waited for")
@@ -74,6 +75,7 @@ func main() {
 	flag.BoolVar(&o.logRequests, "log-requests", false, "log each request with the status of its answer")
 	flag.IntVar(&o.webhookPort, "webhook-port", 0, "serve the webhooks on this port (default: none)")
 	flag.StringVar(&o.webhookCertDir, "webhook-cert-dir", "", "the folder of their tls.crt and tls.key (default: controller-runtime's)")
+	o.addFlags()
 	flag.Parse()
 
 	log := logr.FromSlogHandler(slog.NewTextHandler(os.Stderr, nil))
@@ -101,7 +103,7 @@ func run(o options) error {
 		restConfig.UserAgent += " (" + settings + ")"
 		ctrllog.Log.Info("starting as " + restConfig.UserAgent)
 	}
-	restConfig.QPS, restConfig.Burst = 50, 100
+	restConfig.QPS, restConfig.Burst = float32(o.qps), 2*o.qps
 	if o.secretLag > 0 {
 		restConfig.Wrap(withLateSecrets(o.secretLag))
 	}

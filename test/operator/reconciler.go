@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -35,12 +36,15 @@ func (r *reconciler) register(mgr manager.Manager) error {
 	if r.parts > 0 {
 		b.Owns(&corev1.ConfigMap{}).Owns(&corev1.Secret{}).Owns(&corev1.Pod{})
 	}
+	if r.claims || r.deleteClaims != nil {
+		b.Owns(&corev1.PersistentVolumeClaim{})
+	}
 	return b.Complete(r)
 }
 
 func (r *reconciler) nameLabel() string { return r.group + "/database" }
 
-func (r *reconciler) image() string { return "example.com/database:" + r.version }
+func (r *reconciler) image() string { return "example.com/database:" + cmp.Or(r.imageTag, r.version) }
 
 func (r *reconciler) labelledFor(_ context.Context, secret client.Object) []reconcile.Request {
 	name := secret.GetLabels()[r.nameLabel()]
@@ -83,6 +87,12 @@ func (r *reconciler) ensureStatefulSet(ctx context.Context, database *Database) 
 			set.Spec.Selector = &metav1.LabelSelector{MatchLabels: pod.Labels}
 		}
 		pod.Spec.Containers[0].Image = r.image()
+		if r.restart.has(database) {
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, r.group+"/restarted-by", r.version)
+		}
+		if r.label != "" {
+			metav1.SetMetaDataLabel(&set.ObjectMeta, r.group+"/release", r.label)
+		}
 		set.Spec.Replicas = new(max(1, database.Spec.Replicas))
 		return controllerutil.SetControllerReference(database, set, r.client.Scheme())
 	})
@@ -112,7 +122,7 @@ func (r *reconciler) updateStatus(ctx context.Context, database *Database) error
 		return err
 	}
 	ready := metav1.Condition{Type: "Ready", Status: metav1.ConditionTrue, Reason: "Reconciled", ObservedGeneration: database.Generation}
-	if r.broken || database.Spec.Broken {
+	if r.broken.has(database) || database.Spec.Broken {
 		ready.Status, ready.Reason = metav1.ConditionFalse, "Broken"
 	}
 	changed := meta.SetStatusCondition(&database.Status.Conditions, ready)
