@@ -29,6 +29,7 @@ func commands(a *app) []*cobra.Command {
 		newRemoveCommand(a),
 		newProxyCommand(a),
 		newRedirectCommand(),
+		newSandboxCommand(),
 		newDoctorCommand(a),
 		newVersionCommand(a),
 	}
