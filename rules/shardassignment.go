@@ -138,6 +138,11 @@ func (r RootReference) String() string {
 	return r.Kind + " " + r.Namespace + "/" + r.Name
 }
 
+// Names reports whether a reference that a person has written stands for a root. It may leave out the API group.
+func (r RootReference) Names(root RootReference) bool {
+	return r.Kind == root.Kind && r.Namespace == root.Namespace && r.Name == root.Name && (r.Group == "" || r.Group == root.Group)
+}
+
 // Unit identifies a unit of several roots. A proxy lets its operator write such a unit only when all the unit's
 // assignments carry an equal value here and name the proxy's shard, since the controller updates them one at a time.
 type Unit struct {

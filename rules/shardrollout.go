@@ -44,6 +44,7 @@ type ShardRolloutList struct {
 // ShardRolloutSpec says which units move, how fast, and what must hold before each step passes.
 //
 // +kubebuilder:validation:XValidation:rule="self.from != self.to",message="from and to must be different shards"
+// +kubebuilder:validation:XValidation:rule="!has(self.attempt) || self.attempt <= (has(oldSelf.attempt) ? oldSelf.attempt : 0) || !((has(self.abort) && self.abort) || (has(self.promote) && self.promote > 0))",message="remove abort and promote when you raise attempt, because they were meant for the earlier attempt"
 type ShardRolloutSpec struct {
 	// ShardRules names the ShardRules whose units are moved. The rollout never edits it. This field, from and to cannot
 	// change once the rollout has started.
@@ -93,13 +94,16 @@ type ShardRolloutSpec struct {
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')",message="write a duration such as 30s, 10m or 1h30m"
 	ProgressDeadline *metav1.Duration `json:"progressDeadline,omitempty"`
-	// OnFailure says what happens when a unit misses progressDeadline or an analysis fails. Default: Pause.
+	// OnFailure says what happens when a unit misses progressDeadline, an analysis fails, or the new shard's breaker
+	// trips. Default: Pause.
 	OnFailure FailurePolicy `json:"onFailure,omitempty"`
 	// Analysis lists checks that run at the end of every step. The step passes only if all of them do.
 	// +kubebuilder:validation:MaxItems=16
 	// +listType=map
 	// +listMapKey=name
 	Analysis []Analysis `json:"analysis,omitempty"`
+	// Preview orders the units by what the new version would do to them, and keeps back those that it would destroy.
+	Preview *RolloutPreview `json:"preview,omitempty"`
 
 	// Promote opens the manual gate after the step with this number, counting from 1. It opens no other gate.
 	// +kubebuilder:validation:Minimum=0
@@ -109,8 +113,16 @@ type ShardRolloutSpec struct {
 	// Retry resumes a rollout that a failure has paused. Set it to the value of status.failures.
 	// +kubebuilder:validation:Minimum=0
 	Retry int32 `json:"retry,omitempty"`
-	// Abort returns the moved units to the old shard. It cannot be undone, and does nothing to a completed rollout.
+	// Abort returns the moved units to the old shard. It cannot be called off, and does nothing to a completed rollout.
 	Abort bool `json:"abort,omitempty"`
+	// Attempt starts the rollout again from step 1 when you raise it above status.attempt, as after an abort or a failure.
+	// An abort that is under way ends first. It does nothing to a completed rollout.
+	// +kubebuilder:validation:Minimum=0
+	Attempt int32 `json:"attempt,omitempty"`
+	// Skip lists units that stay where they are, also in an abort and after completion. No step waits for them. An entry
+	// names any root of its unit.
+	// +kubebuilder:validation:MaxItems=500
+	Skip []RootReference `json:"skip,omitempty"`
 }
 
 // Step says which units have moved by the end of one step. Set exactly one of match, count and percent.

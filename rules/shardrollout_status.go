@@ -10,7 +10,8 @@ const (
 	ConditionReconciling = "Reconciling"
 	// ConditionAwaitingPromotion is true at a manual gate.
 	ConditionAwaitingPromotion = "AwaitingPromotion"
-	// ConditionStalled is true if the rollout is refused, is at a step that selects no unit, has failed, or is aborted.
+	// ConditionStalled is true if the rollout is refused, is at a step that selects no unit, has failed, is aborted, or
+	// waits for units to be allowed.
 	ConditionStalled = "Stalled"
 	// ConditionInForce is true while the rollout overrides the rules.
 	ConditionInForce = "InForce"
@@ -46,7 +47,8 @@ type ShardRolloutStatus struct {
 	Units RolloutUnits `json:"units"`
 	// InFlight lists the units that the rollout is waiting for. A unit is listed before it is moved.
 	InFlight []UnitInFlight `json:"inFlight,omitempty"`
-	// PassedOver lists the first 20 units that are due to move, or to return, but cannot.
+	// PassedOver lists the first 20 units that are due to move, or to return, but cannot, and then the first 20 that are
+	// skipped or pinned.
 	PassedOver []UnitPassedOver `json:"passedOver,omitempty"`
 	// KeptApart lists the first 20 units that are linked to a root in another shard, because the rollout has moved only
 	// one of the two.
@@ -57,9 +59,12 @@ type ShardRolloutStatus struct {
 	Failure *RolloutFailure `json:"failure,omitempty"`
 	// Failures counts the failures so far. To resume after one, set spec.retry to this value.
 	Failures int32 `json:"failures,omitempty"`
-	// Aborting turns true when an abort starts, and stays true.
+	// Attempt is the latest value of spec.attempt that the rollout has acted on.
+	Attempt int32 `json:"attempt,omitempty"`
+	// Aborting turns true when an abort starts, and stays true until another attempt.
 	Aborting bool `json:"aborting,omitempty"`
-	// Retired is true once a finished or deleted rollout no longer overrides the rules. It never turns false again.
+	// Retired is true once a finished or deleted rollout no longer overrides the rules. Only another attempt makes
+	// it false again.
 	Retired bool `json:"retired,omitempty"`
 }
 
@@ -73,15 +78,16 @@ const (
 	PhaseProgressing RolloutPhase = "Progressing"
 	// PhaseAwaitingPromotion means that it waits at a manual gate.
 	PhaseAwaitingPromotion RolloutPhase = "AwaitingPromotion"
-	// PhasePaused means that it was paused or deleted, has failed, is at an empty step, or is refused.
+	// PhasePaused means that it was paused or deleted, has failed, is at an empty step, waits for units to be allowed, or
+	// is refused.
 	PhasePaused RolloutPhase = "Paused"
 	// PhaseCompleted means that every step has passed. No other phase follows.
 	PhaseCompleted RolloutPhase = "Completed"
-	// PhaseAborted means that an abort has returned all the units that it could. No other phase follows.
+	// PhaseAborted means that an abort has returned all the units that it could. Only another attempt leaves this phase.
 	PhaseAborted RolloutPhase = "Aborted"
 )
 
-// Final says whether no other phase can follow.
+// Final says whether the rollout has ended.
 func (p RolloutPhase) Final() bool { return p == PhaseCompleted || p == PhaseAborted }
 
 // RolloutUnits counts a rollout's units. The other four counts add up to total.
@@ -92,7 +98,7 @@ type RolloutUnits struct {
 	Moved int32 `json:"moved"`
 	// InFlight counts the units that the rollout is waiting for.
 	InFlight int32 `json:"inFlight"`
-	// PassedOver counts the units that are due to move, or to return, but cannot.
+	// PassedOver counts the units that are due to move, or to return, but cannot, and those that are skipped or pinned.
 	PassedOver int32 `json:"passedOver"`
 	// Pending counts the remaining units, which are in the old shard.
 	Pending int32 `json:"pending"`
@@ -154,15 +160,23 @@ const (
 type UnitPassedOver struct {
 	// Lead is the unit's lead.
 	Lead RootReference `json:"lead"`
-	// Reason is Unhealthy, NotAccepted, Unwatched or InDoubt.
+	// Reason is Unhealthy, NotAccepted, Unwatched, InDoubt, Busy, Destroys, Skipped or Pinned.
 	Reason string `json:"reason"`
 	// Message explains the reason in words.
 	Message string `json:"message"`
 }
 
+// The reasons of a UnitPassedOver that a person has chosen. No step waits for such a unit.
+const (
+	// PassedOverSkipped is for a unit that spec.skip names.
+	PassedOverSkipped = "Skipped"
+	// PassedOverPinned is for a unit that a pin of the ShardRules names.
+	PassedOverPinned = "Pinned"
+)
+
 // RolloutFailure says what stopped a rollout.
 type RolloutFailure struct {
-	// Reason is ProgressDeadlineExceeded, AnalysisFailed, Competing or Restored.
+	// Reason is ProgressDeadlineExceeded, AnalysisFailed, BreakerTripped, Competing or Restored.
 	Reason string `json:"reason"`
 	// Message names the unit, the analysis or the other rollout.
 	Message string `json:"message"`

@@ -8,8 +8,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/cli/rollout"
+	"shardgate.dev/shardgate/internal/preview/result"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -20,23 +22,29 @@ const waitUsage = "Wait until the rollout is no longer Progressing, and exit wit
 func newRolloutCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rollout",
-		Short: "Start, follow, pause or abort a ShardRollout",
-		Long:  "Start, follow, pause or abort a ShardRollout, which moves units from one shard to another.\n\n" + rolloutExitCodes,
+		Short: "Start, follow and steer a ShardRollout",
+		Long:  "Start, follow and steer a ShardRollout, which moves units from one shard to another.\n\n" + rolloutExitCodes,
 		Example: `  shardgate rollout start eck --steps ns:staging,25%,100% --manual --wait
   shardgate rollout promote eck --wait`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	var step uint16
-	promote := newRolloutVerb(a, "promote", "Open the gate at which a manual rollout waits", func() rollout.Action { return rollout.Promote(int32(step)) })
+	promote := newRolloutVerb(a, "promote", "Open the gate at which a manual rollout waits", func(context.Context, client.Client, []string) (rollout.Action, error) {
+		return rollout.Promote(int32(step)), nil
+	})
 	promote.Flags().Uint16Var(&step, "step", 0, "Promote only the step of this `number`, which makes the command safe to repeat")
 	cmd.AddCommand(
 		newRolloutStartCommand(a),
 		newRolloutVerb(a, "status", "Show a rollout's progress", nil),
 		promote,
-		newRolloutVerb(a, "pause", "Start no more moves", func() rollout.Action { return rollout.Pause }),
-		newRolloutVerb(a, "resume", "Go on after a pause or a failure", func() rollout.Action { return rollout.Resume }),
-		newRolloutVerb(a, "abort", "Return the moved units to the old shard", func() rollout.Action { return rollout.Abort }),
+		newRolloutVerb(a, "pause", "Start no more moves", always(rollout.Pause)),
+		newRolloutVerbWithPreview(a, "resume", "Go on after a pause or a failure", rollout.Resume),
+		newRolloutVerb(a, "abort", "Return the moved units to the old shard", always(rollout.Abort)),
+		newRolloutVerbWithPreview(a, "retry", "Start again from step 1, after an abort or a failure", rollout.Retry),
+		newRolloutSkipCommand(a),
+		newRolloutUnskipCommand(a),
+		newRolloutAllowCommand(a),
 	)
 	return cmd
 }
@@ -47,9 +55,15 @@ type rolloutFlags struct {
 	output  outputFormat
 }
 
-// newRolloutVerb makes a command that acts on an existing rollout. The action comes from a function because it may
-// depend on flags, which are parsed later. With a nil function, the command only shows the rollout.
-func newRolloutVerb(a *app, verb, short string, action func() rollout.Action) *cobra.Command {
+// actionMaker makes a command's action once its flags have been parsed. The first argument is the rollout's name.
+type actionMaker func(ctx context.Context, kube client.Client, args []string) (rollout.Action, error)
+
+func always(action rollout.Action) actionMaker {
+	return func(context.Context, client.Client, []string) (rollout.Action, error) { return action, nil }
+}
+
+// newRolloutVerb makes a command that acts on an existing rollout. With a nil maker, the command only shows the rollout.
+func newRolloutVerb(a *app, verb, short string, maker actionMaker) *cobra.Command {
 	var flags rolloutFlags
 	cmd := &cobra.Command{
 		Use:               verb + " NAME",
@@ -61,7 +75,7 @@ func newRolloutVerb(a *app, verb, short string, action func() rollout.Action) *c
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, cancel := withTimeoutFlag(cmd.Context(), flags.timeout)
 			defer cancel()
-			return a.runRolloutVerb(ctx, args[0], action, flags)
+			return a.runRolloutVerb(ctx, args, maker, flags)
 		},
 	}
 	cmd.Flags().BoolVar(&flags.wait, "wait", false, waitUsage)
@@ -70,17 +84,52 @@ func newRolloutVerb(a *app, verb, short string, action func() rollout.Action) *c
 	return cmd
 }
 
-func (a *app) runRolloutVerb(ctx context.Context, name string, action func() rollout.Action, flags rolloutFlags) error {
+// newRolloutVerbWithPreview makes a command that can also give the rollout another preview, as of a mended version.
+func newRolloutVerbWithPreview(a *app, verb, short string, action rollout.Action) *cobra.Command {
+	var file string
+	cmd := newRolloutVerb(a, verb, short, func(ctx context.Context, kube client.Client, args []string) (rollout.Action, error) {
+		if file == "" {
+			return action, nil
+		}
+		found, err := result.ReadFile(file, a.In)
+		if err != nil {
+			return nil, err
+		}
+		current, err := rollout.Get(ctx, kube, args[0])
+		if err != nil {
+			return nil, err
+		}
+		preview, notes, err := rollout.PackPreview(ctx, kube, current.Spec.ShardRules, found)
+		for _, note := range notes {
+			_, _ = fmt.Fprintf(a.ErrOut, "Note: %s.\n", note)
+		}
+		return func(r *rules.ShardRollout) (string, error) {
+			r.Spec.Preview = preview
+			return action(r)
+		}, err
+	})
+	addPreviewFlag(cmd, &file)
+	return cmd
+}
+
+func addPreviewFlag(cmd *cobra.Command, file *string) {
+	cmd.Flags().StringVar(file, "preview", "", `Output of "shardgate preview -o json" as a `+"`file`"+`, or - for standard input. Unchanged units go first, and those that it destroys wait to be allowed`)
+	_ = cmd.MarkFlagFilename("preview", "json", "yaml")
+}
+
+func (a *app) runRolloutVerb(ctx context.Context, args []string, maker actionMaker, flags rolloutFlags) error {
+	name := args[0]
 	kube, err := a.client(ctx)
 	if err != nil {
 		return err
 	}
 	var current *rules.ShardRollout
 	var done string
-	if action == nil {
+	var action rollout.Action
+	if maker == nil {
 		current, err = rollout.Get(ctx, kube, name)
-	} else {
-		current, done, err = rollout.Apply(ctx, kube, name, action())
+	} else if action, err = maker(ctx, kube, args); err == nil {
+		current, done, err = rollout.Apply(ctx, kube, name, action)
 	}
 	if err != nil {
 		return err

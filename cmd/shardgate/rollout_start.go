@@ -9,12 +9,13 @@ import (
 
 	"shardgate.dev/shardgate/internal/cli/rollout"
 	"shardgate.dev/shardgate/internal/cli/upgrade"
+	"shardgate.dev/shardgate/internal/preview/result"
 	"shardgate.dev/shardgate/rules"
 )
 
 // startFlags describe a new ShardRollout.
 type startFlags struct {
-	steps                              string
+	steps, preview                     string
 	last                               []string
 	manual                             bool
 	maxInFlight                        uint16
@@ -36,7 +37,8 @@ This waits until the new version runs, lets its shard admit no other image, and 
 
 ` + planHelp + "\n\n" + rolloutExitCodes,
 		Example: `  shardgate rollout start eck --steps ns:staging,25%,100% --last tier=critical --wait
-  shardgate rollout start eck --steps 1,10,100% --manual --min-healthy 2m`,
+  shardgate rollout start eck --steps 1,10,100% --manual --min-healthy 2m
+  shardgate rollout start eck --preview preview.json`,
 		Args:              rulesArgument,
 		ValidArgsFunction: a.completeAdopted,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -44,8 +46,14 @@ This waits until the new version runs, lets its shard admit no other image, and 
 			if err != nil {
 				return err
 			}
+			var preview *result.Result
+			if start.preview != "" {
+				if preview, err = result.ReadFile(start.preview, a.In); err != nil {
+					return err
+				}
+			}
 			makePlan := func(ctx context.Context, cluster upgrade.Cluster) (*upgrade.Plan, error) {
-				return cluster.Start(ctx, args[0], spec)
+				return cluster.Start(ctx, args[0], spec, preview)
 			}
 			if !wait || flags.dryRun || flags.print {
 				return a.runPlan(cmd.Context(), flags, makePlan)
@@ -58,7 +66,7 @@ This waits until the new version runs, lets its shard admit no other image, and 
 			if _, err := a.carryOut(ctx, flags, makePlan); err != nil {
 				return err
 			}
-			return a.runRolloutVerb(ctx, args[0], nil, rolloutFlags{wait: true, output: flags.output})
+			return a.runRolloutVerb(ctx, args, nil, rolloutFlags{wait: true, output: flags.output})
 		},
 	}
 	cmd.Flags().StringVar(&start.steps, "steps", "1,25%,100%", "`List` of steps, each of which includes those before it: ns:NAMESPACE (globs, joined by +), a number of units, or a share. The last is 100%")
@@ -68,6 +76,7 @@ This waits until the new version runs, lets its shard admit no other image, and 
 	cmd.Flags().Uint16Var(&start.maxInFlight, "max-in-flight", 1, "`Number` of units that may have moved without having been healthy for --min-healthy")
 	cmd.Flags().DurationVar(&start.minHealthy, "min-healthy", 30*time.Second, "How long a moved unit must stay healthy. Set it above the time that the new version takes to start changing a unit")
 	cmd.Flags().DurationVar(&start.progressDeadline, "progress-deadline", 30*time.Minute, "How long one unit may take to become healthy before the rollout pauses")
+	addPreviewFlag(cmd, &start.preview)
 	cmd.Flags().BoolVar(&wait, "wait", false, waitUsage)
 	flags.add(cmd)
 	return cmd

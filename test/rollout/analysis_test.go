@@ -73,11 +73,16 @@ func TestWebhookAndKayentaGateAStep(t *testing.T) {
 	var calls, runs, polls atomic.Int32
 	routes := http.NewServeMux()
 	routes.HandleFunc("POST /smoke", func(w http.ResponseWriter, r *http.Request) {
-		var state struct{ ShardRules, To string }
+		var state struct {
+			ShardRules, To string
+			Moved          []struct{ Name string }
+		}
 		if json.NewDecoder(r.Body).Decode(&state) != nil || state.ShardRules != f.rules.Name || state.To != harness.Canary || r.Header.Get("Authorization") != "Bearer s3cret" {
 			w.WriteHeader(http.StatusBadRequest)
 		} else if calls.Add(1) == 1 {
 			w.WriteHeader(http.StatusServiceUnavailable)
+		} else {
+			_, _ = fmt.Fprintf(w, "checked %v", state.Moved)
 		}
 	})
 	routes.HandleFunc("POST /standalone_canary_analysis/config", func(w http.ResponseWriter, _ *http.Request) {
@@ -95,7 +100,7 @@ func TestWebhookAndKayentaGateAStep(t *testing.T) {
 	f.Create(t, secret)
 	f.Patch(t, rollout, fmt.Sprintf(`{"spec":{"analysis":[{"name":"smoke","secretName":%q,"interval":"100ms","webhook":{"url":"%s/smoke"}},
 		{"name":"judge","interval":"100ms","kayenta":{"address":"%[2]s","canaryConfigId":"config"}}]}}`, secret.Name, server.URL))
-	contains(t, f.wait(exitCompleted, "resume", rollout), "200 OK", "scored 100")
+	contains(t, f.wait(exitCompleted, "resume", rollout), "200 OK: checked [{a}]", "scored 100")
 	if results := f.status(rollout).Analysis; calls.Load() != 2 || runs.Load() != 1 || results[0].Errors != 1 || results[1].Outcome != rules.AnalysisPassed {
 		t.Errorf("after %d calls and %d runs, the results are %+v", calls.Load(), runs.Load(), results)
 	}

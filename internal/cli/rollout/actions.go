@@ -12,6 +12,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/pause"
@@ -20,6 +21,9 @@ import (
 
 // An Action edits a rollout's spec, depending on its status, and returns a message that says what it did.
 type Action func(*rules.ShardRollout) (string, error)
+
+// Strict makes a write fail if the CRD is of an earlier release, which would drop a field such as spec.skip without a word.
+const Strict = client.FieldValidation(metav1.FieldValidationStrict)
 
 var errStaleStatus = errors.New("the controller has not seen the latest spec: check that it is running")
 
@@ -36,7 +40,7 @@ func Apply(ctx context.Context, c client.Client, name string, action Action) (*r
 		after := before.DeepCopy()
 		done, err := action(after)
 		if err == nil {
-			err = c.Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+			err = c.Patch(ctx, after, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), Strict)
 		}
 		switch {
 		case err == nil:
@@ -104,6 +108,28 @@ func Resume(r *rules.ShardRollout) (string, error) {
 	return "resumed", checkNotEnded(r)
 }
 
+// Retry starts a rollout again from step 1, after an abort or a failure.
+func Retry(r *rules.ShardRollout) (string, error) {
+	switch {
+	case r.Status.Phase == rules.PhaseCompleted:
+		return "", errors.New("it has completed" + deletionNote(r))
+	case r.DeletionTimestamp != nil:
+		return "", errors.New("it has stopped for good" + deletionNote(r))
+	case r.Spec.Attempt > r.Status.Attempt && !r.Spec.Abort:
+		return "a retry was asked for already", nil
+	case !statusIsCurrent(r): // An abort that the controller has not seen would be called off.
+		return "", errStaleStatus
+	case !r.Status.Aborting && r.Status.Failure == nil:
+		return "", fmt.Errorf("it has neither failed nor been aborted (%s): abort it first, or resume it if it is paused", Message(r))
+	}
+	r.Spec.Attempt = max(r.Spec.Attempt, r.Status.Attempt) + 1
+	r.Spec.Abort, r.Spec.Paused, r.Spec.Promote = false, false, 0
+	if r.Status.Aborting && !r.Status.Phase.Final() {
+		return "starting again from step 1, once the abort has ended", nil
+	}
+	return "starting again from step 1", nil
+}
+
 // Abort moves the units back to the old shard.
 func Abort(r *rules.ShardRollout) (string, error) {
 	switch {
@@ -150,7 +176,7 @@ func checkNotEnded(r *rules.ShardRollout) error {
 	case r.Status.Phase == rules.PhaseCompleted:
 		return errors.New("it has completed" + deletionNote(r))
 	case r.Spec.Abort || r.Status.Aborting:
-		return errors.New("an abort is final: create another rollout to try again" + deletionNote(r))
+		return fmt.Errorf("an abort cannot be called off: `shardgate rollout retry %s` starts again from step 1%s", r.Name, deletionNote(r))
 	case r.DeletionTimestamp != nil:
 		return errors.New("it has stopped for good" + deletionNote(r))
 	}

@@ -100,6 +100,15 @@ func (c Cluster) planReturn(ctx context.Context, plan *Plan, r *recordedRules) e
 	if !equality.Semantic.DeepEqual(r.after(redirect).Spec, r.Spec) {
 		plan.step(fmt.Sprintf("Make the rules that name shard %s name shard %s, which moves their units at once", r.To, r.From), c.editRules(r.Name, redirect))
 	}
+	var pinned []string
+	for _, pin := range r.Spec.Pins {
+		if pin.Shard == r.To {
+			pinned = append(pinned, pin.Root().String())
+		}
+	}
+	if len(pinned) > 0 {
+		plan.step(fmt.Sprintf("Remove the pins to shard %s", r.To), c.editRules(r.Name, func(r *recordedRules) { r.unpinFrom(r.To) })).Objects = pinned
+	}
 	maxInFlight := int32(0)
 	for _, existing := range rollouts {
 		maxInFlight = max(maxInFlight, existing.Spec.MaxInFlight)
@@ -134,7 +143,7 @@ func (c Cluster) returnUnits(r *recordedRules, maxInFlight int32) action {
 		}
 		var waiting error
 		for _, existing := range rollouts {
-			if existing.Status.Phase == rules.PhaseAborted || existing.Status.Retired {
+			if existing.Status.Phase == rules.PhaseAborted && len(existing.Spec.Skip) == 0 || existing.Status.Retired {
 				continue
 			}
 			if err := c.abort(ctx, &existing, len(leads) > 0); client.IgnoreNotFound(err) != nil {
@@ -152,7 +161,7 @@ func (c Cluster) returnUnits(r *recordedRules, maxInFlight int32) action {
 				return err
 			}
 		}
-		return waitingFor("shard %s to give up %s (if that lasts, `shardgate explain` says why)", r.To, describeUnits(leads))
+		return waitingFor("shard %s to give up %s (if that lasts, `shardgate explain` says why)", r.To, rollout.DescribeUnits(leads))
 	}
 }
 
@@ -164,6 +173,8 @@ func (c Cluster) abort(ctx context.Context, existing *rules.ShardRollout, hasUni
 		return c.deleteExactly(ctx, existing)
 	case completed:
 		controllerutil.RemoveFinalizer(next, rules.RolloutFinalizer)
+	case len(existing.Spec.Skip) > 0: // An abort leaves a skipped unit where it is. The skip is removed with the abort, so that none moves on.
+		next.Spec.Abort, next.Spec.Skip = true, nil
 	case existing.Spec.Abort, existing.Status.Sequence == 0 && existing.Spec.Paused && hasUnits:
 		return nil // One that is aborted before it has started takes no unit over.
 	default:

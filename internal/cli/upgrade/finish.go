@@ -29,6 +29,9 @@ func (c Cluster) Finish(ctx context.Context, name string) (*Plan, error) {
 		return nil, err
 	}
 	if r.Unfinished == "" {
+		if err := c.checkNoneSetAside(ctx, r, rollouts); err != nil {
+			return nil, err
+		}
 		if err := c.checkRolledOver(ctx, r, rollouts, originals); err != nil {
 			return nil, err
 		}
@@ -85,11 +88,16 @@ func (c Cluster) checkRolledOver(ctx context.Context, r *recordedRules, rollouts
 	}
 	cancel := fmt.Sprintf("`shardgate upgrade cancel %s`", r.Name)
 	active := slices.IndexFunc(rollouts, func(other rules.ShardRollout) bool { return !other.Status.Phase.Final() && !other.Status.Retired })
+	completed := slices.IndexFunc(rollouts, func(other rules.ShardRollout) bool { return other.Status.Phase == rules.PhaseCompleted })
 	switch {
 	case len(leads) > 0 && active >= 0:
-		return fmt.Errorf("the old shard %s still has %s: wait with `shardgate rollout status %s --wait`, or give up with %s", r.From, describeUnits(leads), rollouts[active].Name, cancel)
+		return fmt.Errorf("the old shard %s still has %s: wait with `shardgate rollout status %s --wait`, or give up with %s", r.From, rollout.DescribeUnits(leads), rollouts[active].Name, cancel)
+	case len(leads) > 0 && completed >= 0 && len(rollouts[completed].Status.PassedOver) > 0:
+		return fmt.Errorf("the old shard %s still has %s: see why with `shardgate rollout status %s`, or give up with %s", r.From, rollout.DescribeUnits(leads), rollouts[completed].Name, cancel)
 	case len(leads) > 0:
-		return fmt.Errorf("the old shard %s still has %s: move them with `shardgate rollout start %s`, or give up with %s", r.From, describeUnits(leads), r.Name, cancel)
+		return fmt.Errorf("the old shard %s still has %s: move them with `shardgate rollout start %s`, or give up with %s", r.From, rollout.DescribeUnits(leads), r.Name, cancel)
+	case slices.ContainsFunc(r.Status.Shards, func(shard rules.ShardStatus) bool { return shard.Name == r.To && shard.BreakerTripped }):
+		return fmt.Errorf("the breaker of the new shard has tripped: mend the operator and run `shardgate breaker reset %s --shard %s`, or give up with %s", r.Name, r.To, cancel)
 	case active >= 0:
 		return fmt.Errorf("rollout %s has not completed (%s): wait with `shardgate rollout status %[1]s --wait`, or give up with %[3]s", rollouts[active].Name, rollout.Message(&rollouts[active]), cancel)
 	}

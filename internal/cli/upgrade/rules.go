@@ -72,8 +72,14 @@ func (r *recordedRules) addShard(name string, images rules.ImageGlobs) {
 	}
 }
 
+// dropShard also removes the shard's pins, which would make the spec invalid.
 func (r *recordedRules) dropShard(name string) {
+	r.unpinFrom(name)
 	r.Spec.Shards = slices.DeleteFunc(r.Spec.Shards, func(shard rules.Shard) bool { return shard.Name == name })
+}
+
+func (r *recordedRules) unpinFrom(shard string) {
+	r.Spec.Pins = slices.DeleteFunc(r.Spec.Pins, func(pin rules.Pin) bool { return pin.Shard == shard })
 }
 
 // redirect makes the default and the rules give to one shard what they gave to another.

@@ -13,12 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"shardgate.dev/shardgate/internal/cli/rollout"
+	"shardgate.dev/shardgate/internal/preview/result"
 	"shardgate.dev/shardgate/rules"
 )
 
 // Start plans the rollout from the copy's shard to the new version's. It fills in the spec's rules and shards.
-// The rollout gets the name of the rules.
-func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRolloutSpec) (*Plan, error) {
+// The rollout gets the name of the rules. The preview may be nil.
+func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRolloutSpec, preview *result.Result) (*Plan, error) {
 	r, err := c.readAdopted(ctx, name)
 	if err != nil {
 		return nil, err
@@ -27,8 +29,13 @@ func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRollout
 		return nil, r.errNoUpgrade()
 	}
 	spec.ShardRules, spec.From, spec.To = name, r.From, r.To
-	wanted := &rules.ShardRollout{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
 	plan := newPlan(commandStart, r)
+	if preview != nil {
+		if spec.Preview, plan.Notes, err = rollout.PackPreview(ctx, c, name, preview); err != nil {
+			return nil, err
+		}
+	}
+	wanted := &rules.ShardRollout{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}
 	plan.Outcome = fmt.Sprintf("Rollout %s has started. Follow it with `shardgate rollout status %[1]s --wait`.", name)
 	if plan.manifests, err = c.manifestsOf(wanted); err != nil {
 		return nil, err
@@ -49,6 +56,9 @@ func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRollout
 	changed, err := c.checkUpgraded(ctx, r, originals)
 	if err != nil {
 		return nil, err
+	}
+	if preview != nil && preview.Next != "" && !slices.ContainsFunc(originals, func(w workload) bool { image, _ := w.image(); return image == preview.Next }) {
+		plan.note("the preview is of %s, which is not the image of %s: make sure that both are the same version", preview.Next, originals)
 	}
 	if err := c.checkNamespaceSteps(ctx, r, spec.Steps); err != nil {
 		return nil, err
@@ -86,8 +96,11 @@ func (c Cluster) Start(ctx context.Context, name string, spec rules.ShardRollout
 
 // checkSameRollout lets the command be repeated, as by a pipeline that retries, but not with other steps.
 func checkSameRollout(existing, wanted *rules.ShardRollout) error {
-	spec := existing.Spec
-	spec.Promote, spec.Paused, spec.Retry = 0, false, 0
+	spec := *existing.Spec.DeepCopy()
+	spec.Promote, spec.Paused, spec.Retry, spec.Attempt, spec.Skip = 0, false, 0, 0, nil
+	if spec.Preview != nil {
+		spec.Preview.Allow, spec.Preview.AllowAll = nil, false
+	}
 	switch {
 	case existing.Name == wanted.Name && existing.DeletionTimestamp == nil && equality.Semantic.DeepEqual(spec, wanted.Spec):
 		return nil
@@ -220,7 +233,7 @@ func (c Cluster) restartPods(ctx context.Context, ws workloads) (action, error) 
 
 func (c Cluster) createRollout(wanted *rules.ShardRollout) action {
 	return func(ctx context.Context) error {
-		err := c.Create(ctx, wanted.DeepCopy())
+		err := c.Create(ctx, wanted.DeepCopy(), rollout.Strict)
 		if !apierrors.IsAlreadyExists(err) {
 			return err
 		}

@@ -4,38 +4,51 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
+	"shardgate.dev/shardgate/internal/cli/rollout"
 	"shardgate.dev/shardgate/rules"
 )
 
 // unitsIn returns the leads of the units that a shard has, or is still giving up.
-// It reads the assignments, because the counts in the ShardRules' status trail them.
-func (c Cluster) unitsIn(ctx context.Context, rulesName, shard string) ([]rules.RootReference, error) {
-	var assignments rules.ShardAssignmentList
-	if err := c.List(ctx, &assignments, client.MatchingLabels{rules.RulesLabel: rulesName}); err != nil {
-		return nil, err
-	}
-	var leads []rules.RootReference
-	seen := map[rules.RootReference]bool{}
-	for _, assignment := range assignments.Items {
-		lead := assignment.Spec.Root
-		if unit := assignment.Spec.Unit; unit != nil {
-			lead = unit.Lead
-		}
-		if assignment.Spec.Shard == shard && assignment.Spec.Deleted == nil && !seen[lead] {
-			leads, seen[lead] = append(leads, lead), true
+func (c Cluster) unitsIn(ctx context.Context, rulesName, shard string) (leads []rules.RootReference, _ error) {
+	units, err := rollout.ListUnits(ctx, c, rulesName)
+	for _, unit := range units {
+		if slices.Contains(unit.Shards, shard) {
+			leads = append(leads, unit.Lead)
 		}
 	}
-	return leads, nil
+	return leads, err
 }
 
-func describeUnits(leads []rules.RootReference) string {
-	if len(leads) == 1 {
-		return "1 unit, " + leads[0].String()
+// checkNoneSetAside refuses to delete the old version while a person has kept a unit from the rollout. That includes a skipped
+// unit of the new shard, because no gate has judged it.
+func (c Cluster) checkNoneSetAside(ctx context.Context, r *recordedRules, rollouts []rules.ShardRollout) error {
+	units, err := rollout.ListUnits(ctx, c, r.Name)
+	if err != nil {
+		return err
 	}
-	return fmt.Sprintf("%d units, such as %s", len(leads), leads[0])
+	for _, unit := range units {
+		pinnedTo := func(shard string) bool {
+			return slices.ContainsFunc(r.Spec.Pins, func(pin rules.Pin) bool { return pin.Shard == shard && unit.NamedBy(pin.Root()) })
+		}
+		if pinnedTo(r.From) {
+			return fmt.Errorf("a pin holds %s in the old shard %s: let it move with `shardgate unpin %s`, or give up with `shardgate upgrade cancel %s`",
+				unit.Lead, r.From, argumentsFor(unit.Lead), r.Name)
+		}
+		for _, existing := range rollouts {
+			if !existing.Status.Retired && !pinnedTo(r.To) && slices.ContainsFunc(existing.Spec.Skip, unit.NamedBy) {
+				return fmt.Errorf("rollout %s has skipped %s: once the new version can manage it, run `shardgate rollout unskip %[1]s %[3]s`, or give up with `shardgate upgrade cancel %s`",
+					existing.Name, unit.Lead, argumentsFor(unit.Lead), r.Name)
+			}
+		}
+	}
+	return nil
+}
+
+// argumentsFor returns a root as it is named on the command line.
+func argumentsFor(root rules.RootReference) string {
+	return strings.TrimSuffix(fmt.Sprintf("%s/%s -n %s", strings.ToLower(root.Kind), root.Name, root.Namespace), " -n ")
 }
 
 func (c Cluster) awaitEmpty(rulesName, shard string) action {
@@ -44,7 +57,7 @@ func (c Cluster) awaitEmpty(rulesName, shard string) action {
 		if err != nil || len(leads) == 0 {
 			return err
 		}
-		return waitingFor("shard %s to give up %s", shard, describeUnits(leads))
+		return waitingFor("shard %s to give up %s", shard, rollout.DescribeUnits(leads))
 	}
 }
 

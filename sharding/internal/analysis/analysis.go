@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -32,10 +35,12 @@ type Subject struct {
 	Step       int32              `json:"step"`
 	Steps      int                `json:"steps"`
 	Units      rules.RolloutUnits `json:"units"`
+	// Moved has the lead of each unit that the rollout has moved so far, in this step or an earlier one.
+	Moved []rules.RootReference `json:"moved"`
 }
 
 // SubjectOf describes a rollout at its current step.
-func SubjectOf(rollout *rules.ShardRollout) Subject {
+func SubjectOf(rollout *rules.ShardRollout, moved []rules.RootReference) Subject {
 	return Subject{
 		Rollout:    rollout.Name,
 		ShardRules: rollout.Spec.ShardRules,
@@ -44,6 +49,7 @@ func SubjectOf(rollout *rules.ShardRollout) Subject {
 		Step:       rollout.Status.Step,
 		Steps:      len(rollout.Spec.Steps),
 		Units:      rollout.Status.Units,
+		Moved:      moved,
 	}
 }
 
@@ -81,8 +87,13 @@ func (a Attempt) Run(ctx context.Context) Verdict {
 	if err != nil {
 		found.Outcome, found.Message = rules.AnalysisError, err.Error()
 	}
-	found.Message = fmt.Sprintf("%.*s", maxMessage, a.Credentials.redact(found.Message))
+	found.Message = fmt.Sprintf("%.*s", maxMessage, oneLine(a.Credentials.redact(found.Message)))
 	return found
+}
+
+// oneLine makes a server's text safe to print on a terminal, which would obey its control characters.
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r == ' ' || r == utf8.RuneError || !unicode.IsPrint(r) }), " ")
 }
 
 func (a Attempt) ask(ctx context.Context) (Verdict, error) {

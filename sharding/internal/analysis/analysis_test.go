@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -16,7 +17,10 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-var subject = Subject{Rollout: "eck-3.5", ShardRules: "eck", From: "stable", To: "canary", Step: 1, Steps: 3, Units: rules.RolloutUnits{Total: 4, Moved: 1, Pending: 3}}
+var subject = Subject{
+	Rollout: "eck-3.5", ShardRules: "eck", From: "stable", To: "canary", Step: 1, Steps: 3, Units: rules.RolloutUnits{Total: 4, Moved: 1, Pending: 3},
+	Moved: []rules.RootReference{{GroupKind: rules.GroupKind{Kind: "Elasticsearch"}, Namespace: "shop", Name: "search"}},
+}
 
 func serve(t *testing.T, handler http.HandlerFunc) string {
 	server := httptest.NewServer(handler)
@@ -49,13 +53,37 @@ func TestWebhook(t *testing.T) {
 				return
 			}
 			var got Subject
-			if err := json.NewDecoder(r.Body).Decode(&got); err != nil || got != subject || r.Method != http.MethodPost {
+			if err := json.NewDecoder(r.Body).Decode(&got); err != nil || !reflect.DeepEqual(got, subject) || r.Method != http.MethodPost {
 				t.Errorf("got %s %+v (%v), want a POST of the subject", r.Method, got, err)
 			}
 			w.Header().Set("Location", "/login")
 			w.WriteHeader(code)
 		})
 		expect(t, Attempt{Analysis: webhook(url), Subject: subject}.Run(t.Context()), outcome, fmt.Sprint(code))
+	}
+}
+
+func TestTheTextOfAWebhooksAnswer(t *testing.T) {
+	const prefix = "the webhook answered 400 Bad Request"
+	for _, c := range []struct{ contentType, body, want string }{
+		{"text/plain; charset=utf-8", "search is slow\r\n", ": search is slow"},
+		{"application/json", `{"message": "search is slow", "other": "private"}`, ": search is slow"},
+		{"text/plain", `{"message": "search is slow"}`, ": search is slow"},
+		{"application/json", `{"other": "private"}`, ""},
+		{"text/html", "<p>private</p>", ""},
+		{"text/plain", "\ufeffone\n\x1b[2Jtwo\xff", ": one [2Jtwo"},
+		{"text/plain", "the token s3  cret is wrong", ": the token [redacted] is wrong"},
+		{"text/plain", strings.Repeat("é", 1000), ": " + strings.Repeat("é", maxMessage-len(prefix+": "))},
+	} {
+		url := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", c.contentType)
+			w.WriteHeader(http.StatusBadRequest)
+			_, _ = io.WriteString(w, c.body)
+		})
+		got := Attempt{Analysis: webhook(url), Credentials: Credentials{token: "s3  cret"}}.Run(t.Context())
+		if got.Outcome != rules.AnalysisFailed || got.Message != prefix+c.want {
+			t.Errorf("%s %.40q: got %s %q, want %q", c.contentType, c.body, got.Outcome, got.Message, prefix+c.want)
+		}
 	}
 }
 

@@ -28,6 +28,9 @@ func (s Shard) Operator(name string) Operator {
 	o := Operator{proxies: s.Proxies}
 	var elected, led, outdated []string
 	for _, proxy := range s.Proxies {
+		if breaker := proxy.Report.Breaker; breaker != nil && breaker.Trip != nil {
+			o.Tripped = breaker.Trip.String()
+		}
 		if operator := proxy.Report.Operator; operator != nil {
 			elected, led = append(elected, operator.Elects...), append(led, operator.Leads...)
 		} else {

@@ -20,6 +20,9 @@ func (p *planner) abort() summary {
 		case listed.State != rules.FlightReturning:
 			returning[c] = true
 			p.flights = append(p.flights, p.newFlight(c, rules.FlightReturning))
+		// The unit has turned busy before its handover began. It gives up its place, so that the others can return meanwhile.
+		case c.Shard == p.Spec.To && c.Busy != "" && c.Awaited != "":
+			c.taken = true
 		case !p.hasReturned(c):
 			returning[c] = true
 			listed.Lead = c.Lead
@@ -96,11 +99,14 @@ func (p *planner) aborted(staying int) summary {
 	if staying > 0 {
 		message += fmt.Sprintf("; %s keeps %s that %s cannot take back", p.Spec.To, plural(staying, "unit"), p.Spec.From)
 	}
+	if kept := slices.DeleteFunc(slices.Clone(p.aside), func(c *candidate) bool { return c.Shard != p.Spec.To }); len(kept) > 0 {
+		message += kept.note()
+	}
 	return summary{phase: rules.PhaseAborted, stalled: true, reason: "Aborted", message: message}
 }
 
-// retire sets status.retired once a finished rollout no longer decides any unit's shard. From then on it never overrides the
-// rules again, so the names of its shards can be reused.
+// retire sets status.retired once a finished rollout no longer decides any unit's shard. From then on it does not override
+// the rules, so the names of its shards can be reused.
 func (p *planner) retire() {
 	switch {
 	case p.Status.Retired:
@@ -111,10 +117,11 @@ func (p *planner) retire() {
 		p.Status.Retired = true
 	case p.Status.Phase == rules.PhaseAborted:
 		p.returnLeftovers()
-		p.Status.Retired = len(p.flights) == 0 && !slices.ContainsFunc(p.candidates, func(c *candidate) bool { return c.taken })
+		p.Status.Retired = len(p.flights) == 0 && !slices.ContainsFunc(slices.Concat(p.candidates, p.aside), func(c *candidate) bool { return c.taken })
 	default:
 		p.findCandidates()
 		p.recordApart()
+		p.recordLeftOut()
 	}
 	if p.Status.Retired {
 		p.Status.KeptApart = nil
@@ -124,8 +131,7 @@ func (p *planner) retire() {
 // returnLeftovers returns the units that an abort left behind, maxInFlight at a time, once From accepts them. They stay in To
 // while a later rollout is in force, because that rollout would find them in From and move them again.
 func (p *planner) returnLeftovers() {
-	superseded := slices.ContainsFunc(NewChain(p.Rollouts).rollouts, func(ro *compiledRollout) bool { return startOrder(ro.ShardRollout, p.ShardRollout) > 0 })
-	if !superseded {
+	if p.successor() == nil {
 		p.abort()
 		return
 	}

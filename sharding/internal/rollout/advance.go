@@ -23,7 +23,7 @@ const (
 
 // The reasons of failures.
 const (
-	//
+	reasonBreaker   = "BreakerTripped"
 	reasonDeadline  = "ProgressDeadlineExceeded"
 	reasonAnalysis  = "AnalysisFailed"
 	reasonCompeting = "Competing"
@@ -51,6 +51,8 @@ type Next struct {
 	Status rules.ShardRolloutStatus
 	// Due lists the analysis attempts that the caller should run.
 	Due []AttemptID
+	// Moved has the leads of the units that the rollout has in To, for those attempts. It is empty if none is due.
+	Moved []rules.RootReference
 	// Confirm asks the caller for a new Confirmation.
 	Confirm bool
 }
@@ -58,14 +60,18 @@ type Next struct {
 // Advance computes a rollout's next status. It changes neither argument. A rollout goes through these states:
 //
 //	refused <-> moving -> soaking -> analysing -> awaiting promotion -> next step, or Completed
-//	               \______________________\_____> failed -> retried, or aborting -> Aborted
+//	               \______________________\_____> failed -> resumed, or aborting -> Aborted
+//
+// A new attempt leads from any of these but Completed back to moving, at step 1.
 func Advance(rollout *rules.ShardRollout, state State, now time.Time) Next {
 	state.Rollouts = recoverAll(state.Rollouts)
 	p := &planner{State: state, ShardRollout: Recover(rollout).DeepCopy(), now: metav1.NewMicroTime(now.Truncate(time.Microsecond))}
 	p.Status.ObservedGeneration = p.Generation
-	if !p.Status.Phase.Final() && !p.Status.Retired {
+	if !p.startAgain() && !p.Status.Phase.Final() && !p.Status.Retired {
 		p.Status.ValidationMode = cmp.Or(p.Spec.ValidationMode, state.DefaultMode, rules.ValidationAuto)
 		p.report(p.run())
+		// An attempt that has waited for an abort starts now, so that nobody who follows the rollout sees it end.
+		p.startAgain()
 	}
 	if p.Status.Phase.Final() {
 		p.retire()
@@ -74,7 +80,11 @@ func Advance(rollout *rules.ShardRollout, state State, now time.Time) Next {
 		p.retireIfUnneeded()
 	}
 	p.reportInForce()
-	return Next{Status: p.Status, Due: p.due, Confirm: p.confirm}
+	next := Next{Status: p.Status, Due: p.due, Confirm: p.confirm}
+	if len(p.due) > 0 {
+		next.Moved = p.candidates.arrivedIn(p.Spec.To)
+	}
+	return next
 }
 
 // planner holds the working state of one call of Advance. It edits its own copy of the rollout.
@@ -85,9 +95,11 @@ type planner struct {
 
 	compiled   *compiledRollout
 	candidates candidateList
-	flights    []flight
-	due        []AttemptID
-	confirm    bool
+	// aside has the units that would be candidates, were they not skipped or pinned.
+	aside   candidateList
+	flights []flight
+	due     []AttemptID
+	confirm bool
 }
 
 func (p *planner) run() summary {
@@ -118,10 +130,7 @@ func (p *planner) run() summary {
 		return refusal
 	}
 	if p.Status.Sequence == 0 {
-		for _, other := range p.Rollouts {
-			p.Status.Sequence = max(p.Status.Sequence, other.Status.Sequence)
-		}
-		p.Status.Sequence++
+		p.Status.Sequence = p.nextSequence()
 		if lostProgress(p.ShardRollout) {
 			p.Status.Failure = &rules.RolloutFailure{Reason: reasonRestored, Message: "it was restored with no record of its progress, so it would start from step 1"}
 			// If spec.retry is set, it answered a failure from before the restore, and must not clear this one.
@@ -158,7 +167,7 @@ func (p *planner) refusal() (summary, bool) {
 
 func (p *planner) findCandidates() {
 	p.compiled = compileRollout(p.ShardRollout)
-	p.candidates = findCandidates(NewChain(p.Rollouts).before(p.ShardRollout), p.compiled, p.Fleet)
+	p.candidates, p.aside = findCandidates(NewChain(p.Rollouts).before(p.ShardRollout), p.compiled, p.Fleet).setAside()
 }
 
 // stopped reports whether the rollout is being deleted, has failed or is paused. In those states it moves nothing.
@@ -175,6 +184,11 @@ func (p *planner) stopped() (summary, bool) {
 }
 
 func (p *planner) progress(remaining stepWork, unknown string) summary {
+	// This comes before a pause, because onFailure may have to take the units from a version that destroys. It also fails a
+	// rollout again that is resumed or retried too early, so that a reset alone starts nothing.
+	if trip := p.Fleet.Operators[p.Spec.To].Tripped; trip != "" && p.Status.Failure == nil && p.DeletionTimestamp == nil {
+		return p.fail(reasonBreaker, fmt.Sprintf("in %s %s: mend the operator, and run `shardgate breaker reset %s --shard %[1]s`", p.Spec.To, trip, p.Spec.ShardRules))
+	}
 	if stop, isStopped := p.stopped(); isStopped {
 		return stop
 	}
@@ -245,9 +259,13 @@ func (p *planner) waiting(remaining stepWork) (summary, bool) {
 		return p.unhealthy(f), true
 	}
 	busy := slices.ContainsFunc(p.flights, func(f flight) bool { return f.State != rules.FlightStarting || p.finalStep() })
+	// A unit that is due may only be waiting for a fresh reading of its health, and then the step is not blocked yet.
+	canAdmit := len(remaining.due) > 0 && remaining.due[0].group <= remaining.firstGroup
 	switch {
-	case !busy && remaining.waitsFor != nil:
-		return p.progressing("Blocked", "waiting for %s: %s", remaining.waitsFor.Lead, remaining.waitsFor.Message), true
+	case !busy && !canAdmit && remaining.waitsFor != nil:
+		return p.blocked("", remaining.waitsFor), true
+	case len(p.flights) > 0 && p.flights[0].waitsWhileBusy():
+		return p.progressing(reasonBusy, "waiting for %s: %s", p.flights[0].Lead, p.flights[0].candidate.busy().Message), true
 	case busy || len(remaining.due) > 0:
 		operatorNote := ""
 		if len(p.flights) > 0 && p.flights[0].State == rules.FlightVerifying {
@@ -256,6 +274,19 @@ func (p *planner) waiting(remaining stepWork) (summary, bool) {
 		return p.progressing("Moving", "moving units from %s to %s%s", p.Spec.From, p.Spec.To, operatorNote), true
 	}
 	return summary{}, false
+}
+
+// blocked says that the step waits for a unit that it has passed over. The prefix comes with its own separator.
+func (p *planner) blocked(prefix string, unit *rules.UnitPassedOver) summary {
+	waiting := p.progressing("Blocked", "%swaiting for %s: %s", prefix, unit.Lead, unit.Message)
+	switch unit.Reason {
+	case reasonBusy:
+		waiting.reason = reasonBusy
+	case reasonDestroys: // No wait mends this, so whoever follows the rollout must hear of it.
+		waiting.phase, waiting.stalled, waiting.reason = rules.PhasePaused, true, "NotAllowed"
+		waiting.message += "; run `shardgate rollout allow` or `shardgate rollout skip` for it"
+	}
+	return waiting
 }
 
 func (p *planner) unhealthy(f *flight) summary {

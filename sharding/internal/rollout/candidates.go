@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"shardgate.dev/shardgate/internal/preview/result"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
@@ -15,6 +16,8 @@ const (
 	reasonNotAccepted = "NotAccepted"
 	reasonUnwatched   = "Unwatched"
 	reasonInDoubt     = "InDoubt"
+	reasonBusy        = "Busy"
+	reasonDestroys    = "Destroys"
 )
 
 // candidate is a unit that would be in From if the rollout did not exist.
@@ -22,6 +25,10 @@ type candidate struct {
 	judgedUnit
 	// group is the number of the unit's group in spec.last, or 0 if it is in none.
 	group int
+	// verdict is what spec.preview says of the unit. It is empty if there is no preview.
+	verdict result.Verdict
+	// withheld means that the verdict keeps the unit from moving, and skipped that spec.skip does.
+	withheld, skipped bool
 	// share is a hash of the lead, from 0 to 1. It gives the units a stable order.
 	share float64
 	// doubt says why the rules or the rollout cannot judge the unit.
@@ -30,7 +37,7 @@ type candidate struct {
 	taken bool
 }
 
-// candidateList is a rollout's candidates in the order in which they move: by group, then by share.
+// candidateList is a rollout's candidates in the order in which they move: by group, then by verdict, then by share.
 type candidateList []*candidate
 
 func findCandidates(base Chain, ro *compiledRollout, fleet *units.Snapshot) candidateList {
@@ -41,11 +48,14 @@ func findCandidates(base Chain, ro *compiledRollout, fleet *units.Snapshot) cand
 		taken := with.place(unit).by == ro
 		if taken || base.place(unit).reached == ro.Spec.From {
 			group, err := ro.steps.lastGroup(unit)
-			candidates = append(candidates, &candidate{judgedUnit: unit, group: group, share: unit.Lead.Share(), doubt: cmp.Or(unit.Doubt, err), taken: taken})
+			candidates = append(candidates, &candidate{
+				judgedUnit: unit, group: group, share: unit.Lead.Share(), doubt: cmp.Or(unit.Doubt, err), taken: taken,
+				verdict: ro.verdictOn(unit), withheld: ro.withholds(unit), skipped: ro.skips(unit),
+			})
 		}
 	}
 	slices.SortFunc(candidates, func(a, b *candidate) int {
-		if order := cmp.Or(cmp.Compare(a.group, b.group), cmp.Compare(a.share, b.share)); order != 0 {
+		if order := cmp.Or(cmp.Compare(a.group, b.group), a.verdict.Compare(b.verdict), cmp.Compare(a.share, b.share)); order != 0 {
 			return order
 		}
 		return cmp.Compare(a.Lead.String(), b.Lead.String())
@@ -65,6 +75,16 @@ func (s candidateList) byRoot() map[rules.RootReference]*candidate {
 	return byRoot
 }
 
+// arrivedIn returns the leads of the candidates that the rollout has taken, and that the shard has.
+func (s candidateList) arrivedIn(shard string) (leads []rules.RootReference) {
+	for _, c := range s {
+		if c.taken && c.Shard == shard {
+			leads = append(leads, c.Lead)
+		}
+	}
+	return leads
+}
+
 // cannotGo says why a shard cannot be given the unit. It returns nil if it can.
 func (c *candidate) cannotGo(shard string) *rules.UnitPassedOver {
 	switch {
@@ -74,8 +94,18 @@ func (c *candidate) cannotGo(shard string) *rules.UnitPassedOver {
 		return &rules.UnitPassedOver{Lead: c.Lead, Reason: reasonNotAccepted, Message: fmt.Sprintf("%s does not accept its version", shard)}
 	case !c.Watched(shard):
 		return &rules.UnitPassedOver{Lead: c.Lead, Reason: reasonUnwatched, Message: fmt.Sprintf("no operator of %s is watching it", shard)}
+	case c.Busy != "" && c.Shard != shard:
+		return c.busy()
 	}
 	return nil
+}
+
+func (c *candidate) busy() *rules.UnitPassedOver {
+	return &rules.UnitPassedOver{Lead: c.Lead, Reason: reasonBusy, Message: c.Busy}
+}
+
+func (c *candidate) notAllowed() *rules.UnitPassedOver {
+	return &rules.UnitPassedOver{Lead: c.Lead, Reason: reasonDestroys, Message: "the preview says that the new version destroys a part of it"}
 }
 
 func (c *candidate) inDoubt() *rules.UnitPassedOver {
@@ -85,6 +115,9 @@ func (c *candidate) inDoubt() *rules.UnitPassedOver {
 func (c *candidate) reasonToPassOver(to string) *rules.UnitPassedOver {
 	if c.doubt != nil {
 		return c.inDoubt()
+	}
+	if c.withheld {
+		return c.notAllowed()
 	}
 	if obstacle := c.cannotGo(to); obstacle != nil || c.Healthy {
 		return obstacle
@@ -108,7 +141,8 @@ type stepWork struct {
 //
 // Before the final step, a unit that is passed over is replaced by the next in order, and the step goes on if there is none.
 // But the step waits for a unit that To's operator does not watch, or for which its match cannot be evaluated. Otherwise it
-// would pass without trying anything while To is down or the match is wrong.
+// would pass without trying anything while To is down or the match is wrong. It also waits for a busy unit that its match
+// selects, which will soon be free.
 func (s candidateList) selectUnits(steps steps, n int, to string) stepWork {
 	final := n == len(steps.list)
 	matched := map[*candidate]bool{}
@@ -142,7 +176,7 @@ func (s candidateList) selectUnits(steps steps, n int, to string) stepWork {
 		if obstacle.Reason == reasonUnwatched {
 			unwatched = cmp.Or(unwatched, obstacle)
 		}
-		if final || (matched[c] && (obstacle.Reason == reasonUnwatched || obstacle.Reason == reasonInDoubt)) {
+		if final || (matched[c] && slices.Contains([]string{reasonUnwatched, reasonInDoubt, reasonBusy}, obstacle.Reason)) {
 			remaining.waitsFor = cmp.Or(remaining.waitsFor, obstacle)
 		}
 	}

@@ -166,6 +166,9 @@ func (c Chain) needed(name string, fleet *units.Snapshot) bool {
 	without.rollouts = slices.Delete(slices.Clone(c.rollouts), at, at+1)
 	for i := range fleet.Units {
 		unit := judgedUnit{&fleet.Units[i], fleet.Policy}
+		if len(unit.Pins) > 0 {
+			continue
+		}
 		placed := c.place(unit)
 		if placed.shard != without.place(unit).shard || (unit.Doubt != nil && placed.by != nil) {
 			return true
@@ -181,8 +184,9 @@ func (c Chain) Misplaced(fleet *units.Snapshot) []rules.RootReference {
 	for i := range fleet.Units {
 		unit := &fleet.Units[i]
 		placed := c.place(judgedUnit{unit, fleet.Policy})
-		if (placed.shard != unit.Target.Shard && unit.Awaited == "") || !slices.Equal(placed.marks, unit.Target.Rollouts) ||
-			placed.stranded != (unit.Target.Awaited != "") {
+		// A pin, a failover or a busy root may have changed the target since, which is no reason to judge the unit again.
+		last := unit.Proposed
+		if placed.shard != last.Shard || !slices.Equal(placed.marks, last.Rollouts) || placed.stranded != (last.Awaited != "") {
 			leads = append(leads, unit.Lead)
 		}
 	}

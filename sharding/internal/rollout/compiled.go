@@ -4,6 +4,10 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"shardgate.dev/shardgate/internal/preview/digest"
+	"shardgate.dev/shardgate/internal/preview/result"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -16,6 +20,10 @@ type compiledRollout struct {
 	id     string
 	steps  steps
 	listed map[rules.RootReference]rules.FlightState
+	// skipped and allowed hold the roots in spec.skip and spec.preview.allow.
+	skipped, allowed sets.Set[rules.RootReference]
+	// verdicts is nil if there is no spec.preview.
+	verdicts digest.Index
 }
 
 func compileRollout(rollout *rules.ShardRollout) *compiledRollout {
@@ -25,7 +33,35 @@ func compileRollout(rollout *rules.ShardRollout) *compiledRollout {
 	for _, flight := range rollout.Status.InFlight {
 		ro.listed[flight.Lead] = flight.State
 	}
+	ro.skipped = sets.New(rollout.Spec.Skip...)
+	if preview := rollout.Spec.Preview; preview != nil {
+		ro.verdicts, ro.allowed = digest.NewIndex(preview), sets.New(preview.Allow...)
+	}
 	return ro
+}
+
+// names reports whether a list has a root of the unit. An entry that leaves out the API group stands for any.
+func names(list sets.Set[rules.RootReference], unit judgedUnit) bool {
+	return list.Len() > 0 && slices.ContainsFunc(unit.Roots, func(root rules.RootReference) bool {
+		withoutGroup := root
+		withoutGroup.Group = ""
+		return list.HasAny(root, withoutGroup)
+	})
+}
+
+func (ro *compiledRollout) skips(unit judgedUnit) bool { return names(ro.skipped, unit) }
+
+// verdictOn returns what spec.preview says of a unit, or "" if there is no preview.
+func (ro *compiledRollout) verdictOn(unit judgedUnit) result.Verdict {
+	if ro.verdicts == nil {
+		return ""
+	}
+	return ro.verdicts.Verdict(unit.Roots...)
+}
+
+// withholds reports whether the preview says that To destroys the unit, and nobody has allowed that.
+func (ro *compiledRollout) withholds(unit judgedUnit) bool {
+	return ro.verdictOn(unit) == result.Destroys && !ro.Spec.Preview.AllowAll && !names(ro.allowed, unit)
 }
 
 // markOn returns the mark that the rollout has left on a unit, or "".
@@ -52,6 +88,12 @@ func markedBy(mark string) string { return strings.TrimSuffix(mark, newUnitSuffi
 // wants reports whether the rollout gives To a unit that would otherwise be in From.
 func (ro *compiledRollout) wants(unit judgedUnit, marked bool) bool {
 	switch {
+	// The mark keeps a unit that was pinned to To from going back when the pin is removed.
+	case len(unit.Pins) > 0 && unit.Shard == ro.Spec.To && !ro.Status.Aborting:
+		return true
+	// Such a unit stays in To if it has arrived, and a move that has only begun is called off.
+	case ro.skips(unit), !ro.Status.Aborting && ro.withholds(unit):
+		return marked && unit.Shard != ro.Spec.From
 	case ro.Status.Aborting:
 		awaitsReturn := unit.Shard == ro.Spec.To && ro.listed[unit.Lead] != rules.FlightReturning
 		return marked && (awaitsReturn || !unit.accepted(ro.Spec.From))

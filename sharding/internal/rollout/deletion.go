@@ -27,7 +27,7 @@ func CanRemoveFinalizer(r *rules.ShardRollout, state State) bool {
 	id := idOf(r)
 	return !slices.ContainsFunc(state.Fleet.Units, func(unit units.Unit) bool {
 		// A stranded unit keeps all its marks until another, missing, rollout is back. This deletion does not wait for that.
-		stranded := unit.Target.Awaited != ""
+		stranded := unit.Proposed.Awaited != ""
 		return !stranded && slices.ContainsFunc(unit.Rollouts, func(mark string) bool { return markedBy(mark) == id })
 	})
 }

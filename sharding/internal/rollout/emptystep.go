@@ -8,7 +8,10 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-const nothingMoved = "no unit has moved, so its gate would have nothing to judge: change the step or remove it"
+const (
+	nothingMoved = "no unit has moved, so its gate would have nothing to judge: change the step or remove it"
+	allSetAside  = "no unit has moved that is not skipped or pinned, so its gate would have nothing to judge: free a unit, change the step, or abort"
+)
 
 // unmatched returns a message if step n has a match that selects none of the candidates, and otherwise "".
 func (s candidateList) unmatched(ro *compiledRollout, n int) string {
@@ -32,7 +35,7 @@ func (s candidateList) unmatched(ro *compiledRollout, n int) string {
 // recordMatch sets status.matchedStep once the current step's match has selected a unit. Until then it returns the message of
 // unmatched.
 func (p *planner) recordMatch() string {
-	unmatched := p.candidates.unmatched(p.compiled, int(p.Status.Step))
+	unmatched := slices.Concat(p.candidates, p.aside).unmatched(p.compiled, int(p.Status.Step))
 	// A unit in one of these states was admitted by this step, so the match has held. An older controller does not set
 	// status.matchedStep.
 	if slices.ContainsFunc(p.flights, func(f flight) bool { return f.State == rules.FlightMoving || f.State == rules.FlightVerifying }) {
@@ -53,7 +56,11 @@ func (s candidateList) gateNeedsUnit(spec *rules.ShardRolloutSpec) bool {
 // nothingTried reports whether the gate would pass without any evidence, because To has no unit, or only new ones that are
 // still starting.
 func (p *planner) nothingTried() bool {
-	return (p.candidates.gateNeedsUnit(&p.Spec) || p.temporarilyExcluded() != "") && !slices.ContainsFunc(p.candidates, func(c *candidate) bool {
+	// A unit that is set aside counts only if there is no other, since nobody would notice if it turned unhealthy.
+	if len(p.candidates) == 0 && slices.ContainsFunc(p.aside, p.healthyInTarget) {
+		return false
+	}
+	return (p.candidates.gateNeedsUnit(&p.Spec) || len(p.aside) > 0 || p.temporarilyExcluded() != "") && !slices.ContainsFunc(p.candidates, func(c *candidate) bool {
 		return c.taken && c.Shard == p.Spec.To && (!p.isStarting(c) || p.healthyInTarget(c))
 	})
 }
@@ -85,7 +92,10 @@ func (p *planner) waitForFirstUnit(remaining stepWork) summary {
 	case len(p.flights) > 0:
 		return p.unhealthy(&p.flights[0])
 	case len(remaining.passedOver) > 0:
-		return p.progressing("Blocked", "no unit has moved; waiting for %s: %s", remaining.passedOver[0].Lead, remaining.passedOver[0].Message)
+		return p.blocked("no unit has moved; ", &remaining.passedOver[0])
+	// The unit may have been taken back because To broke it, so going on to a larger step would be the worst choice.
+	case len(p.aside) > 0:
+		return p.emptyStep(allSetAside)
 	case len(p.candidates) == 0 && p.temporarilyExcluded() != "":
 		return p.progressing("Blocked", "the rules leave no unit in %s to try: %s", p.Spec.From, p.temporarilyExcluded())
 	}

@@ -25,6 +25,11 @@ func (p *planner) newFlight(c *candidate, state rules.FlightState) flight {
 	return flight{UnitInFlight: rules.UnitInFlight{Lead: c.Lead, State: state, Since: p.now}, candidate: c}
 }
 
+// waitsWhileBusy says whether the unit turned busy after it was listed, and before its move began.
+func (f flight) waitsWhileBusy() bool {
+	return f.State == rules.FlightMoving && f.candidate.Busy != "" && f.candidate.Shard != f.candidate.Proposed.Shard
+}
+
 // writableIn says whether a shard has the unit, and may write it.
 func (c *candidate) writableIn(shard string) bool { return c.Shard == shard && !c.Moving && c.MayWrite }
 
@@ -100,6 +105,10 @@ func (p *planner) updateFlight(f *flight) bool {
 	if f.State == rules.FlightMoving && f.candidate.writableIn(p.Spec.To) {
 		f.State, f.Since = rules.FlightVerifying, p.now
 	}
+	// To has no part in this wait, so it must not use up the deadline. The time is not renewed on each call, which would be a write.
+	if f.waitsWhileBusy() && p.now.Sub(f.Since.Time) > p.progressDeadline()/4 {
+		f.Since = p.now
+	}
 	if !p.healthyInTarget(f.candidate) {
 		f.HealthySince = nil
 		return false
@@ -143,7 +152,7 @@ func (p *planner) missedDeadline() string {
 
 // recordUnits writes the lists and the counts of units into the status.
 func (p *planner) recordUnits(passedOver []rules.UnitPassedOver) {
-	units := rules.RolloutUnits{Total: count(p.candidates), InFlight: count(p.flights), PassedOver: count(passedOver)}
+	units := rules.RolloutUnits{Total: count(p.candidates) + count(p.aside), InFlight: count(p.flights), PassedOver: count(passedOver) + count(p.aside)}
 	counted := map[rules.RootReference]bool{}
 	p.Status.InFlight = nil
 	for _, f := range p.flights {
@@ -162,7 +171,7 @@ func (p *planner) recordUnits(passedOver []rules.UnitPassedOver) {
 			units.Pending++
 		}
 	}
-	p.Status.Units, p.Status.PassedOver = units, passedOver[:min(len(passedOver), maxListed)]
+	p.Status.Units, p.Status.PassedOver = units, slices.Concat(passedOver[:min(len(passedOver), maxListed)], p.aside[:min(len(p.aside), maxListed)].named())
 	p.recordApart()
 }
 

@@ -16,12 +16,12 @@ const (
 	defaultInterval = 10 * time.Second
 )
 
-// AttemptID identifies one attempt at an analysis. It includes the step, the number of failures and the time of the last attempt, so
-// that a verdict counts once, and only for the gate that asked for it.
+// AttemptID identifies one attempt at an analysis. It includes the step, the number of failures, spec.attempt and the time
+// of the last attempt, so that a verdict counts once, and only for the gate that asked for it.
 type AttemptID struct {
-	Analysis       string
-	step, failures int32
-	after          int64
+	Analysis                       string
+	step, failures, rolloutAttempt int32
+	after                          int64
 }
 
 // gate is called when all units of the current step have moved. It passes the step, or says what the step is waiting for.
@@ -40,9 +40,10 @@ func (p *planner) gate() summary {
 		}
 	}
 
-	switch {
-	case slices.ContainsFunc(p.Spec.Analysis, func(a rules.Analysis) bool { return p.result(a.Name).Outcome != rules.AnalysisPassed }):
+	if slices.ContainsFunc(p.Spec.Analysis, func(a rules.Analysis) bool { return p.result(a.Name).Outcome != rules.AnalysisPassed }) {
 		return p.analyse()
+	}
+	switch {
 	case manual && !p.finalStep() && p.Spec.Promote != p.Status.Step:
 		return summary{phase: rules.PhaseAwaitingPromotion, reason: "AwaitingPromotion", message: p.atStep("awaiting promotion")}
 	case !p.rootsAreFresh():
@@ -56,7 +57,7 @@ func (p *planner) gate() summary {
 }
 
 func (p *planner) completed() summary {
-	return summary{phase: rules.PhaseCompleted, reason: "Completed", message: fmt.Sprintf("Moved from %s to %s", p.Spec.From, p.Spec.To)}
+	return summary{phase: rules.PhaseCompleted, reason: "Completed", message: fmt.Sprintf("Moved from %s to %s%s", p.Spec.From, p.Spec.To, p.aside.note())}
 }
 
 // result returns the state of an analysis in the current step. Its Outcome is empty before the first attempt.
@@ -95,7 +96,7 @@ func (p *planner) attempt(check rules.Analysis) rules.AnalysisResult {
 	if result.Outcome == rules.AnalysisPassed || result.Outcome == rules.AnalysisFailed {
 		return result
 	}
-	turn := AttemptID{Analysis: check.Name, step: p.Status.Step, failures: p.Status.Failures, after: result.Time.UnixMicro()}
+	turn := AttemptID{Analysis: check.Name, step: p.Status.Step, failures: p.Status.Failures, rolloutAttempt: p.Status.Attempt, after: result.Time.UnixMicro()}
 	verdict, ended := p.Verdicts[turn]
 	if !ended {
 		if result.Outcome == "" || p.now.Sub(result.Time.Time) >= duration(check.Interval, defaultInterval) {

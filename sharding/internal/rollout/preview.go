@@ -24,6 +24,8 @@ type Preview struct {
 	// all.
 	AssumesWatching bool          `json:"assumesWatching,omitempty"`
 	Steps           []PreviewStep `json:"steps"`
+	// SetAside lists the units that are skipped or pinned. No step moves them or waits for them.
+	SetAside []rules.UnitPassedOver `json:"setAside,omitempty"`
 }
 
 // PreviewStep is one step of a Preview.
@@ -45,6 +47,8 @@ type PreviewMove struct {
 	Lead rules.RootReference `json:"lead"`
 	// Last is the number of the unit's group in spec.last, if it is in one.
 	Last int `json:"last,omitempty"`
+	// Verdict is what spec.preview says of the unit, if the rollout has one.
+	Verdict string `json:"verdict,omitempty"`
 }
 
 // NewPreview selects each step's units as Advance would. The error is the reason for which Advance would refuse the rollout.
@@ -54,8 +58,11 @@ func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, flee
 	if i := slices.IndexFunc(existing, func(r rules.ShardRollout) bool { return r.Name == rollout.Name }); i >= 0 {
 		rollout.UID, rollout.Annotations, rollout.Status = existing[i].UID, existing[i].Annotations, existing[i].Status
 	}
+	if rollout.Spec.Attempt > rollout.Status.Attempt && rollout.Status.Phase != rules.PhaseCompleted {
+		rollout.Status = rules.ShardRolloutStatus{Sequence: rollout.Status.Sequence}
+	}
 	if rollout.Status.Aborting || rollout.Status.Phase.Final() {
-		return Preview{}, errors.New("a rollout of this name has completed or been aborted, and will not run again: choose another name")
+		return Preview{}, errors.New("a rollout of this name has completed or been aborted, and will not run again: choose another name, or raise spec.attempt after an abort")
 	}
 	if _, err := validate(&rollout.Spec, fleet.Policy); err != nil {
 		return Preview{}, err
@@ -66,8 +73,8 @@ func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, flee
 	rollout.Status.Sequence = cmp.Or(rollout.Status.Sequence, math.MaxInt32)
 
 	ro := compileRollout(rollout)
-	candidates := findCandidates(NewChain(existing).before(rollout), ro, fleet)
-	preview := Preview{Rollout: rollout.Name, ShardRules: rollout.Spec.ShardRules, From: ro.Spec.From, To: ro.Spec.To, Units: len(candidates)}
+	candidates, aside := findCandidates(NewChain(existing).before(rollout), ro, fleet).setAside()
+	preview := Preview{Rollout: rollout.Name, ShardRules: rollout.Spec.ShardRules, From: ro.Spec.From, To: ro.Spec.To, Units: len(candidates) + len(aside), SetAside: aside.named()}
 	preview.AssumesWatching = len(candidates) > 0 && !slices.ContainsFunc(candidates, func(c *candidate) bool { return c.Watched(ro.Spec.To) })
 	for _, c := range candidates {
 		if c.taken {
@@ -87,13 +94,18 @@ func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, flee
 		previewed.PassedOver, previewed.Blocked = remaining.passedOver, remaining.waitsFor != nil
 		for _, c := range remaining.due {
 			c.taken = true
-			previewed.Moves = append(previewed.Moves, PreviewMove{Lead: c.Lead, Last: c.group})
+			previewed.Moves = append(previewed.Moves, PreviewMove{Lead: c.Lead, Last: c.group, Verdict: string(c.verdict)})
 		}
-		previewed.Empty = candidates.unmatched(ro, i+1)
-		if previewed.Empty == "" && candidates.gateNeedsUnit(&ro.Spec) && !slices.ContainsFunc(candidates, func(c *candidate) bool { return c.taken }) {
-			if previewed.Blocked = len(remaining.passedOver) > 0; !previewed.Blocked {
-				previewed.Empty = nothingMoved
-			}
+		previewed.Empty = slices.Concat(candidates, aside).unmatched(ro, i+1)
+		switch {
+		case previewed.Empty != "", slices.ContainsFunc(candidates, func(c *candidate) bool { return c.taken }):
+		case len(remaining.passedOver) > 0:
+			previewed.Blocked = true
+		case len(candidates) == 0 && slices.ContainsFunc(aside, func(c *candidate) bool { return c.Shard == ro.Spec.To && c.Healthy }):
+		case len(aside) > 0:
+			previewed.Empty = allSetAside
+		case candidates.gateNeedsUnit(&ro.Spec):
+			previewed.Empty = nothingMoved
 		}
 	}
 	return preview, nil

@@ -24,6 +24,7 @@ type progress struct {
 	AtGate      bool                  `json:"atGate,omitempty"`
 	Failure     *rules.RolloutFailure `json:"failure,omitempty"`
 	Failures    int32                 `json:"failures,omitempty"`
+	Attempt     int32                 `json:"attempt,omitempty"`
 	Aborting    bool                  `json:"aborting,omitempty"`
 	Finished    bool                  `json:"finished,omitempty"`
 	Retired     bool                  `json:"retired,omitempty"`
@@ -46,7 +47,7 @@ func Progress(r *rules.ShardRollout) string {
 	// Text, numbers and booleans always encode.
 	encoded, _ := json.Marshal(progress{
 		ID: idOf(r), Of: identityOf(r), Sequence: status.Sequence, Step: status.Step, MatchedStep: status.MatchedStep,
-		AtGate: status.GateReached != nil, Failure: status.Failure, Failures: status.Failures,
+		AtGate: status.GateReached != nil, Failure: status.Failure, Failures: status.Failures, Attempt: status.Attempt,
 		Aborting: status.Aborting, Finished: status.Phase.Final(), Retired: status.Retired,
 	})
 	return string(encoded)
@@ -85,7 +86,7 @@ func Recover(r *rules.ShardRollout) *rules.ShardRollout {
 	p.now.Time = r.CreationTimestamp.Time
 	p.Status = rules.ShardRolloutStatus{
 		Sequence: record.Sequence, Step: record.Step, MatchedStep: record.MatchedStep,
-		Failure: record.Failure, Failures: record.Failures, Aborting: record.Aborting, Retired: record.Retired,
+		Failure: record.Failure, Failures: record.Failures, Attempt: record.Attempt, Aborting: record.Aborting, Retired: record.Retired,
 	}
 	if record.AtGate {
 		p.Status.GateReached = new(p.now)

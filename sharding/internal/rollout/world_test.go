@@ -39,6 +39,8 @@ type world struct {
 	// answer gives the verdict of each attempt.
 	answer   func(name string) rules.AnalysisOutcome
 	verdicts map[AttemptID]analysis.Verdict
+	// told has the moved units that came with the latest attempt.
+	told []rules.RootReference
 	// operator is what the proxies of every shard report. A zero Heard stands for now.
 	operator units.Operator
 	// stale is the failure of the watch of roots. While stuck is set, no confirmation ends.
@@ -162,9 +164,17 @@ func (w *world) judge() {
 		unit := &w.units[i]
 		if unit.Doubt != nil {
 			unit.Ruled, unit.Target = rules.Decision{Shard: unit.Shard}, units.Placement{Shard: unit.Shard, Rollouts: unit.Rollouts}
+			unit.Proposed = unit.Target
 		} else {
 			unit.Ruled, _ = w.policy.Decide(unit.Facts)
-			unit.Target = chain.Override(w.policy, unit, units.Placement{Shard: unit.Ruled.Shard, Rollouts: unit.Rollouts})
+			unit.Pins = w.policy.PinsOn(unit.Roots...)
+			unit.Proposed = chain.Override(w.policy, unit, units.Placement{Shard: unit.Ruled.Shard, Rollouts: unit.Rollouts})
+			unit.Target, unit.Awaited = unit.Proposed, ""
+			if len(unit.Pins) > 0 {
+				unit.Target.Shard = unit.Pins[0].Shard
+			} else if unit.Busy != "" && unit.Shard != unit.Target.Shard {
+				unit.Target.Shard, unit.Awaited = unit.Shard, "its operation to end"
+			}
 		}
 		unit.Rollouts = unit.Target.Rollouts
 		switch {
@@ -196,6 +206,7 @@ func (w *world) advance() {
 		}
 		w.rollouts[i].Annotations = map[string]string{ProgressAnnotation: Progress(&w.rollouts[i])}
 		for _, turn := range next.Due {
+			w.told = next.Moved
 			w.verdicts[turn] = analysis.Verdict{Outcome: w.answer(turn.Analysis), Message: "as scripted"}
 		}
 	}

@@ -108,4 +108,6 @@ type Operator struct {
 	Heard time.Time
 	// Outdated names a proxy of a release that does not report on its operator, if the shard has one.
 	Outdated string
+	// Tripped, if not empty, describes the trip of the shard's breaker.
+	Tripped string
 }

@@ -73,7 +73,7 @@ spec:
             properties:
               abort:
                 description: Abort returns the moved units to the old shard. It cannot
-                  be undone, and does nothing to a completed rollout.
+                  be called off, and does nothing to a completed rollout.
                 type: boolean
               analysis:
                 description: Analysis lists checks that run at the end of every step.
@@ -207,6 +207,13 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              attempt:
+                description: |-
+                  Attempt starts the rollout again from step 1 when you raise it above status.attempt, as after an abort or a failure.
+                  An abort that is under way ends first. It does nothing to a completed rollout.
+                format: int32
+                minimum: 0
+                type: integer
               from:
                 description: |-
                   From is the shard that the units leave. The rollout covers every unit that the rules, or an earlier completed
@@ -382,8 +389,9 @@ spec:
                 - message: write a duration such as 30s, 10m or 1h30m
                   rule: self.matches('^([0-9]{1,5}([.][0-9]+)?(ms|s|m|h))+$')
               onFailure:
-                description: 'OnFailure says what happens when a unit misses progressDeadline
-                  or an analysis fails. Default: Pause.'
+                description: |-
+                  OnFailure says what happens when a unit misses progressDeadline, an analysis fails, or the new shard's breaker
+                  trips. Default: Pause.
                 enum:
                 - Pause
                 - Abort
@@ -392,6 +400,61 @@ spec:
                 description: Paused stops the rollout from starting moves or analysis.
                   Handovers that have begun still finish.
                 type: boolean
+              preview:
+                description: Preview orders the units by what the new version would
+                  do to them, and keeps back those that it would destroy.
+                properties:
+                  allow:
+                    description: Allow lets units in destroys move. An entry names
+                      any root of its unit.
+                    items:
+                      description: RootReference names a root.
+                      properties:
+                        group:
+                          description: Group is the API group, such as apps. It is
+                            empty for the core group.
+                          type: string
+                        kind:
+                          description: Kind is the name of the kind, such as Elasticsearch.
+                          minLength: 1
+                          type: string
+                        name:
+                          description: Name is the root's name.
+                          type: string
+                        namespace:
+                          description: Namespace is the root's namespace. It is empty
+                            for a cluster-scoped root.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      type: object
+                    maxItems: 500
+                    type: array
+                  allowAll:
+                    description: AllowAll lets every unit in destroys move.
+                    type: boolean
+                  changes:
+                    description: Changes lists the roots of the units that it would
+                      change without a restart.
+                    format: byte
+                    type: string
+                  destroys:
+                    description: Destroys lists the roots of the units of which it
+                      would destroy a part. They are passed over until they are allowed.
+                    format: byte
+                    type: string
+                  restarts:
+                    description: Restarts lists the roots of the units that it would
+                      restart.
+                    format: byte
+                    type: string
+                  unchanged:
+                    description: Unchanged lists the roots of the units in which the
+                      new version would change nothing.
+                    format: byte
+                    type: string
+                type: object
               progressDeadline:
                 description: |-
                   ProgressDeadline is how long one unit may take to become healthy before the rollout fails. A restart of the
@@ -420,6 +483,34 @@ spec:
                 maxLength: 63
                 minLength: 1
                 type: string
+              skip:
+                description: |-
+                  Skip lists units that stay where they are, also in an abort and after completion. No step waits for them. An entry
+                  names any root of its unit.
+                items:
+                  description: RootReference names a root.
+                  properties:
+                    group:
+                      description: Group is the API group, such as apps. It is empty
+                        for the core group.
+                      type: string
+                    kind:
+                      description: Kind is the name of the kind, such as Elasticsearch.
+                      minLength: 1
+                      type: string
+                    name:
+                      description: Name is the root's name.
+                      type: string
+                    namespace:
+                      description: Namespace is the root's namespace. It is empty
+                        for a cluster-scoped root.
+                      type: string
+                  required:
+                  - kind
+                  - name
+                  type: object
+                maxItems: 500
+                type: array
               steps:
                 description: |-
                   Steps say which units move before each gate. They are cumulative, so each includes the units of the steps before
@@ -623,11 +714,17 @@ spec:
             x-kubernetes-validations:
             - message: from and to must be different shards
               rule: self.from != self.to
+            - message: remove abort and promote when you raise attempt, because they
+                were meant for the earlier attempt
+              rule: '!has(self.attempt) || self.attempt <= (has(oldSelf.attempt) ?
+                oldSelf.attempt : 0) || !((has(self.abort) && self.abort) || (has(self.promote)
+                && self.promote > 0))'
           status:
             description: Status is the rollout's progress.
             properties:
               aborting:
-                description: Aborting turns true when an abort starts, and stays true.
+                description: Aborting turns true when an abort starts, and stays true
+                  until another attempt.
                 type: boolean
               analysis:
                 description: Analysis has the results for the latest step that was
@@ -682,6 +779,11 @@ spec:
                   - time
                   type: object
                 type: array
+              attempt:
+                description: Attempt is the latest value of spec.attempt that the
+                  rollout has acted on.
+                format: int32
+                type: integer
               conditions:
                 description: |-
                   Conditions are Ready, Accepted, Reconciling, AwaitingPromotion, Stalled and InForce. The message of Ready always
@@ -753,7 +855,7 @@ spec:
                     type: string
                   reason:
                     description: Reason is ProgressDeadlineExceeded, AnalysisFailed,
-                      Competing or Restored.
+                      BreakerTripped, Competing or Restored.
                     type: string
                 required:
                 - message
@@ -916,8 +1018,9 @@ spec:
                 - since
                 type: object
               passedOver:
-                description: PassedOver lists the first 20 units that are due to move,
-                  or to return, but cannot.
+                description: |-
+                  PassedOver lists the first 20 units that are due to move, or to return, but cannot, and then the first 20 that are
+                  skipped or pinned.
                 items:
                   description: UnitPassedOver is a unit that a rollout cannot move
                     for now.
@@ -948,8 +1051,8 @@ spec:
                       description: Message explains the reason in words.
                       type: string
                     reason:
-                      description: Reason is Unhealthy, NotAccepted, Unwatched or
-                        InDoubt.
+                      description: Reason is Unhealthy, NotAccepted, Unwatched, InDoubt,
+                        Busy, Destroys, Skipped or Pinned.
                       type: string
                   required:
                   - lead
@@ -967,8 +1070,9 @@ spec:
                 - Aborted
                 type: string
               retired:
-                description: Retired is true once a finished or deleted rollout no
-                  longer overrides the rules. It never turns false again.
+                description: |-
+                  Retired is true once a finished or deleted rollout no longer overrides the rules. Only another attempt makes
+                  it false again.
                 type: boolean
               sequence:
                 description: |-
@@ -996,7 +1100,7 @@ spec:
                     type: integer
                   passedOver:
                     description: PassedOver counts the units that are due to move,
-                      or to return, but cannot.
+                      or to return, but cannot, and those that are skipped or pinned.
                     format: int32
                     type: integer
                   pending:

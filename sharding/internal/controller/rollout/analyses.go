@@ -53,14 +53,16 @@ func (a *analyses) verdicts(r *rules.ShardRollout) map[rollout.AttemptID]analysi
 }
 
 // sync starts the attempts that are due, and cancels the rollout's others.
-func (a *analyses) sync(ctx context.Context, r *rules.ShardRollout, due []rollout.AttemptID) {
-	a.forget(func(key attemptKey, _ *attempt) bool { return key.rollout == r.UID && !slices.Contains(due, key.turn) })
-	for _, turn := range due {
+func (a *analyses) sync(ctx context.Context, r *rules.ShardRollout, next rollout.Next) {
+	a.forget(func(key attemptKey, _ *attempt) bool {
+		return key.rollout == r.UID && !slices.Contains(next.Due, key.turn)
+	})
+	for _, turn := range next.Due {
 		key := attemptKey{r.UID, turn}
 		if a.started[key] != nil {
 			continue
 		}
-		request := analysis.Attempt{Subject: analysis.SubjectOf(r)}
+		request := analysis.Attempt{Subject: analysis.SubjectOf(r, next.Moved)}
 		for _, check := range r.Spec.Analysis {
 			if check.Name == turn.Analysis {
 				request.Analysis = check

@@ -15,7 +15,7 @@ import (
 type event struct{ kind, reason, message string }
 
 // routineReasons are the reasons of Ready that come and go with each unit or attempt, and get no Event.
-var routineReasons = []string{"Moving", "WaitingForHealth", "Analysing", "Confirming"}
+var routineReasons = []string{"Moving", "WaitingForHealth", "Analysing", "Confirming", "Busy"}
 
 // eventsBetween tells what happened between two statuses. No Event is about a single move, because thousands of those would hide the rest.
 func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
@@ -38,8 +38,8 @@ func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
 	if before.Step > 0 && after.Step > before.Step {
 		add(false, "StepPassed", "Step %d passed; units moved: %d of %d", before.Step, after.Units.Moved, after.Units.Total)
 	}
-	if len(before.PassedOver) == 0 && len(after.PassedOver) > 0 {
-		add(true, "PassedOver", "%s: %s; units passed over: %d", after.PassedOver[0].Lead, after.PassedOver[0].Message, after.Units.PassedOver)
+	if unit := passedOverForNewReason(before, after); unit != nil {
+		add(true, "PassedOver", "%s: %s; units passed over: %d", unit.Lead, unit.Message, after.Units.PassedOver)
 	}
 
 	if len(before.KeptApart) == 0 && len(after.KeptApart) > 0 {
@@ -51,10 +51,10 @@ func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
 
 	was, ready := condition(before, rules.ConditionReady), condition(after, rules.ConditionReady)
 	failed := after.Failures > before.Failures
-	if failed {
+	if failed && after.Failure != nil {
 		add(true, after.Failure.Reason, "%s", after.Failure.Message)
 	}
-	if before.Sequence > 0 && before.Phase == rules.PhasePaused && after.Phase != rules.PhasePaused && !after.Aborting {
+	if before.Sequence > 0 && before.Phase == rules.PhasePaused && after.Phase != rules.PhasePaused && !after.Aborting && after.Attempt == before.Attempt {
 		add(false, "Resumed", "Resumed at step %d", after.Step)
 	}
 	if unit := relapsed(after); unit != nil && relapsed(before) == nil {
@@ -67,6 +67,17 @@ func eventsBetween(before, after *rules.ShardRolloutStatus) []event {
 		add(!after.Retired, inForce.Reason, "%s", inForce.Message)
 	}
 	return found
+}
+
+// passedOverForNewReason returns a unit that is passed over for a reason that none had before, or nil. A skipped unit is
+// listed until the end, and must not keep the others from being reported.
+func passedOverForNewReason(before, after *rules.ShardRolloutStatus) *rules.UnitPassedOver {
+	for _, unit := range after.PassedOver {
+		if !slices.ContainsFunc(before.PassedOver, func(old rules.UnitPassedOver) bool { return old.Reason == unit.Reason }) {
+			return &unit
+		}
+	}
+	return nil
 }
 
 func relapsed(status *rules.ShardRolloutStatus) *rules.UnitInFlight {

@@ -4,8 +4,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/analysis"
@@ -16,6 +18,7 @@ var phases = []rules.RolloutPhase{rules.PhaseProgressing, rules.PhaseAwaitingPro
 // metrics is a collector. Its gauges describe the latest rollout that has started for each ShardRules.
 type metrics struct {
 	units, phase, step, steps *prometheus.Desc
+	stalled, gateWait         *prometheus.Desc
 	analyses, failures        *prometheus.CounterVec
 
 	mu     sync.Mutex // guards latest
@@ -25,10 +28,12 @@ type metrics struct {
 func newMetrics() *metrics {
 	labels := func(more ...string) []string { return append([]string{"rules", "shard", "from"}, more...) }
 	return &metrics{
-		units: prometheus.NewDesc("shardgate_rollout_units", "Units of the latest rollout, by state.", labels("state"), nil),
-		phase: prometheus.NewDesc("shardgate_rollout_phase", "1 for the phase of the latest rollout, else 0.", labels("phase"), nil),
-		step:  prometheus.NewDesc("shardgate_rollout_step", "Current step of the latest rollout, from 1.", labels(), nil),
-		steps: prometheus.NewDesc("shardgate_rollout_steps", "Number of steps of the latest rollout.", labels(), nil),
+		units:    prometheus.NewDesc("shardgate_rollout_units", "Units of the latest rollout, by state.", labels("state"), nil),
+		phase:    prometheus.NewDesc("shardgate_rollout_phase", "1 for the phase of the latest rollout, else 0.", labels("phase"), nil),
+		step:     prometheus.NewDesc("shardgate_rollout_step", "Current step of the latest rollout, from 1.", labels(), nil),
+		steps:    prometheus.NewDesc("shardgate_rollout_steps", "Number of steps of the latest rollout.", labels(), nil),
+		stalled:  prometheus.NewDesc("shardgate_rollout_stalled", "1 while the latest rollout is unfinished and cannot go on by itself, else 0.", labels(), nil),
+		gateWait: prometheus.NewDesc("shardgate_rollout_gate_wait_seconds", "How long the latest rollout has been awaiting promotion, or 0.", labels(), nil),
 		analyses: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "shardgate_rollout_analyses_total", Help: "Attempts at an analysis, by outcome.",
 		}, labels("provider", "outcome")),
@@ -58,7 +63,7 @@ func (m *metrics) setRollouts(rulesName string, rollouts []rules.ShardRollout) {
 
 // count takes in one write of a status.
 func (m *metrics) count(before, after *rules.ShardRollout) {
-	if after.Status.Failures > before.Status.Failures {
+	if after.Status.Failures > before.Status.Failures && after.Status.Failure != nil {
 		m.failures.WithLabelValues(labelValues(after, after.Status.Failure.Reason)...).Inc()
 	}
 	for _, result := range newResults(&before.Status, &after.Status) {
@@ -70,7 +75,7 @@ func (m *metrics) count(before, after *rules.ShardRollout) {
 }
 
 func (m *metrics) Describe(descriptions chan<- *prometheus.Desc) {
-	for _, description := range []*prometheus.Desc{m.units, m.phase, m.step, m.steps} {
+	for _, description := range []*prometheus.Desc{m.units, m.phase, m.step, m.steps, m.stalled, m.gateWait} {
 		descriptions <- description
 	}
 	m.analyses.Describe(descriptions)
@@ -99,5 +104,25 @@ func (m *metrics) Collect(series chan<- prometheus.Metric) {
 		}
 		gauge(m.step, float64(r.Status.Step))
 		gauge(m.steps, float64(len(r.Spec.Steps)))
+		gauge(m.stalled, stalled(&r.Status))
+		gauge(m.gateWait, gateWait(&r.Status, time.Now()).Seconds())
 	}
+}
+
+// stalled also counts a rollout that waits for what it cannot bring about, such as the health of a unit that it has not moved.
+// No deadline ends those waits.
+func stalled(status *rules.ShardRolloutStatus) float64 {
+	endless := slices.Contains([]string{"Blocked", "HealthUnknown", "WaitingForRules"}, condition(status, rules.ConditionReady).Reason)
+	if !status.Phase.Final() && !status.Retired && (endless || meta.IsStatusConditionTrue(status.Conditions, rules.ConditionStalled)) {
+		return 1
+	}
+	return 0
+}
+
+// gateWait is read from the status, so that it goes on counting across a restart of the controller.
+func gateWait(status *rules.ShardRolloutStatus, now time.Time) time.Duration {
+	if status.Phase != rules.PhaseAwaitingPromotion {
+		return 0
+	}
+	return max(now.Sub(condition(status, rules.ConditionAwaitingPromotion).LastTransitionTime.Time), 0)
 }

@@ -154,18 +154,20 @@ func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, nex
 	// The progress annotation is written before any further step, so that a backup is at most one write behind.
 	case current.Status.Sequence > 0 && current.Annotations[rollout.ProgressAnnotation] != rollout.Progress(current):
 		return r.editMetadata(ctx, current, hasFinalizer)
-	case hasFinalizer && rollout.CanRemoveFinalizer(current, state):
+	// A retired rollout that is about to make another attempt needs its finalizer.
+	case hasFinalizer && (deleting || next.Status.Retired) && rollout.CanRemoveFinalizer(current, state):
 		if err := r.checkLatest(ctx, state.Rollouts); err != nil {
 			return false, err
 		}
 		return r.editMetadata(ctx, current, false)
 	case equality.Semantic.DeepEqual(current.Status, next.Status):
-		r.analyses.sync(ctx, current, next.Due)
+		r.analyses.sync(ctx, current, next)
 		return false, nil
 	}
 
 	// The write is conditional on this rollout alone, and these decisions rest on the others too.
-	if next.Status.Sequence != current.Status.Sequence || next.Status.Failures != current.Status.Failures || next.Status.Retired != current.Status.Retired {
+	if next.Status.Sequence != current.Status.Sequence || next.Status.Attempt != current.Status.Attempt ||
+		next.Status.Failures != current.Status.Failures || next.Status.Retired != current.Status.Retired {
 		if err := r.checkLatest(ctx, state.Rollouts); err != nil {
 			return false, err
 		}
@@ -176,7 +178,7 @@ func (r *reconciler) apply(ctx context.Context, current *rules.ShardRollout, nex
 		return false, fmt.Errorf("updating the status of ShardRollout %s: %w", current.Name, err)
 	}
 	r.store.wrote(updated)
-	r.analyses.sync(ctx, updated, next.Due)
+	r.analyses.sync(ctx, updated, next)
 	before := rollout.Recover(current) // What a restore has brought back does not happen a second time.
 	r.metrics.count(before, updated)
 	for _, event := range eventsBetween(&before.Status, &updated.Status) {
