@@ -34,7 +34,7 @@ func testInterruptions(t *testing.T, cluster *harness.Cluster, elects bool) {
 	}
 	rollOut := func() {
 		o.interrupt(func(ctx context.Context, c upgrade.Cluster) (*upgrade.Plan, error) {
-			return c.Start(ctx, o.name, rules.ShardRolloutSpec{Steps: []rules.Step{{Percent: 100}}, MaxInFlight: 2, MinHealthy: &metav1.Duration{}})
+			return c.Start(ctx, o.name, rules.ShardRolloutSpec{Steps: []rules.Step{{Percent: 100}}, MaxInFlight: 2, MinHealthy: &metav1.Duration{}}, nil)
 		})
 		o.run("rollout", "status", o.name, "--wait")
 	}
