@@ -1,0 +1,63 @@
+package overlay
+
+import (
+	"context"
+	"iter"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Written is an object that is in the overlay.
+type Written struct {
+	Key
+	// Original is the real object at the first write, or nil if the client saw none.
+	Original *unstructured.Unstructured
+	// Current is nil if the object is gone. It has another UID than Original if it was deleted and created again.
+	Current *unstructured.Unstructured
+}
+
+// Written yields every object in the overlay, in no order.
+func (o *Overlay) Written() iter.Seq[Written] {
+	return func(yield func(Written) bool) {
+		for key, entry := range o.store.all() {
+			if !yield(Written{Key: key, Original: decodeKept(entry.original), Current: decodeKept(entry.current)}) {
+				return
+			}
+		}
+	}
+}
+
+// Get returns an object as the client sees it, or if it has deleted the object, as it was. It returns nil if there is none.
+func (o *Overlay) Get(ctx context.Context, resource schema.GroupVersionResource, namespace, name string) (*unstructured.Unstructured, error) {
+	found, err := o.find(ctx, resource, Key{resource.GroupResource(), namespace, name})
+	if err != nil {
+		return nil, err
+	} else if found.shown == nil {
+		return found.real, nil
+	}
+	return found.shown, nil
+}
+
+// Edit changes an object in the overlay alone, as if someone else had written it. The edit is also given the real
+// object, which it must not change. Edit does nothing unless both exist.
+func (o *Overlay) Edit(ctx context.Context, resource schema.GroupVersionResource, namespace, name string, edit func(object, stored *unstructured.Unstructured)) error {
+	key := Key{resource.GroupResource(), namespace, name}
+	defer o.store.lock(key)()
+	found, err := o.find(ctx, resource, key)
+	if err != nil || found.shown == nil || found.real == nil {
+		return err
+	}
+	after := found.shown.DeepCopy()
+	edit(after, found.real)
+	o.store.put(found, after)
+	return nil
+}
+
+func (o *Overlay) find(ctx context.Context, name schema.GroupVersionResource, key Key) (*state, error) {
+	resource, err := o.resources.find(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	return o.lookUp(ctx, resource, key)
+}
