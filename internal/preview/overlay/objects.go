@@ -39,17 +39,16 @@ func (o *Overlay) Get(ctx context.Context, resource schema.GroupVersionResource,
 	return found.shown, nil
 }
 
-// Edit changes an object in the overlay alone, as if someone else had written it. The edit is also given the real
-// object, which it must not change. Edit does nothing unless both exist.
-func (o *Overlay) Edit(ctx context.Context, resource schema.GroupVersionResource, namespace, name string, edit func(object, stored *unstructured.Unstructured)) error {
+// Edit changes an object in the overlay alone, as if someone else had written it. It does nothing if there is no object.
+func (o *Overlay) Edit(ctx context.Context, resource schema.GroupVersionResource, namespace, name string, edit func(*unstructured.Unstructured)) error {
 	key := Key{resource.GroupResource(), namespace, name}
 	defer o.store.lock(key)()
 	found, err := o.find(ctx, resource, key)
-	if err != nil || found.shown == nil || found.real == nil {
+	if err != nil || found.shown == nil {
 		return err
 	}
 	after := found.shown.DeepCopy()
-	edit(after, found.real)
+	edit(after)
 	o.store.put(found, after)
 	return nil
 }

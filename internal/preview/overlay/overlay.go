@@ -34,8 +34,8 @@ type Options struct {
 	// Disguise returns an edit that is made to a real object whenever the client reads it, or nil. It is no longer
 	// asked about an object once the client has written it.
 	Disguise func(Key) func(*unstructured.Unstructured)
-	// Listed is told of each list and watch.
-	Listed func(schema.GroupResource)
+	// Read is told of each get, list and watch, with the API version that it names. The key of a collection has no name.
+	Read func(key Key, version string)
 	// Wrote is told of each write, apart from the client's own dry runs.
 	Wrote func(context.Context, Write)
 	// Refused is told of each request that cannot be made as a dry run.
@@ -45,7 +45,7 @@ type Options struct {
 // Write is one attempt of the client to change an object. Its objects must not be changed.
 type Write struct {
 	Key
-	Subresource string
+	Verb, Subresource string
 	// Before is the object as the client could see it, or nil if there was none.
 	Before *unstructured.Unstructured
 	// After is nil if the object is gone. If the write failed it is what the client sent, as far as that is known.
@@ -107,8 +107,8 @@ func (o *Overlay) route(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if o.options.Listed != nil && (info.Verb == "list" || info.Verb == "watch") {
-		o.options.Listed(req.key.GroupResource)
+	if o.options.Read != nil && isRead(r) {
+		o.options.Read(req.key, info.APIVersion)
 	}
 	switch info.Verb {
 	case "get":

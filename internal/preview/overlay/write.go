@@ -60,7 +60,7 @@ func (o *Overlay) write(ctx context.Context, req *request) (done outcome, err er
 		err = apierrors.NewConflict(req.key.GroupResource, req.key.Name, err)
 	}
 	if o.options.Wrote != nil && !req.dryRun && done.found != nil {
-		write := Write{Key: done.found.key, Subresource: req.subresource, Before: done.found.shown, After: done.after, Err: err}
+		write := Write{Key: done.found.key, Verb: req.verb, Subresource: req.subresource, Before: done.found.shown, After: done.after, Err: err}
 		if err != nil {
 			write.After = sent
 		}

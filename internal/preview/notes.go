@@ -1,0 +1,64 @@
+package preview
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"shardgate.dev/shardgate/internal/preview/result"
+)
+
+// notes says what this preview could not know. running may be nil.
+func notes(found *result.Result, fleet *fleet, options Options, next, running *outcome) (notes []string) {
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			notes = append(notes, fmt.Sprintf(format, args...))
+		}
+	}
+	add(len(next.proven) == 0 && len(next.otherLeases) > 0,
+		"The operator read the Lease %s. If that is its leader lease, add it to spec.leases, or it waits for the running version to give it up.",
+		strings.Join(sets.List(next.otherLeases), " and "))
+	add(len(next.deferred) > 0,
+		"The next version sets RequiresUpdate on %s. It has a new Pod template for them, which it applies only at the next edit of the spec, or when you allow it. The verdict does not cover that restart.",
+		countUnits(len(next.deferred)))
+	add(len(next.unhealthy) > 0,
+		"The next version reported %s as not healthy. That is to be expected if it cannot reach them or waits for Pods, but it may have stopped short of further steps.",
+		countUnits(len(next.unhealthy)))
+	add(found.Count(result.Restarts)+found.Count(result.Destroys) > 0,
+		"No Pod starts or stops in a preview, and nothing is garbage collected. What the operator would do after a restart or a delete is not shown.")
+	add(len(found.Refusals) > 0, "Some requests were refused. What the operator would do after they succeed is not shown.")
+	add(next.restless, "The operator was still changing objects when the time was up.")
+	add(len(next.cleared) > 0, "Some roots were shown without their status, to draw a sign of life from the operator. Changes to their status are not shown.")
+
+	late := 0
+	for _, createdLater := range fleet.leftOut.Range {
+		if createdLater.(bool) {
+			late++
+		}
+	}
+	add(late > 0, "Roots that were created during the preview were left out (%d).", late)
+
+	if running == nil {
+		add(found.Count(result.Unchanged) < len(found.Units), "The running version was not previewed, so changes that it would make too are counted against the next one.")
+	} else {
+		add(len(running.incomplete) > 0, "The preview of the running version is incomplete for %s, so changes that it would make too may be counted against the next one.",
+			countUnits(len(running.incomplete)))
+		add(slices.ContainsFunc(found.Units, hasHarmfulBaseline),
+			"Both versions would restart or destroy something, which the verdicts leave out. See the baseline of each unit, and find out why the running version has not done it.")
+	}
+	add(true, "The preview ended once the operator had changed nothing for %s. What it does on a longer timer, or by calling a database, is not shown.", options.Quiet)
+	return notes
+}
+
+func hasHarmfulBaseline(unit result.Unit) bool {
+	return slices.ContainsFunc(unit.Baseline, func(change result.Change) bool { return change.Verdict != result.Changes })
+}
+
+func countUnits(count int) string {
+	if count == 1 {
+		return "1 unit"
+	}
+	return fmt.Sprintf("%d units", count)
+}
