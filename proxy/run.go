@@ -53,6 +53,10 @@ func (s *server) run(ctx context.Context, address netip.AddrPort) error {
 			return nil
 		case <-s.registration.Joined():
 		}
+		group.Go(func() error {
+			s.fence.Breaker.Follow(groupCtx)
+			return nil
+		})
 		if err := s.prepareAdmission(groupCtx); groupCtx.Err() != nil {
 			return nil
 		} else if err != nil {

@@ -7,11 +7,14 @@ import (
 	"slices"
 	"sync/atomic"
 
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+
 	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/proxy/internal/admission"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/fence"
 	"shardgate.dev/shardgate/proxy/internal/leases"
+	"shardgate.dev/shardgate/proxy/internal/limits"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/registration"
 	"shardgate.dev/shardgate/proxy/internal/singletons"
@@ -62,7 +65,15 @@ func newServer(ctx context.Context, options Options) (*server, error) {
 	// Leader leases are renamed in the transports, so that reads and the fence deal only in the client's names.
 	s.leases = &leases.Renamer{Assignments: s.assignments}
 	s.upstream.Dedicated, s.upstream.Multiplexed = s.leases.Wrap(s.upstream.Dedicated), s.leases.Wrap(s.upstream.Multiplexed)
-	s.fence = &fence.Fence{Assignments: s.assignments, Resolver: s.resolver, Views: s.views.Objects, Upstream: s.upstream, Metrics: s.metrics, Log: s.Log}
+	coordination, err := coordinationclient.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	s.fence = &fence.Fence{
+		Assignments: s.assignments, Resolver: s.resolver, Views: s.views.Objects, Upstream: s.upstream, Metrics: s.metrics, Log: s.Log,
+		Breaker: limits.NewBreaker(options.Rules, coordination.Leases(options.SystemNamespace), s.assignments, s.metrics, s.Log),
+		Pacer:   limits.NewPacer(s.assignments, s.metrics),
+	}
 
 	// Reads show the shard's copies of singletons, and its frozen ConfigMaps. The fence must see the stored objects.
 	withCopies := *s.upstream
@@ -102,6 +113,8 @@ func (s *server) report() proxylease.Report {
 	report := s.assignments.Report()
 	report.Watches, report.Acquired = s.views.Activity.Watches(), s.leases.Acquired()
 	report.Admission = s.admissionReport.Load()
+	report.Features = append(report.Features, proxylease.FeatureLimits)
+	report.Breaker, report.Refusals = s.fence.Breaker.Report(), s.fence.Refusals()
 	if operator := report.Operator; operator != nil {
 		s.views.Activity.Describe(operator)
 		s.leases.Describe(operator)

@@ -26,6 +26,7 @@ func commands(a *app) []*cobra.Command {
 		newAdoptCommand(a),
 		newUpgradeCommand(a),
 		newRolloutCommand(a),
+		newBreakerCommand(a),
 		newRemoveCommand(a),
 		newProxyCommand(a),
 		newRedirectCommand(),

@@ -1,7 +1,7 @@
 // Package breaker counts a shard's destructive writes, and stops them once there are too many.
 //
 // The count is kept in one Lease for each shard, so that all the shard's proxies share it and it outlives them.
-// Start with State.Reserve, which decides, and Store.Update, which stores the decision by compare-and-swap.
+// Start with State.Reserve. The package does no I/O: a proxy stores each decision by compare-and-swap before it acts on it.
 package breaker
 
 import (
@@ -53,6 +53,8 @@ type Delete struct {
 	At time.Time `json:"at"`
 	// Object is the resource and the name, such as "secrets shop/orders".
 	Object string `json:"object"`
+	// UID is empty if the object may not be read.
+	UID string `json:"uid,omitempty"`
 	// Root is set if the object is a root.
 	Root *rules.RootReference `json:"root,omitempty"`
 }
@@ -61,12 +63,13 @@ type Delete struct {
 type Batch struct {
 	Count int       `json:"count"`
 	Until time.Time `json:"until"`
+	// Roots says that one of them was that of a root.
+	Roots bool `json:"roots,omitempty"`
 }
 
 // Count returns the number of deletes that count towards a limit at a given time.
 func (s State) Count(limit Limit, now time.Time) int {
-	s.Deletes, s.Earlier = slices.Clone(s.Deletes), slices.Clone(s.Earlier)
-	s.expire(limit, now)
+	s = s.at(limit, now)
 	count := len(s.Deletes)
 	for _, batch := range s.Earlier {
 		count += batch.Count
@@ -74,30 +77,60 @@ func (s State) Count(limit Limit, now time.Time) int {
 	return count
 }
 
-// Reserve counts a delete and returns true, unless the breaker has tripped or this delete trips it.
-func (s *State) Reserve(next Delete, limit Limit) bool {
+// Outcome is the answer of State.Reserve.
+type Outcome int
+
+// The values of Outcome.
+const (
+	// Refused means that the breaker has tripped.
+	Refused Outcome = iota
+	// Counted means that the delete may be sent, and may be released if it fails.
+	Counted
+	// CountedBefore means that the delete may be sent, and shares its place with an earlier attempt on the same object.
+	// It must not be released, since that attempt may have committed.
+	CountedBefore
+)
+
+// Reserve counts a delete, unless the breaker has tripped or this delete trips it.
+func (s *State) Reserve(next Delete, limit Limit) Outcome {
 	if s.Trip != nil {
-		return false
+		return Refused
 	}
 	s.expire(limit, next.At)
+	if i := slices.IndexFunc(s.Deletes, func(d Delete) bool { return d.UID != "" && d.UID == next.UID }); i >= 0 {
+		// The ID changes, so that the earlier attempt can no longer release the place either.
+		s.Deletes = append(slices.Delete(s.Deletes, i, i+1), next)
+		return CountedBefore
+	}
 	if s.Count(limit, next.At) >= limit.Max {
 		s.Trip = &Trip{At: next.At, Limit: limit, Refused: next.Object}
-		return false
+		return Refused
 	}
 	if s.Deletes = append(s.Deletes, next); len(s.Deletes) > maxListed {
 		s.batchOldest(limit)
 	}
-	return true
+	return Counted
 }
 
-// Release takes back a delete that is known not to have committed.
-func (s *State) Release(id string) {
+// Release takes back a delete that is known not to have committed, and says whether it was still listed.
+func (s *State) Release(id string) bool {
+	listed := len(s.Deletes)
 	s.Deletes = slices.DeleteFunc(s.Deletes, func(d Delete) bool { return d.ID == id })
+	return len(s.Deletes) < listed
 }
 
-// Deleted says whether the shard itself has deleted a root, in which case it is not the user who is deleting it.
-func (s State) Deleted(root rules.RootReference) bool {
-	return slices.ContainsFunc(s.Deletes, func(d Delete) bool { return d.Root != nil && *d.Root == root })
+// MayHaveDeleted says whether the shard itself may have deleted a root, in which case it is not the user who is deleting it.
+func (s State) MayHaveDeleted(root rules.RootReference, limit Limit, now time.Time) bool {
+	s = s.at(limit, now)
+	return slices.ContainsFunc(s.Deletes, func(d Delete) bool { return d.Root != nil && *d.Root == root }) ||
+		slices.ContainsFunc(s.Earlier, func(b Batch) bool { return b.Roots })
+}
+
+// at returns a copy without the deletes that have expired.
+func (s State) at(limit Limit, now time.Time) State {
+	s.Deletes, s.Earlier = slices.Clone(s.Deletes), slices.Clone(s.Earlier)
+	s.expire(limit, now)
+	return s
 }
 
 func (s *State) expire(limit Limit, now time.Time) {
@@ -112,11 +145,13 @@ func (s *State) expire(limit Limit, now time.Time) {
 // so there are about a hundred at most, and a delete counts for slightly longer than it has to, never for less.
 func (s *State) batchOldest(limit Limit) {
 	width := max(limit.Per/100, time.Millisecond)
-	until := s.Deletes[0].At.Truncate(width).Add(width)
+	oldest := s.Deletes[0]
 	s.Deletes = s.Deletes[1:]
-	if i := slices.IndexFunc(s.Earlier, func(b Batch) bool { return b.Until.Equal(until) }); i >= 0 {
-		s.Earlier[i].Count++
-	} else {
-		s.Earlier = append(s.Earlier, Batch{Count: 1, Until: until})
+	until := oldest.At.Truncate(width).Add(width)
+	i := slices.IndexFunc(s.Earlier, func(b Batch) bool { return b.Until.Equal(until) })
+	if i < 0 {
+		i, s.Earlier = len(s.Earlier), append(s.Earlier, Batch{Until: until})
 	}
+	s.Earlier[i].Count++
+	s.Earlier[i].Roots = s.Earlier[i].Roots || oldest.Root != nil
 }

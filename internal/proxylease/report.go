@@ -68,7 +68,7 @@ type Report struct {
 	Features []Feature `json:"features,omitempty"`
 	// Breaker is nil unless the shard has a limit on destructive writes.
 	Breaker *Breaker `json:"breaker,omitempty"`
-	// Refusals samples the writes that were refused lately, the latest first.
+	// Refusals samples the writes that were refused lately. Those of one root are in order, the latest first.
 	Refusals []Refusal `json:"refusals,omitempty"`
 	// Rewrites and HiddenReads sample what the rules may fail to describe. Gaps interprets them.
 	Rewrites    []Rewrite    `json:"rewrites,omitempty"`

@@ -227,7 +227,7 @@ func (c Cluster) planHandBack(ctx context.Context, plan *Plan, r *recordedRules,
 		plan.finally(c.awaitCandidates(name, originals, from))
 	}
 	plan.step("Delete the copy", c.stopCopy(name), c.deleteAll(support)).Objects = namesOf(slices.Concat(frozen, support))
-	plan.step(fmt.Sprintf("Remove shard %s", to), c.awaitNoProxy(name, to), c.deleteRenamedLeases(r, to), c.editRules(name, dropShard))
+	plan.step(fmt.Sprintf("Remove shard %s", to), c.awaitNoProxy(name, to), c.deleteRenamedLeases(r, to), c.deleteBreakers(name, rules.Shard{Name: to}), c.editRules(name, dropShard))
 	plan.step("Wait until the operator works on the units", c.awaitOperator(name, originals, from), c.awaitWritable(name))
 	plan.finally(c.editRules(name, endUpgrade))
 	plan.Outcome = fmt.Sprintf("The upgrade is cancelled, and the operator has every unit again, in shard %s.", from)

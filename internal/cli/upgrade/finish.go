@@ -68,7 +68,7 @@ func (c Cluster) Finish(ctx context.Context, name string) (*Plan, error) {
 		plan.step("Delete the rollout, which moves nothing now that the rules agree with it", c.deleteRollouts(name)).Objects = rolloutNames(rollouts)
 	}
 	plan.step("Delete the copy", c.awaitEmpty(name, from), c.stopCopy(name), c.awaitNoProxy(name, from), c.deleteAll(support)).Objects = namesOf(slices.Concat(frozen, support))
-	plan.step(fmt.Sprintf("Remove shard %s", from), c.deleteRenamedLeases(r, from), c.put(roles), c.editRules(name, dropShard), c.awaitWritable(name))
+	plan.step(fmt.Sprintf("Remove shard %s", from), c.deleteRenamedLeases(r, from), c.deleteBreakers(name, rules.Shard{Name: from}), c.put(roles), c.editRules(name, dropShard), c.awaitWritable(name))
 	plan.finally(c.editRules(name, endUpgrade))
 	plan.Outcome = fmt.Sprintf("The upgrade is finished, and shard %s has every unit.", to)
 

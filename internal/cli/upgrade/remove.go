@@ -72,7 +72,7 @@ func (c Cluster) Remove(ctx context.Context, name string, acceptChanges bool) (*
 	}
 	plan.step("Delete the operator's Pods, so that they come back with no proxy", c.stopProxiedPods(name))
 	if exists {
-		plan.step(fmt.Sprintf("Delete ShardRules %s, with its assignments and its proxies' Leases", name), c.deleteRules(r))
+		plan.step(fmt.Sprintf("Delete ShardRules %s, with its assignments and its proxies' Leases", name), c.deleteBreakers(name, r.Spec.Shards...), c.deleteRules(r))
 	}
 	plan.finally(c.deleteRollouts(name))
 	if len(originals) > 0 {

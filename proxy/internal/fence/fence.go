@@ -10,12 +10,14 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/leases"
+	"shardgate.dev/shardgate/proxy/internal/limits"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
@@ -30,12 +32,15 @@ type Fence struct {
 	Resolver    *visibility.Resolver
 	Views       *view.Objects
 	Upstream    *upstream.Client
+	Breaker     *limits.Breaker
+	Pacer       *limits.Pacer
 	Metrics     *metrics.Metrics
 	Log         *slog.Logger
 	// Singletons holds the shard's own copies of the singletons that only the default shard stores.
 	Singletons singletons.Copies
 
-	splits splitLog
+	splits   splitLog
+	refusals refusalLog
 	// parsing lets only one large body be parsed at a time, since its metadata can take ten times its size.
 	parsing sync.Mutex
 }
@@ -131,6 +136,7 @@ func (f *Fence) errorForCaller(ctx context.Context, err error) error {
 	info := apirequest.From(ctx)
 	if refused, isRefusal := errors.AsType[refusedError](err); isRefusal {
 		f.Metrics.Fenced(info.Verb, info.Resource, string(refused.reason))
+		f.refusals.note(info.Verb, refused, time.Now())
 		f.Log.Debug("refused a write", "verb", info.Verb, "namespace", info.Namespace, "why", err.Error())
 	}
 	if errors.Is(err, visibility.ErrTooDeep) {

@@ -14,25 +14,30 @@ import (
 
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
+	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
 // timestampError bounds the error in an object's age. Its creationTimestamp and the Date header are both cut to whole seconds.
 const timestampError = 2 * time.Second
 
-// inspected is what a guard needs to know of a stored object. The zero value is an object that may not be read.
+// inspected is what a guard or the breaker needs to know of a stored object. The zero value is an object that may not be read.
 type inspected struct {
 	content
 	absent, read bool
+	// links are those in the object's own metadata. For a root, they lead to the roots that it is a child of.
+	links []assignments.Ref
 	// maxAge is the most that the object's age can have been at askedAt. It comes from the API server's clock alone.
 	maxAge  time.Duration
 	askedAt time.Time
 }
 
-// content is the part of an object that a guard reads. Only a Secret has data.
+// content is the part of an object that they read. Only a Secret has data.
 type content struct {
 	Metadata struct {
-		CreationTimestamp metav1.Time `json:"creationTimestamp"`
-		ResourceVersion   string      `json:"resourceVersion"`
+		CreationTimestamp metav1.Time  `json:"creationTimestamp"`
+		DeletionTimestamp *metav1.Time `json:"deletionTimestamp"`
+		ResourceVersion   string       `json:"resourceVersion"`
+		UID               string       `json:"uid"`
 	} `json:"metadata"`
 	Data map[string][]byte `json:"data"`
 }
@@ -42,7 +47,7 @@ func (o inspected) mayPredate(guard *assignments.Guard) bool {
 	return !o.read || o.maxAge+time.Since(o.askedAt) >= guard.Age()
 }
 
-// inspect reads the stored object live, for a guard.
+// inspect reads the stored object live.
 func (w *write) inspect(ctx context.Context) (inspected, error) {
 	accept, acceptList := upstream.AcceptMetadata, upstream.AcceptMetadataList
 	if w.GroupResource() == secrets {
@@ -61,6 +66,11 @@ func (w *write) inspect(ctx context.Context) (inspected, error) {
 	if err := decodeAnswer(live.object, &object.content); err != nil {
 		return inspected{}, err
 	}
+	meta, err := wire.JSON.Object(live.object)
+	if err != nil {
+		return inspected{}, err
+	}
+	object.links = w.linksOf(meta)
 	now, err := http.ParseTime(live.date)
 	if err != nil {
 		return inspected{}, nil

@@ -9,6 +9,7 @@ import (
 
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/upstream"
 )
 
 // pipeline takes one write to one object through the fence.
@@ -25,22 +26,32 @@ func (w *write) pipeline() (*http.Response, error) {
 	if err := w.decide(ctx, &in); err != nil {
 		return nil, err
 	}
+
+	// Limit: apply the shard's limits, and bound the time to commit. Anything that waits must come before the next step.
+	if err := w.pace(ctx, &in); err != nil {
+		return nil, err
+	}
 	request, err := w.upstreamRequest()
 	if err != nil {
 		return nil, err
 	}
-
-	// Limit: bound what an accepted write may use. Anything that waits must come before the next step.
 	limitTimeout(request)
-
-	// Track: from here until the write ends, no drain of its roots is acknowledged.
-	inFlight, err := w.track(in, nil)
+	reserved, err := w.askBreaker(ctx, in)
 	if err != nil {
 		return nil, err
 	}
 
+	// Track: from here until the write ends, no drain of its roots is acknowledged.
+	inFlight, err := w.track(in, nil)
+	if err != nil {
+		reserved.End(ctx, false)
+		return nil, err
+	}
+
 	// Send: forward the write, and end the tracking when it can no longer commit.
-	return w.send(request, inFlight)
+	response, err := w.send(request, inFlight)
+	reserved.End(ctx, err != nil || upstream.Succeeded(response) || mayStillCommit(response))
+	return response, err
 }
 
 // decide returns the refusal of a write, if there is one. It records the guards' answer in the intent, for track.
@@ -92,7 +103,7 @@ func (w *write) check(in intent, at assignments.Snapshot) error {
 		w.splits.note(w.object(), in.roots())
 		w.Assignments.NotifyReportChanged()
 	}
-	return w.errorOf(refused)
+	return w.errorOf(in, refused)
 }
 
 // upstreamRequest is the client's request with the fence's changes: a delete applies

@@ -33,6 +33,10 @@ const (
 	reasonLapsed reason = "lapsed"
 	// The links in the rules are changing, or the operator has yet to list everything again.
 	reasonRelinking reason = "relinking"
+	// The write is destructive, and the shard's breaker has tripped.
+	reasonBreaker reason = "breaker"
+	// The write is destructive, and the breaker's count cannot be read or stored.
+	reasonUncounted reason = "uncounted"
 )
 
 // refusal is the fence's answer to a write that may not go on. It is a 409 unless notFound is set.
@@ -51,13 +55,17 @@ func refuse(why reason, shard, format string, args ...any) *refusal {
 type refusedError struct {
 	*apierrors.StatusError
 	reason reason
+	object assignments.Object
+	// roots are those that the object has or would have had.
+	roots []assignments.Ref
 }
 
-func (w *write) errorOf(refused *refusal) error {
+func (w *write) errorOf(in intent, refused *refusal) error {
+	status := apierrors.NewConflict(w.GroupResource(), w.name, errors.New(refused.message))
 	if refused.notFound {
-		return refusedError{w.NotFound(w.name, refused.message), refused.reason}
+		status = w.NotFound(w.name, refused.message)
 	}
-	return refusedError{apierrors.NewConflict(w.GroupResource(), w.name, errors.New(refused.message)), refused.reason}
+	return refusedError{status, refused.reason, w.object(), in.roots()}
 }
 
 // unitName names a root's unit in a message.

@@ -31,6 +31,9 @@ const maxResources = 512
 type Metrics struct {
 	Registry *prometheus.Registry
 	Splits   prometheus.Gauge
+	// These follow the shard's limits.
+	BreakerTripped, BreakerDeletes prometheus.Gauge
+	DelayedWrites                  prometheus.Counter
 
 	labelled prometheus.Registerer
 
@@ -67,6 +70,10 @@ func New(rulesName, shard string) *Metrics {
 		}, []string{"verb", "resource"}),
 		watches: factory.NewGaugeVec(prometheus.GaugeOpts{Name: "shardgate_open_watches", Help: "Watches now open."}, []string{"resource"}),
 		Splits:  factory.NewGauge(prometheus.GaugeOpts{Name: "shardgate_split_objects", Help: "Objects seen to link to roots of several shards."}),
+
+		BreakerTripped: factory.NewGauge(prometheus.GaugeOpts{Name: "shardgate_breaker_tripped", Help: "1 while the shard's breaker is tripped."}),
+		BreakerDeletes: factory.NewGauge(prometheus.GaugeOpts{Name: "shardgate_breaker_deletes", Help: "Deletes that count towards the limit of the shard's breaker."}),
+		DelayedWrites:  factory.NewCounter(prometheus.CounterOpts{Name: "shardgate_delayed_writes_total", Help: "Writes that had to wait because of writesPerSecond."}),
 	}
 	for _, limit := range []Limit{RequestBody, BodiesInFlight, ObjectSize, OwnerDepth, SlowWatcher} {
 		m.limits.WithLabelValues(string(limit))

@@ -1,0 +1,93 @@
+package conformance_test
+
+import (
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+
+	"shardgate.dev/shardgate/internal/test/harness"
+	"shardgate.dev/shardgate/rules"
+)
+
+func withRate(perSecond int32) rulesEdit {
+	return func(spec *rules.ShardRulesSpec) {
+		spec.Leases = []string{"leader", "configmaps/lock"}
+		spec.Shards[0].Limits = &rules.ShardLimits{WritesPerSecond: &perSecond}
+	}
+}
+
+func TestWritesPerSecondDelaysAndRefusesNothing(t *testing.T) {
+	t.Parallel()
+	const perSecond, writes = 10, 30
+	f := newFleet(t, withRate(perSecond))
+	began := time.Now()
+	var all sync.WaitGroup
+	for i := range writes {
+		all.Go(func() {
+			if err := f.stable.answers(t.Context(), post(f.configMaps(), encode(f.configMap(fmt.Sprint("c", i), ""))), http.StatusCreated); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	all.Wait()
+	if took, least := time.Since(began), (writes-perSecond)*time.Second/perSecond; took < least {
+		t.Errorf("%d writes took %v, and the limit allows no less than %v", writes, took, least)
+	}
+}
+
+func TestDelayedWritesHoldUpNeitherLeadersNorMoves(t *testing.T) {
+	t.Parallel()
+	const writes = 200 // At one a second, they outlast every wait of this test.
+	f := newFleet(t, withRate(1))
+	mine, _ := f.pair(t)
+	shared, child := f.configMap("shared", ""), f.configMap("child", "mine")
+	f.Create(t, shared, child)
+
+	var all sync.WaitGroup
+	var answered atomic.Int32
+	before := f.stable.Metric(t, "shardgate_delayed_writes_total", nil)
+	send := func(r request, code int) {
+		all.Go(func() {
+			if err := f.stable.answers(t.Context(), r, code); err != nil {
+				t.Error(err)
+			}
+			answered.Add(1)
+		})
+	}
+	waitDelayed := func(want float64) {
+		harness.Eventually(t, "the writes are delayed", func() error {
+			if delayed := f.stable.Metric(t, "shardgate_delayed_writes_total", nil) - before; delayed < want {
+				return fmt.Errorf("%v are", delayed)
+			}
+			return nil
+		})
+	}
+	for range writes {
+		send(patch(f.configMaps("shared"), mergePatch, "{}"), http.StatusOK)
+	}
+	waitDelayed(writes - 1)
+	queued := f.stable.Metric(t, "shardgate_delayed_writes_total", nil) - before
+	send(patch(f.configMaps("child"), mergePatch, `{"data":{"late":"write"}}`), http.StatusConflict)
+	waitDelayed(queued + 1)
+
+	f.stable.Create(t, &coordinationv1.Lease{ObjectMeta: f.meta("leader", "")}, &coordinationv1.Lease{ObjectMeta: f.meta("unlisted", "")}, f.configMap("lock", ""))
+	f.stable.expect(t, patch(f.leases("leader"), mergePatch, `{"spec":{"holderIdentity":"me"}}`), http.StatusOK)
+	f.stable.expect(t, patch(f.configMaps("lock"), mergePatch, `{"data":{"a":"b"}}`), http.StatusOK)
+	f.move(t, mine, harness.Canary)
+	f.route(t, mine, harness.Stable)
+	f.WaitShard(t, f.rules, mine, harness.Stable)
+	harness.Eventually(t, "the root is back", func() error { return f.stable.answers(t.Context(), get(f.widgets("mine")), http.StatusOK) })
+	if count := answered.Load(); count >= writes {
+		t.Fatal("no write was waiting any more")
+	}
+
+	// The queue empties when the limit goes. The write that was decided before its unit left is not let in on the unit's return.
+	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) { spec.Shards[0].Limits = nil })
+	all.Wait()
+	f.checkUnchanged(t, child)
+}
