@@ -20,7 +20,8 @@ type ShardLimits struct {
 	// never delayed.
 	// +kubebuilder:validation:XValidation:rule="self > 0",message="write 1 or more, or remove the field to have no limit"
 	WritesPerSecond *int32 `json:"writesPerSecond,omitempty"`
-	// Destructive sets the shard's breaker, which counts deletes of volume claims, Secrets, workloads and roots.
+	// Destructive sets the shard's breaker, which counts deletes of volume claims, volumes, Secrets, workloads, roots,
+	// Namespaces and CRDs.
 	Destructive *DestructiveLimit `json:"destructive,omitempty"`
 }
 

@@ -761,9 +761,9 @@ spec:
                         how much it may delete.
                       properties:
                         destructive:
-                          description: Destructive sets the shard's breaker, which
-                            counts deletes of volume claims, Secrets, workloads and
-                            roots.
+                          description: |-
+                            Destructive sets the shard's breaker, which counts deletes of volume claims, volumes, Secrets, workloads, roots,
+                            Namespaces and CRDs.
                           properties:
                             max:
                               description: Max is the number of destructive writes
@@ -1068,9 +1068,9 @@ spec:
                         may do.
                       properties:
                         destructive:
-                          description: Destructive sets the shard's breaker, which
-                            counts deletes of volume claims, Secrets, workloads and
-                            roots.
+                          description: |-
+                            Destructive sets the shard's breaker, which counts deletes of volume claims, volumes, Secrets, workloads, roots,
+                            Namespaces and CRDs.
                           properties:
                             max:
                               description: Max is the number of destructive writes
