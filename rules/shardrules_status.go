@@ -119,6 +119,8 @@ const (
 	WarningFailedOver WarningReason = "FailedOver"
 	// WarningBreakerTripped means that a shard's destructive writes are refused.
 	WarningBreakerTripped WarningReason = "BreakerTripped"
+	// WarningBreakerFailing means that a proxy cannot count destructive writes, and so refuses them.
+	WarningBreakerFailing WarningReason = "BreakerFailing"
 	// WarningLimitsNotEnforced means that a shard has limits, and a proxy of a release that ignores them.
 	WarningLimitsNotEnforced WarningReason = "LimitsNotEnforced"
 	// WarningContestedObject means that several shards keep rewriting one shared object.

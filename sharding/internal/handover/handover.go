@@ -20,8 +20,8 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-// maxPrevious is how many earlier shards an assignment remembers.
-const maxPrevious = 8
+// An assignment remembers these many earlier shards, and these many moves.
+const maxPrevious, maxMoves = 8, 5
 
 // Circumstances is everything that the next step depends on, besides the assignments.
 type Circumstances struct {
@@ -52,6 +52,9 @@ func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 	if target.Shard != "" && c.Lacks(target.Shard) != "" && slices.ContainsFunc(members, func(m units.Member) bool { return hasShard(m) && leaves(m, target) }) {
 		step.Awaited = c.Lacks(target.Shard)
 		places = placesWhileWaiting(members, judged, target.WaitingReason(step.Awaited), c)
+	}
+	if target.Scattered {
+		places, step.Awaited = placesAsTheyAre(members, target), ""
 	}
 	released := true
 	for i, member := range members {
@@ -85,7 +88,8 @@ func placesWhileWaiting(members []units.Member, judged *units.Unit, reason strin
 		if member.Assignment.Spec.Shard == judged.Target.Shard {
 			return judged.Target
 		}
-		return units.Placement{Shard: member.Assignment.Spec.Shard, Rule: member.Assignment.Spec.Rule, Reason: reason, Rollouts: judged.Target.Rollouts}
+		at := &member.Assignment.Spec
+		return units.Placement{Shard: at.Shard, Rule: at.Rule, Reason: reason, Rollouts: judged.Target.Rollouts, FailedOverFrom: at.FailedOverFrom}
 	}
 	gatherAt := stay(members[slices.IndexFunc(members, hasShard)])
 	accepted := c.Accepts(gatherAt.Shard, judged.Facts)
@@ -105,6 +109,17 @@ func placesWhileWaiting(members []units.Member, judged *units.Unit, reason strin
 	return places
 }
 
+// placesAsTheyAre leaves each member that has a shard in it.
+func placesAsTheyAre(members []units.Member, target units.Placement) []units.Placement {
+	places := slices.Repeat([]units.Placement{target}, len(members))
+	for i, member := range members {
+		if hasShard(member) {
+			places[i].Shard = member.Assignment.Spec.Shard
+		}
+	}
+	return places
+}
+
 // hasShard reports whether this root, and not an earlier one of the same name, is assigned to a shard.
 func hasShard(member units.Member) bool {
 	return member.Assigned() && member.Assignment.Spec.Shard != ""
@@ -119,9 +134,10 @@ func leaves(member units.Member, place units.Placement) bool {
 func drain(member units.Member, place units.Placement, unit *rules.Unit, now time.Time) *rules.ShardAssignmentSpec {
 	spec := member.Assignment.Spec
 	if spec.Draining {
-		//
 		return &spec // The proxies would have to acknowledge a rewritten assignment again.
 	}
+	// An earlier release did not record the arrival, and its estimate comes from Since, which is about to change.
+	spec.Arrived = &metav1.Time{Time: member.Assignment.InShardSince()}
 	spec.Draining, spec.Since = true, &metav1.MicroTime{Time: now}
 	spec.Reason = "moving to " + place.Shard + ": " + place.Reason
 	if place.Shard == "" {
@@ -142,6 +158,14 @@ func grant(member units.Member, place units.Placement, unit *rules.Unit, now tim
 		Root: member.Ref, UID: member.UID, Unit: unit, Finding: member.Found(),
 		Shard: place.Shard, Rule: place.Rule, Reason: place.Reason, Rollouts: place.Rollouts,
 		Grant: before.Grant, Since: before.Since, Previous: before.Previous,
+		Pinned: place.Pinned, FailedOverFrom: place.FailedOverFrom, Arrived: before.Arrived, Moves: before.Moves,
+	}
+	switch {
+	case member.Assignment == nil, !member.Assigned() && before.Deleted != nil:
+		spec.Arrived, spec.Moves = &metav1.Time{Time: now}, nil
+	case before.Shard != place.Shard:
+		move := rules.Move{Time: metav1.Time{Time: now}, From: before.Shard, To: place.Shard, Reason: place.Reason}
+		spec.Arrived, spec.Moves = &move.Time, append([]rules.Move{move}, before.Moves[:min(len(before.Moves), maxMoves-1)]...)
 	}
 	if !member.Assigned() || before.Draining || before.Deleted != nil || before.Shard != place.Shard {
 		spec.Grant, spec.Since = before.Grant+1, &metav1.MicroTime{Time: now}

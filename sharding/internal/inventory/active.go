@@ -1,6 +1,8 @@
 package inventory
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -30,13 +32,14 @@ func (a ActiveRules) readsRootsLike(b ActiveRules) bool {
 		equality.Semantic.DeepEqual(a.Policy.Spec.Versioning, b.Policy.Spec.Versioning)
 }
 
-// differsOnlyInRouting says whether the two differ in nothing but the list of rules and the default shard.
+// differsOnlyInRouting says whether the two differ in nothing but the rules, the pins, the default shard and the approval of edits.
 func (a ActiveRules) differsOnlyInRouting(b ActiveRules) bool {
 	if a.Policy == b.Policy || a.Frozen || b.Frozen || a.Adopting != b.Adopting || a.Configuration.Draining || b.Configuration.Draining {
 		return false
 	}
 	rerouted := *a.Policy.Spec
 	rerouted.Rules, rerouted.DefaultShard = b.Policy.Spec.Rules, b.Policy.Spec.DefaultShard
+	rerouted.Pins, rerouted.MaxMovesPerEdit, rerouted.ApprovedGeneration = b.Policy.Spec.Pins, b.Policy.Spec.MaxMovesPerEdit, b.Policy.Spec.ApprovedGeneration
 	return equality.Semantic.DeepEqual(&rerouted, b.Policy.Spec)
 }
 
@@ -49,6 +52,9 @@ func (inv *Inventory) Unaffected(next ActiveRules) sets.Set[*Record] {
 	records := inv.Units.allRecords()
 	unaffected := make(sets.Set[*Record], len(records))
 	for _, record := range records {
+		if !slices.Equal(record.Pins, next.Policy.PinsOn(record.Roots...)) {
+			continue
+		}
 		if ruled, err := next.Policy.Decide(record.Facts); err == nil && record.Doubt == nil && record.RuledAs(ruled) {
 			unaffected.Insert(record)
 		}

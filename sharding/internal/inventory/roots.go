@@ -53,6 +53,13 @@ func (r *Roots) Unit(ref rules.RootReference) []units.Member {
 	return r.graph.Unit(ref, r.assignments.Get)
 }
 
+// Has says whether a root exists.
+func (r *Roots) Has(ref rules.RootReference) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.graph.Get(ref) != nil
+}
+
 // DescribeSplit says where the roots of a split object are, and what would keep them together.
 func (r *Roots) DescribeSplit(refs []rules.RootReference) string {
 	r.mu.RLock()

@@ -14,17 +14,21 @@ import (
 
 // Judge says where a unit belongs, and what its assignments are to say next. It stores nothing. The override may be nil.
 func (inv *Inventory) Judge(members []units.Member, active ActiveRules, override units.Override) (units.Unit, handover.Step) {
-	judge := units.Judge{
-		Policy: active.Policy, Frozen: active.Frozen, Adopting: active.Adopting, Override: override,
-		NamespaceLabels: inv.Namespaces.Labels,
-		Watches:         func(shard string, roots []rules.RootReference) bool { return inv.Proxies.Shard(shard).Watched(roots) },
-	}
-	unit := judge.Unit(members)
+	unit := inv.judge(active, override).Unit(members)
 	step := handover.Next(members, &unit, inv.Circumstances(active))
 	if step.Awaited != "" {
 		unit.Awaited = step.Awaited
 	}
 	return unit, step
+}
+
+func (inv *Inventory) judge(active ActiveRules, override units.Override) *units.Judge {
+	return &units.Judge{
+		Policy: active.Policy, Frozen: active.Frozen, Adopting: active.Adopting, Override: override,
+		NamespaceLabels: inv.Namespaces.Labels,
+		Watches:         func(shard string, roots []rules.RootReference) bool { return inv.Proxies.Shard(shard).Watched(roots) },
+		Lacks:           func(shard string) string { return inv.Proxies.Shard(shard).Lacks(shard) },
+	}
 }
 
 // Circumstances returns what the next step of a handover depends on, besides the assignments.

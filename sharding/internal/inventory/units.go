@@ -1,6 +1,7 @@
 package inventory
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -56,6 +57,13 @@ func (u *Units) Summary() Summary {
 	return summary
 }
 
+// BlockedPins returns the units whose pins have no effect, in the order of their leads.
+func (u *Units) BlockedPins() []*Record {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return slices.SortedFunc(maps.Values(u.records.pinBlocked.byLead), func(a, b *Record) int { return cmp.Compare(a.Lead.String(), b.Lead.String()) })
+}
+
 func (u *Units) judged() bool { return u.loaded && len(u.unjudged) == 0 }
 
 func (u *Units) allRecords() []*Record {
@@ -109,7 +117,7 @@ func (u *Units) markShards(shards sets.Set[string]) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	for record := range u.records.all {
-		if shards.Has(record.Shard) || shards.Has(record.Target.Shard) {
+		if shards.HasAny(record.Shard, record.Target.Shard, record.Destination) {
 			u.mark(record.Lead, PriorityNormal)
 		}
 	}

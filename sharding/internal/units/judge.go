@@ -1,6 +1,7 @@
 package units
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,6 +34,15 @@ func (m Member) hasRecord() bool {
 // leaving reports whether the root's move out of its shard has been decided. The member must have an assignment.
 func (m Member) leaving() bool {
 	return m.Assignment.Spec.Draining || strings.HasPrefix(m.Assignment.Spec.Reason, waitingPrefix)
+}
+
+func (m Member) draining() bool { return m.Assigned() && m.Assignment.Spec.Draining }
+
+func (m Member) tracingError() error {
+	if m.Traced == nil || m.Traced.Err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot follow the owners of %s: %w", m.Ref, m.Traced.Err)
 }
 
 // leads says whether the assignment records the root as a lead.
@@ -83,6 +93,8 @@ type Judge struct {
 	NamespaceLabels func(namespace string) map[string]string
 	// Watches says whether a shard's operator watches all of these roots.
 	Watches func(shard string, roots []rules.RootReference) bool
+	// Lacks names what a shard needs before units can move to it. It is empty if the shard is ready.
+	Lacks func(shard string) string
 }
 
 // Unit judges the unit that has these members. The first member is the lead.
@@ -91,6 +103,7 @@ func (j *Judge) Unit(members []Member) Unit {
 	var present Placement
 	if current := unit.locate(members); current != nil {
 		present = Placement{Shard: current.Shard, Rule: current.Rule, Reason: current.Reason, Rollouts: current.Rollouts}
+		present.Pinned, present.FailedOverFrom = current.Pinned, current.FailedOverFrom
 		if current.Draining {
 			present.Reason = "stays where it is while the rules are invalid or being deleted"
 		}
@@ -98,18 +111,20 @@ func (j *Judge) Unit(members []Member) Unit {
 	if unit.Doubt == nil {
 		unit.Ruled, unit.Doubt = j.Policy.Decide(unit.Facts)
 	}
+	frozen := j.Frozen && !unit.New
 	switch {
 	case unit.Doubt != nil:
-		present.Reason = "stays where it is: " + unit.Doubt.Error()
-		if present.Shard == "" {
-			present.Reason = "held: " + unit.Doubt.Error()
-		}
-		unit.Ruled = rules.Decision{Shard: present.Shard, Rule: present.Rule, Reason: present.Reason}
-		unit.Target = present
-	case j.Frozen && !unit.New:
-		unit.Target = present
+		unit.Proposed = present.staying(unit.Doubt.Error())
+		unit.Ruled = rules.Decision{Shard: present.Shard, Rule: present.Rule, Reason: unit.Proposed.Reason}
+	case frozen:
+		unit.Proposed = present
 	default:
-		j.place(&unit)
+		j.propose(&unit)
+	}
+	unit.Target, unit.Awaited = unit.Proposed, unit.Proposed.Awaited
+	unit.Destination = unit.Target.Shard
+	if !frozen {
+		j.place(&unit, members, present)
 	}
 	unit.Follow(members)
 	return unit
@@ -128,12 +143,7 @@ func (j *Judge) describe(members []Member) Unit {
 		unit.Roots = append(unit.Roots, member.Ref)
 		unit.Healthy = unit.Healthy && member.Healthy
 		version, err := member.version(j.Policy)
-		if member.Traced != nil && member.Traced.Err != nil {
-			err = fmt.Errorf("cannot follow the owners of %s: %w", member.Ref, member.Traced.Err)
-		}
-		if unit.Doubt == nil {
-			unit.Doubt = err
-		}
+		unit.Doubt = cmp.Or(unit.Doubt, member.tracingError(), err)
 		if i == 0 {
 			unit.Version = version
 			continue
@@ -145,6 +155,8 @@ func (j *Judge) describe(members []Member) Unit {
 			unit.OtherVersions = append(unit.OtherVersions, version)
 		}
 	}
+	unit.Pins = j.Policy.PinsOn(unit.Roots...)
+	unit.Busy, unit.BusyError = describeBusy(members)
 	roots, watches := unit.Roots, j.Watches
 	unit.Watched = func(shard string) bool { return watches(shard, roots) }
 	return unit
@@ -154,22 +166,33 @@ func (j *Judge) facts(member Member) rules.Facts {
 	return rules.Facts{Lead: member.Ref, Labels: member.Labels, NamespaceLabels: j.NamespaceLabels(member.Ref.Namespace), Content: member.Content}
 }
 
-func (j *Judge) place(unit *Unit) {
-	target := Placement{Shard: unit.Ruled.Shard, Rule: unit.Ruled.Rule, Reason: unit.Ruled.Reason, Rollouts: unit.Rollouts}
+// propose applies the rollouts to what the rules have decided.
+func (j *Judge) propose(unit *Unit) {
+	proposed := Placement{Shard: unit.Ruled.Shard, Rule: unit.Ruled.Rule, Reason: unit.Ruled.Reason, Rollouts: unit.Rollouts}
 	if j.Override != nil {
-		target = j.Override(j.Policy, unit, target)
-		unit.Awaited = target.Awaited
+		proposed = j.Override(j.Policy, unit, proposed)
 	}
-	unit.Proposed = target
-	if j.Adopting != "" && target.Shard != "" && target.Shard != j.Adopting {
+	if unit.Proposed = proposed; proposed.Shard != unit.Ruled.Shard && proposed.Awaited == "" && len(unit.Pins) == 0 {
+		unit.OverriddenRule = unit.Ruled.Rule
+	}
+}
+
+// place changes the proposed target for what comes before the rules and the rollouts.
+func (j *Judge) place(unit *Unit, members []Member, present Placement) {
+	switch {
+	case len(unit.Pins) > 0:
+		j.applyPins(unit, members, present)
+	case unit.Doubt == nil:
+		unit.Destination = unit.Target.Shard
+		j.stayWhileBusy(unit, members)
+	}
+	if target := unit.Target; j.Adopting != "" && target.Shard != "" && target.Shard != j.Adopting && (unit.Doubt == nil || target.Pinned) {
 		unit.Awaited = fmt.Sprintf("the operator of %s to lead through its proxy", j.Adopting)
-		target.Reason = target.WaitingReason(unit.Awaited)
-		target.Shard, target.Rule = j.Adopting, ""
+		unit.Target = Placement{Shard: j.Adopting, Reason: target.WaitingReason(unit.Awaited), Rollouts: target.Rollouts, Awaited: target.Awaited}
 		if !j.Policy.Accepts(j.Adopting, unit.Facts) {
-			target.Shard = ""
+			unit.Target.Shard = ""
 		}
 	}
-	unit.Target = target
 }
 
 // locate sets the fields that say where the unit is now, and returns the assignment that they come from: the lead's, or else
@@ -203,4 +226,13 @@ const waitingPrefix = "bound for "
 // WaitingReason returns the reason to record for a unit that cannot go to this placement until awaited is there.
 func (p Placement) WaitingReason(awaited string) string {
 	return waitingPrefix + fmt.Sprintf("%s (%s), and waiting for %s", p.Shard, p.Reason, awaited)
+}
+
+// staying returns the placement with a reason that says why the unit does not leave it.
+func (p Placement) staying(why string) Placement {
+	if p.Reason = "stays where it is: " + why; p.Shard == "" {
+		p.Reason = "held: " + why
+	}
+	p.Pinned = false
+	return p
 }

@@ -14,11 +14,12 @@ import (
 
 // Root is what the controller keeps of one root, at one resourceVersion.
 type Root struct {
-	Ref     rules.RootReference
-	UID     types.UID
-	Created time.Time
-	Labels  map[string]string
-	Content *rules.Content
+	Ref             rules.RootReference
+	UID             types.UID
+	ResourceVersion string
+	Created         time.Time
+	Labels          map[string]string
+	Content         *rules.Content
 	rules.Traits
 	// Parents are the roots that this root's ownerReferences and labels name directly.
 	Parents []rules.RootReference
@@ -71,12 +72,13 @@ func (r *Reader) Read(kind rules.GroupKind, content *rules.Content) (*Root, erro
 	}
 	object := &unstructured.Unstructured{Object: fields}
 	root := &Root{
-		Ref:     rules.RootReference{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()},
-		UID:     object.GetUID(),
-		Created: object.GetCreationTimestamp().Time,
-		Labels:  object.GetLabels(),
-		Content: content,
-		Traits:  r.policy.Traits(kind, object),
+		Ref:             rules.RootReference{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()},
+		UID:             object.GetUID(),
+		ResourceVersion: object.GetResourceVersion(),
+		Created:         object.GetCreationTimestamp().Time,
+		Labels:          object.GetLabels(),
+		Content:         content,
+		Traits:          r.policy.Traits(kind, object),
 	}
 	for _, link := range r.Links.Append(nil, ownership.ObjectOf(object)) {
 		if r.Links.IsRoot(link.Target.GroupKind) {

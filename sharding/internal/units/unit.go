@@ -34,6 +34,8 @@ type Unit struct {
 	Healthy bool
 	// Busy, if not empty, says which root is in the middle of an operation. Only a pin then moves the unit to another shard.
 	Busy string
+	// BusyError says why the busy expression fails for a root, which therefore counts as busy.
+	BusyError error
 	// Pins are those that name a root of the unit. If there is any, the Override's shard is ignored, and only its marks count.
 	Pins []rules.Pin
 	// Ruled is what the rules decide, before any rollout. If Doubt is set, it is where the unit stays.
@@ -50,6 +52,10 @@ type Unit struct {
 	Proposed Placement
 	// OverriddenRule names the rule that gives the unit to another shard than the one to which a rollout takes it.
 	OverriddenRule string
+	// PinBlocked, if not empty, says why the unit's pins have no effect, and what to do. The unit then stays where it is.
+	PinBlocked string
+	// Destination is the shard that the unit is bound for. Unlike Target, it ignores what the move has to wait for.
+	Destination string
 	// Target is where the unit should be.
 	Target Placement
 	// Awaited, if not empty, says what keeps the unit from the shard that was chosen for it.
@@ -82,6 +88,8 @@ type Placement struct {
 	Pinned bool
 	// FailedOverFrom is the shard that the rules chose, if Shard stands in for it.
 	FailedOverFrom string
+	// Scattered leaves each root that has a shard in that shard, although no operator may write a unit that is in several.
+	Scattered bool
 	// Awaited, if not empty, says what keeps the unit in Shard against the rules.
 	Awaited string
 }

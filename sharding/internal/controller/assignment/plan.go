@@ -18,6 +18,8 @@ type plan struct {
 	unit units.Unit
 	// writes has the lead's first, if the lead has one.
 	writes []write
+	// confirm has the roots that a live read must find as they were judged, before anything is written.
+	confirm []*units.Root
 	// requeueAfter, if not zero, is when the step after this one is due.
 	requeueAfter time.Duration
 }
@@ -87,7 +89,23 @@ func newPlan(inv *inventory.Inventory, claim *inventory.Claim, override units.Ov
 		}
 		p.writes = append(p.writes, w)
 	}
+	p.confirm = rootsThatMayBeBusy(claim, step)
 	return p
+}
+
+// rootsThatMayBeBusy returns the roots with a busy expression that a step gives to another shard without a pin. The old
+// operator's last write may have begun an operation, and the watch of roots may bring it later than the end of the drain.
+func rootsThatMayBeBusy(claim *inventory.Claim, step handover.Step) (roots []*units.Root) {
+	for i, member := range claim.Members {
+		next := step.Specs[i]
+		if !member.Assigned() || !member.Assignment.Spec.Draining || next.Pinned || next.Shard == "" || next.Shard == member.Assignment.Spec.Shard {
+			continue
+		}
+		if slices.ContainsFunc(claim.Rules.Policy.Operator.Roots, func(kind rules.Root) bool { return kind.GroupKind == member.Ref.GroupKind && kind.Busy != "" }) {
+			roots = append(roots, member.Root)
+		}
+	}
+	return roots
 }
 
 // planRetirement deals with the assignment of a root that has been deleted, or whose kind is no longer a root kind.

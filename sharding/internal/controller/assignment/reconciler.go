@@ -96,7 +96,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, ref rules.RootReference) (re
 		if len(claim.Members) == 0 {
 			r.inventory.Assignments.ForgetLost(ref)
 		}
-		err := r.apply(ctx, p.writes)
+		err := r.confirmRoots(ctx, p.confirm)
+		if err == nil {
+			err = r.apply(ctx, p.writes)
+		}
 		r.finish(claim, p, err)
 		if err == nil {
 			result.RequeueAfter = p.requeueAfter

@@ -14,6 +14,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/controller"
+	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
 // apply makes the first write alone, and then the others together. The lead's assignment says where a unit is,
@@ -70,22 +71,41 @@ func (r *Reconciler) write(ctx context.Context, w write) error {
 
 // checkRoot fails unless a live read finds the root with this UID, or no root if the UID is empty.
 func (r *Reconciler) checkRoot(ctx context.Context, ref rules.RootReference, want types.UID) error {
-	var found types.UID
+	live, err := r.readRoot(ctx, ref)
+	if err == nil && live.UID != want {
+		return controller.ErrWatchBehind
+	}
+	return err
+}
+
+// confirmRoots fails unless a live read finds each root at the version that is known.
+func (r *Reconciler) confirmRoots(ctx context.Context, roots []*units.Root) error {
+	ctx, cancel := context.WithTimeout(ctx, cluster.RequestTimeout)
+	defer cancel()
+	for _, root := range roots {
+		if live, err := r.readRoot(ctx, root.Ref); err != nil {
+			return cluster.Remedy(err)
+		} else if live.ResourceVersion != root.ResourceVersion {
+			return controller.ErrWatchBehind
+		}
+	}
+	return nil
+}
+
+// readRoot returns empty metadata if the root does not exist.
+func (r *Reconciler) readRoot(ctx context.Context, ref rules.RootReference) (metav1.ObjectMeta, error) {
 	// The kind is looked up afresh, since a version that is no longer served answers NotFound too.
 	resource, err := r.Cluster.Find(ctx, ref.GroupKind)
 	if err == nil {
 		var root *metav1.PartialObjectMetadata
 		if root, err = r.Cluster.Metadata(ctx, resource, ref.Namespace, ref.Name); root != nil {
-			found = root.UID
+			return root.ObjectMeta, nil
 		}
 	}
 	if err != nil && !errors.Is(err, kinds.ErrNotInstalled) {
-		return fmt.Errorf("reading %s: %w", ref, err)
+		return metav1.ObjectMeta{}, fmt.Errorf("reading %s: %w", ref, err)
 	}
-	if found != want {
-		return controller.ErrWatchBehind
-	}
-	return nil
+	return metav1.ObjectMeta{}, nil
 }
 
 // logWrites logs what a unit's writes did, and counts the handover that they ended, if any.

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"shardgate.dev/shardgate/internal/breaker"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/adoption"
 	"shardgate.dev/shardgate/sharding/internal/inventory"
@@ -49,6 +50,11 @@ type state struct {
 	occupied map[string]uint64
 	proxies  inventory.ProxyState
 	splits   []string
+	// blockedPins has the units whose pins have no effect, and unknownPins a warning for each pin that names no root.
+	blockedPins []*inventory.Record
+	unknownPins []rules.Warning
+	// trips is nil for each shard whose breaker has not tripped.
+	trips map[string]*breaker.Trip
 }
 
 // readState returns false while some watch has neither answered nor failed.
@@ -63,6 +69,9 @@ func readState(inv *inventory.Inventory) (s state, answered bool) {
 	s.units = inv.Units.Summary()
 	s.occupied = inv.Assignments.Shards()
 	s.proxies = inv.Proxies.State()
+	if s.units.Loaded {
+		s.blockedPins, s.unknownPins = inv.Units.BlockedPins(), findUnknownPins(inv, s.units.Rules.Policy, s.kinds)
+	}
 
 	splitRoots := map[string][]rules.RootReference{}
 	for _, shard := range slices.Sorted(maps.Keys(s.proxies.Live)) {

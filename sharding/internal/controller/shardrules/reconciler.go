@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -47,7 +48,8 @@ type Options struct {
 
 type reconciler struct {
 	Options
-	cache client.Reader
+	cache  client.Reader
+	events events.EventRecorder
 	// queue is set before the first Reconcile.
 	queue workqueue.TypedRateLimitingInterface[reconcile.Request]
 
@@ -65,7 +67,7 @@ type instance struct {
 
 // SetUp adds the reconciler to a manager that has not started.
 func SetUp(mgr manager.Manager, options Options) error {
-	r := &reconciler{Options: options, cache: mgr.GetClient(), running: map[string]*instance{}}
+	r := &reconciler{Options: options, cache: mgr.GetClient(), events: mgr.GetEventRecorder("shardgate"), running: map[string]*instance{}}
 	if err := mgr.Add(manager.RunnableFunc(r.stopWithManager)); err != nil {
 		return err
 	}
@@ -121,7 +123,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 func (r *reconciler) start(ctx context.Context, object *rules.ShardRules) *instance {
 	log := r.Log.With("rules", object.Name)
 	inv := inventory.New(object.Name, log)
-	s := &syncer{cluster: r.Cluster, systemNamespace: r.SystemNamespace, inventory: inv, gauges: newGauges(inv), log: log, object: object}
+	s := &syncer{cluster: r.Cluster, systemNamespace: r.SystemNamespace, inventory: inv, gauges: newGauges(inv), log: log, events: r.events, object: object}
 	i := &instance{syncer: s}
 	i.ctx, i.cancel = context.WithCancel(ctx)
 

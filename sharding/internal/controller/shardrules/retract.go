@@ -37,9 +37,7 @@ func retract(ctx context.Context, c *cluster.Cluster, applies func(*rules.ShardR
 			if !meta.IsStatusConditionTrue(status.Conditions, rules.ConditionReady) || !applies(status) {
 				continue
 			}
-			meta.SetStatusCondition(&status.Conditions, metav1.Condition{
-				Type: rules.ConditionReady, Status: metav1.ConditionUnknown, ObservedGeneration: status.ObservedGeneration, Reason: reason, Message: message,
-			})
+			setConditions(status, metav1.ConditionUnknown, reason, message)
 			if err := c.Status().Update(ctx, &object); err != nil {
 				return err
 			}

@@ -11,7 +11,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -44,12 +43,13 @@ const (
 	reasonOpening         = "Opening"
 	reasonRestored        = "Restored"
 	reasonStale           = "Stale"
+
+	reasonPinBlocked       = string(rules.WarningPinBlocked)
+	reasonBreakerTripped   = string(rules.WarningBreakerTripped)
+	reasonAwaitingApproval = "AwaitingApproval"
 )
 
-// maxMessage keeps the condition within its 32 KiB, although an API server's error may quote more.
-const maxMessage = 2000
-
-// completeStatus fills in the Ready condition, the counts and the heartbeat.
+// completeStatus fills in the conditions, the counts, the warnings and the heartbeat.
 func (d *decision) completeStatus(object *rules.ShardRules, s state) {
 	status := &d.status
 	reason, message := d.readiness(object, s)
@@ -57,16 +57,17 @@ func (d *decision) completeStatus(object *rules.ShardRules, s state) {
 		return // After a quick restart, or when a unit has come apart, the status stays as it is until the counts are whole again.
 	}
 	status.ObservedGeneration = object.Generation
-	condition := metav1.Condition{
-		Type: rules.ConditionReady, Status: metav1.ConditionFalse, ObservedGeneration: object.Generation,
-		Reason: reason, Message: strings.ToValidUTF8(message[:min(len(message), maxMessage)], ""),
-	}
+	ready := metav1.ConditionFalse
 	if reason == reasonPlaced {
-		condition.Status = metav1.ConditionTrue
+		ready = metav1.ConditionTrue
 	}
-	meta.SetStatusCondition(&status.Conditions, condition)
+	setConditions(status, ready, reason, message)
 	if s.units.Loaded && status.Configuration != nil {
 		s.setCounts(status)
+	}
+	// Until every unit has been judged, a warning could seem to be over, and would then be announced again.
+	if s.units.Judged && d.rules.Configuration != nil {
+		status.Warnings = s.warnings(object, d.rules)
 	}
 	if heartbeat.Due(status) || !equality.Semantic.DeepEqual(&object.Status, status) {
 		status.LastHeartbeatTime = storedNow()
@@ -87,6 +88,7 @@ func (s state) setCounts(status *rules.ShardRulesStatus) {
 		shard := rules.ShardStatus{
 			Name: name, Units: s.units.Units[name], LiveProxies: int32(len(s.proxies.Live[name].Proxies)),
 			Unhealthy: s.units.Unhealthy[name], Unwatched: s.units.Unwatched[name], Admission: s.proxies.Live[name].Routing(),
+			Pinned: s.units.Pinned[name], Busy: s.units.Busy[name], FailedOver: s.units.FailedOver[name], BreakerTripped: s.trips[name] != nil,
 		}
 		if s.proxies.Live[name].LacksClient() {
 			shard.NoClientSince = cmp.Or(noClientSince[name], storedNow())
@@ -127,6 +129,12 @@ func (d *decision) readiness(object *rules.ShardRules, s state) (reason, message
 	case !s.units.Applied(d.rules):
 		return reasonJudging, "judging the units"
 	}
+	for _, tripped := range s.breakerWarnings(object.Name, d.rules.Configuration) {
+		// Moving its units out is one remedy, so a shard that has none, or is giving some up, does not stall the rules.
+		if s.units.Units[tripped.Shard] > 0 && s.units.Moving[tripped.Shard] == 0 {
+			return reasonBreakerTripped, tripped.Message
+		}
+	}
 	return s.unitsReadiness(d.rules.Configuration.Shards, adoption.Describe(d.rules.Configuration, d.status.Adoption))
 }
 
@@ -152,6 +160,10 @@ func (s state) unitsReadiness(shards []string, adoptionNote string) (reason, mes
 	}
 	if unit := s.units.Undecided.Example; unit != nil {
 		return reasonFor(unit.Doubt, reasonUndecided), fmt.Sprintf("cannot judge %s: %v", describeUnits(s.units.Undecided), unit.Doubt)
+	}
+	// A pin that only waits for an operator comes next, among the moves that wait.
+	if i := slices.IndexFunc(s.blockedPins, func(unit *inventory.Record) bool { return unit.Awaited == "" }); i >= 0 {
+		return reasonPinBlocked, s.blockedPins[i].PinBlocked
 	}
 	if unit := s.units.Waiting.Example; unit != nil {
 		return reasonWaiting, fmt.Sprintf("cannot move %s yet: waiting for %s%s", describeUnits(s.units.Waiting), unit.Awaited, adoptionNote)

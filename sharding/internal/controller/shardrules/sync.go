@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -36,6 +37,7 @@ type syncer struct {
 	watcher         *watcher.Watcher
 	gauges          *gauges
 	log             *slog.Logger
+	events          events.EventRecorder
 	throttle        controller.Throttle
 	// restored stops the controller, because its copy of something is newer than what is stored.
 	restored func(what string)
@@ -43,6 +45,8 @@ type syncer struct {
 	// object is the newest known version, from the cache or from the answer to a request.
 	object *rules.ShardRules
 	specs  compiledSpecs
+	// breakers has an entry for each shard that has a breaker.
+	breakers map[string]knownBreaker
 	// cleaningUp is true once the ShardRules is being deleted and no proxy is left.
 	cleaningUp bool
 }
@@ -52,9 +56,7 @@ func (s *syncer) sync(ctx context.Context, cached *rules.ShardRules) (reconcile.
 	if wait := s.throttle.Remaining(); wait > 0 {
 		return reconcile.Result{RequeueAfter: wait}, nil
 	}
-	defer func() {
-		s.gauges.ready.Store(meta.IsStatusConditionTrue(s.object.Status.Conditions, rules.ConditionReady))
-	}()
+	defer func() { s.gauges.status.Store(&s.object.Status) }()
 	began := time.Now()
 	if removed := s.syncFinalizer(ctx); removed {
 		return reconcile.Result{RequeueAfter: resyncEvery}, nil
@@ -87,6 +89,7 @@ func (s *syncer) syncRules(ctx context.Context) error {
 	if !answered {
 		return nil
 	}
+	state.trips = s.readTrips(ctx, state.proxies.Live)
 	d := decide(s.object, s.specs, state)
 	unaffected := s.inventory.Unaffected(d.rules)
 	if stored, err := s.writeStatus(ctx, d.status); !stored || d.rules.Policy == nil {
@@ -113,6 +116,7 @@ func (s *syncer) writeStatus(ctx context.Context, status rules.ShardRulesStatus)
 		return false, fmt.Errorf("cannot write the status: %w", cluster.Remedy(err))
 	}
 	s.observe(next)
+	s.announce(&before.Status)
 	was, is := meta.FindStatusCondition(before.Status.Conditions, rules.ConditionReady), meta.FindStatusCondition(status.Conditions, rules.ConditionReady)
 	if is != nil && (was == nil || was.Reason != is.Reason || was.ObservedGeneration != is.ObservedGeneration) {
 		s.log.Info("status", "generation", is.ObservedGeneration, "ready", is.Status, "reason", is.Reason, "message", is.Message)
