@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/Masterminds/semver/v3"
 )
@@ -65,6 +66,17 @@ func (p *Policy) Decide(facts Facts) (Decision, error) {
 	}
 	refused = appendNew(refused, []string{p.Spec.DefaultShard})
 	return decide("", "", "held")
+}
+
+// Failover returns a rule's failoverAfter and the shards of its spread, the best for a unit first. It returns 0 if the rule
+// has no failover.
+func (p *Policy) Failover(rule string, lead RootReference) (after time.Duration, shards []string) {
+	for i := range p.Spec.Rules {
+		if r := &p.Spec.Rules[i]; r.FailoverAfter != nil && r.Name == rule {
+			return r.FailoverAfter.Duration, r.candidates(lead)
+		}
+	}
+	return 0, nil
 }
 
 // overlooked looks for a rule, before the winning one, that matches some root of the unit but not its lead, and that

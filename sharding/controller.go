@@ -29,6 +29,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/controller/assignment"
+	"shardgate.dev/shardgate/sharding/internal/controller/failover"
 	"shardgate.dev/shardgate/sharding/internal/controller/proxylease"
 	"shardgate.dev/shardgate/sharding/internal/controller/rollout"
 	"shardgate.dev/shardgate/sharding/internal/controller/shardrules"
@@ -167,10 +168,12 @@ func setUpReconcilers(ctx context.Context, mgr manager.Manager, clients *cluster
 		SystemNamespace: options.SystemNamespace,
 		Inventories:     inventories,
 		WaitForRollouts: rollouts.WaitForSync,
+		Override:        rollouts.Override,
 		Reconcilers: func(inv *inventory.Inventory, log *slog.Logger) []manager.Runnable {
 			return []manager.Runnable{
 				assignment.New(inv, assignment.Options{Cluster: clients, Override: rollouts.Override, Metrics: metrics, Log: log}),
 				proxylease.New(inv, proxylease.Options{Cluster: clients, SystemNamespace: options.SystemNamespace, Log: log}),
+				failover.New(inv),
 			}
 		},
 		Restored: restored,

@@ -217,6 +217,7 @@ func TestWithAControllerOfItsOwn(t *testing.T) {
 		{"nothing is installed", testNothingIsInstalled},
 		{"a missing permission is named", testAMissingPermissionIsNamed},
 		{"a restart changes nothing, even with invalid rules", testRestart},
+		{"an edit waits for approval across restarts", testApprovalAcrossRestarts},
 		{"a status without a controller is stale", testAStatusWithoutAControllerIsStale},
 		{"a deposed controller writes nothing", testDeposed},
 	} {

@@ -1,8 +1,9 @@
-// Package controller has what the reconcilers in its subpackages have in common. There is one for each kind:
+// Package controller has what the reconcilers in its subpackages have in common. They are:
 //
-//   - shardrules puts a spec in force and writes the status. For each ShardRules it creates an inventory, and runs the next two over it.
+//   - shardrules puts a spec in force and writes the status. For each ShardRules it creates an inventory, and runs the next three over it.
 //   - assignment judges units and writes their ShardAssignments.
 //   - proxylease finds out from the proxies' Leases which drains are complete, and deletes the Leases of dead proxies.
+//   - failover times the absence of operators, and paces the return of their units.
 //   - rollout advances ShardRollouts.
 //
 // They share nothing but package inventory, which also tells each of them when there is work.

@@ -82,10 +82,10 @@ func (a *Assignments) roots() []rules.RootReference {
 	return slices.Collect(maps.Keys(a.byRoot))
 }
 
-func (a *Assignments) hasKind(kind rules.GroupKind) bool {
+func (a *Assignments) ofKind(kind rules.GroupKind) int32 {
 	a.mu.RLock()
 	defer a.mu.RUnlock()
-	return a.perKind[kind] > 0
+	return a.perKind[kind]
 }
 
 func (a *Assignments) highestVersion() uint64 {

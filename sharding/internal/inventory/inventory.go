@@ -10,10 +10,12 @@ package inventory
 import (
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
 // Inventory is what is known about one ShardRules. Where locks nest, the order is Units, Roots, Assignments.
@@ -30,6 +32,8 @@ type Inventory struct {
 	Proxies     *Proxies
 	Units       *Units
 	Failures    *Failures
+
+	availability atomic.Pointer[units.Availability]
 }
 
 // Handlers put work on the reconcilers' queues. They may be called under a store's lock, so they must not block or call back.

@@ -88,7 +88,7 @@ func (r *Roots) complete() bool {
 	defer r.mu.RUnlock()
 	return len(r.untraced) == 0 && !slices.ContainsFunc(r.policy.Operator.Roots, func(root rules.Root) bool {
 		status := r.kinds[root.GroupKind].status
-		return !status.Loaded && (status.Err == nil || r.assignments.hasKind(root.GroupKind))
+		return !status.Loaded && (status.Err == nil || r.assignments.ofKind(root.GroupKind) > 0)
 	})
 }
 

@@ -25,6 +25,7 @@ func (inv *Inventory) Judge(members []units.Member, active ActiveRules, override
 func (inv *Inventory) judge(active ActiveRules, override units.Override) *units.Judge {
 	return &units.Judge{
 		Policy: active.Policy, Frozen: active.Frozen, Adopting: active.Adopting, Override: override,
+		Availability:    inv.Availability(),
 		NamespaceLabels: inv.Namespaces.Labels,
 		Watches:         func(shard string, roots []rules.RootReference) bool { return inv.Proxies.Shard(shard).Watched(roots) },
 		Lacks:           func(shard string) string { return inv.Proxies.Shard(shard).Lacks(shard) },

@@ -99,16 +99,16 @@ func (a admitter) inject(ctx context.Context, rulesName, namespace string, objec
 	return nil
 }
 
-// usableSpec returns the spec or, while that is invalid, the last valid one.
+// usableSpec returns the spec or, while that is invalid or waits for approval, the one in force.
 func usableSpec(r *rules.ShardRules) (*rules.ShardRulesSpec, error) {
 	_, err := r.Spec.Compile()
 	switch {
 	case len(r.Spec.Pods) == 0:
 		return nil, errPodsRemoved(r.Name)
+	case (err != nil || r.Status.PendingEdit != nil) && r.Status.LastGoodSpec != nil && len(r.Status.LastGoodSpec.Pods) > 0:
+		return r.Status.LastGoodSpec, nil
 	case err == nil:
 		return &r.Spec, nil
-	case r.Status.LastGoodSpec != nil && len(r.Status.LastGoodSpec.Pods) > 0:
-		return r.Status.LastGoodSpec, nil
 	}
 	return nil, fmt.Errorf("ShardRules %s is invalid: %w", r.Name, err)
 }

@@ -64,6 +64,7 @@ func concernsWebhook(update event.UpdateEvent) bool {
 	before, after := update.ObjectOld.(*rules.ShardRules), update.ObjectNew.(*rules.ShardRules)
 	condition := meta.FindStatusCondition(after.Status.Conditions, rules.ConditionInjecting)
 	return before.UID != after.UID || before.Generation != after.Generation || !slices.Equal(before.Finalizers, after.Finalizers) ||
+		(before.Status.PendingEdit == nil) != (after.Status.PendingEdit == nil) ||
 		!equality.Semantic.DeepEqual(meta.FindStatusCondition(before.Status.Conditions, rules.ConditionInjecting), condition) ||
 		condition != nil && condition.Status != metav1.ConditionTrue
 }

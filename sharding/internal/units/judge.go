@@ -95,6 +95,8 @@ type Judge struct {
 	Watches func(shard string, roots []rules.RootReference) bool
 	// Lacks names what a shard needs before units can move to it. It is empty if the shard is ready.
 	Lacks func(shard string) string
+	// Availability serves the rules that have failoverAfter.
+	Availability Availability
 }
 
 // Unit judges the unit that has these members. The first member is the lead.
@@ -183,6 +185,7 @@ func (j *Judge) place(unit *Unit, members []Member, present Placement) {
 	case len(unit.Pins) > 0:
 		j.applyPins(unit, members, present)
 	case unit.Doubt == nil:
+		j.failOver(unit, present)
 		unit.Destination = unit.Target.Shard
 		j.stayWhileBusy(unit, members)
 	}

@@ -26,11 +26,13 @@ type compiledSpecs struct {
 	current, lastGood *rules.Policy
 	// invalid says why the spec does not compile.
 	invalid error
+	// review is nil until the moves of this generation have been counted.
+	review *review
 }
 
 func (c *compiledSpecs) update(object *rules.ShardRules) {
 	if c.generation != object.Generation {
-		c.generation = object.Generation
+		c.generation, c.review = object.Generation, nil
 		c.current, c.invalid = object.Spec.Compile()
 	}
 	if spec := object.Status.LastGoodSpec; c.lastGood == nil && spec != nil {
@@ -95,13 +97,17 @@ type decision struct {
 
 // decide makes no request and changes none of its arguments.
 func decide(object *rules.ShardRules, specs compiledSpecs, s state) *decision {
-	d := &decision{invalid: specs.invalid, status: *object.Status.DeepCopy()}
-	if d.invalid == nil {
-		d.invalid, d.incomplete = s.admit(specs.current, object.Status.Configuration)
-	}
+	d := &decision{status: *object.Status.DeepCopy()}
+	d.invalid, d.incomplete = s.check(specs, object.Status.Configuration)
 	d.rules = inventory.ActiveRules{Policy: specs.current, Frozen: d.invalid != nil || object.DeletionTimestamp != nil}
-	if d.rules.Frozen {
+	switch {
+	case d.rules.Frozen:
 		d.rules.Policy = specs.lastGood
+		if specs.review == nil && s.listed {
+			d.status.PendingEdit = nil
+		}
+	case specs.review != nil:
+		d.rules.Policy, d.status.PendingEdit = specs.review.policy, specs.review.pending
 	}
 	if !s.listed {
 		d.rules.Policy = nil
@@ -115,6 +121,14 @@ func decide(object *rules.ShardRules, specs compiledSpecs, s state) *decision {
 	}
 	d.completeStatus(object, s)
 	return d
+}
+
+// check says what is wrong with the current spec, as the fields of a decision do.
+func (s state) check(specs compiledSpecs, lastGood *rules.Configuration) (invalid, incomplete error) {
+	if specs.invalid != nil {
+		return specs.invalid, nil
+	}
+	return s.admit(specs.current, lastGood)
 }
 
 // admit checks a spec against the cluster. A new root kind that cannot be read would stay hidden from every shard.

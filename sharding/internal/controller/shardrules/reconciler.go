@@ -1,5 +1,5 @@
 // Package shardrules is the reconciler of ShardRules. For each one it keeps an inventory, and runs the reconcilers
-// that work on it (this file). It decides which spec is in force (decision.go), records that in the status with the
+// that work on it (this file). It decides which spec is in force (decision.go, edit.go), records that in the status with the
 // Ready condition (status.go), and only then has units judged by it (sync.go).
 package shardrules
 
@@ -24,6 +24,7 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/inventory"
 	"shardgate.dev/shardgate/sharding/internal/inventory/watcher"
+	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
 // workers bounds how many ShardRules are synced at once, and how many assignments are deleted at once.
@@ -38,6 +39,8 @@ type Options struct {
 	Inventories *inventory.Registry
 	// WaitForRollouts returns once all rollouts are known. No unit is judged before.
 	WaitForRollouts func(context.Context) error
+	// Override returns how the rollouts of a ShardRules place units now. It may return nil.
+	Override func(shardRules string) units.Override
 	// Reconcilers returns those that run over one inventory, for as long as its ShardRules exists.
 	Reconcilers func(*inventory.Inventory, *slog.Logger) []manager.Runnable
 	// Restored is called when etcd turns out to have been restored from a snapshot. It must stop the manager.
@@ -124,6 +127,9 @@ func (r *reconciler) start(ctx context.Context, object *rules.ShardRules) *insta
 	log := r.Log.With("rules", object.Name)
 	inv := inventory.New(object.Name, log)
 	s := &syncer{cluster: r.Cluster, systemNamespace: r.SystemNamespace, inventory: inv, gauges: newGauges(inv), log: log, events: r.events, object: object}
+	s.countMoves = func(before, after *rules.Policy) inventory.Moves {
+		return inv.Moves(before, after, r.Override(inv.Name))
+	}
 	i := &instance{syncer: s}
 	i.ctx, i.cancel = context.WithCancel(ctx)
 

@@ -118,6 +118,8 @@ func (d *decision) readiness(object *rules.ShardRules, s state) (reason, message
 		return reasonFor(d.invalid, reasonInvalid), d.invalid.Error() + ". The last good configuration stays in force"
 	case d.invalid != nil:
 		return reasonFor(d.invalid, reasonInvalid), d.invalid.Error()
+	case d.status.PendingEdit != nil:
+		return reasonAwaitingApproval, describePending(object.Name, d.status.PendingEdit)
 	case errors.Is(d.incomplete, units.ErrKindMissing):
 		return reasonKindMissing, d.incomplete.Error()
 	case d.incomplete != nil:

@@ -39,6 +39,7 @@ type syncer struct {
 	log             *slog.Logger
 	events          events.EventRecorder
 	throttle        controller.Throttle
+	countMoves      countMoves
 	// restored stops the controller, because its copy of something is newer than what is stored.
 	restored func(what string)
 
@@ -90,14 +91,35 @@ func (s *syncer) syncRules(ctx context.Context) error {
 		return nil
 	}
 	state.trips = s.readTrips(ctx, state.proxies.Live)
-	d := decide(s.object, s.specs, state)
+	reviewed, err := s.review(state)
+	if err != nil {
+		return err
+	}
+	specs := s.specs
+	specs.review = reviewed
+	d := decide(s.object, specs, state)
 	unaffected := s.inventory.Unaffected(d.rules)
 	if stored, err := s.writeStatus(ctx, d.status); !stored || d.rules.Policy == nil {
 		return err
 	}
-	s.specs.lastGood = d.rules.Policy
+	s.specs.lastGood, s.specs.review = d.rules.Policy, reviewed
 	s.inventory.Activate(d.rules, unaffected)
+	if reviewed != nil {
+		s.announceMoves(reviewed.moves)
+		reviewed.moves = inventory.Moves{}
+	}
 	return nil
+}
+
+// review returns the review of the current generation, or nil for as long as that could not come into force anyway.
+func (s *syncer) review(now state) (*review, error) {
+	if s.specs.review != nil {
+		return s.specs.review, nil
+	}
+	if invalid, _ := now.check(s.specs, s.object.Status.Configuration); invalid != nil || !now.listed || s.object.DeletionTimestamp != nil {
+		return nil, nil //nolint:nilerr // The status reports an invalid spec.
+	}
+	return reviewEdit(s.object, s.specs, s.countMoves)
 }
 
 func (s *syncer) writeStatus(ctx context.Context, status rules.ShardRulesStatus) (stored bool, err error) {

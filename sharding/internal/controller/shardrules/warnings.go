@@ -20,8 +20,8 @@ const maxWarningsPerReason = 10
 // warnings returns the value of status.warnings, the most urgent first. Its order is fixed, so that the status comes to rest.
 func (s state) warnings(object *rules.ShardRules, active inventory.ActiveRules) []rules.Warning {
 	all := slices.Concat(
-		s.breakerWarnings(object.Name, active.Configuration), s.limitWarnings(active.Configuration), s.blockedPinWarnings(), s.unknownPins,
-		s.failoverWarnings(), s.busyWarnings(), s.gapWarnings(), s.overrideWarnings(),
+		s.breakerWarnings(object.Name, active.Configuration), s.limitWarnings(active.Configuration), s.blockedPinWarnings(),
+		pendingPinWarnings(&object.Spec, active.Policy), s.unknownPins, s.failoverWarnings(), s.busyWarnings(), s.gapWarnings(), s.overrideWarnings(),
 	)
 	var kept []rules.Warning
 	counts := map[rules.WarningReason]int{}

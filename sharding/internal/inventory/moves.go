@@ -1,0 +1,150 @@
+package inventory
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/units"
+)
+
+// routesShown is how many pairs of shards a summary names.
+const routesShown = 5
+
+// Route is a pair of shards. The empty name stands for held.
+type Route struct{ From, To string }
+
+// Moves counts the units that an edit of the spec would move, at once or when they can.
+type Moves struct {
+	// ByPins has the units whose pins the edit changes, and ByRules the others.
+	ByPins, ByRules Counts[Route]
+	// Unknown counts the assigned roots of kinds that cannot be read. The edit may move any of them.
+	Unknown int32
+}
+
+// Moves compares two specs by judging the units under each. It needs every root kind of both to be watched, but neither spec
+// to be in force, so it also counts an edit that was made while no controller ran.
+func (inv *Inventory) Moves(before, after *rules.Policy, override units.Override) Moves {
+	unchanged := rootSet{}
+	if active := inv.Units.Rules(); active.Policy == before {
+		active.Policy = after
+		for record := range inv.Unaffected(active) {
+			unchanged.Insert(record.Roots...)
+		}
+	}
+	earlier := map[rules.RootReference]*units.Unit{}
+	for _, unit := range inv.judgeAll(before, override, unchanged) {
+		for _, root := range unit.Roots {
+			earlier[root] = unit
+		}
+	}
+	moves := Moves{ByPins: Counts[Route]{}, ByRules: Counts[Route]{}}
+	for _, unit := range inv.judgeAll(after, override, unchanged) {
+		for _, root := range unit.Roots {
+			assignment, was := inv.Assignments.Get(root), earlier[root]
+			if was == nil || assignment == nil || assignment.Spec.Deleted != nil {
+				continue
+			}
+			route, moved := newRoute(assignment.Spec.Shard, was, unit)
+			if !moved {
+				continue
+			}
+			counts := moves.ByRules
+			if !slices.Equal(before.PinsOn(unit.Roots...), unit.Pins) {
+				counts = moves.ByPins
+			}
+			counts.add(route, 1)
+			break
+		}
+	}
+	for kind, status := range inv.Roots.Kinds() {
+		if !status.Loaded && status.Err != nil && after.IsRoot(kind) {
+			moves.Unknown += inv.Assignments.ofKind(kind)
+		}
+	}
+	return moves
+}
+
+// newRoute says where an edit sends a root of this shard. A move that was due before the edit is not the edit's.
+func newRoute(shard string, before, after *units.Unit) (route Route, moved bool) {
+	if after.Destination != shard && after.Destination != before.Destination {
+		return Route{shard, after.Destination}, true
+	}
+	// A failover only puts off a move to a shard that has no operator.
+	proposed := after.Proposed.Shard
+	return Route{shard, proposed}, len(after.Pins) == 0 && proposed != shard && proposed != before.Proposed.Shard
+}
+
+// judgeAll judges by any policy every unit that has a root which is not skipped.
+func (inv *Inventory) judgeAll(policy *rules.Policy, override units.Override, skip rootSet) (all []*units.Unit) {
+	roots, unitOf := inv.Roots.readBy(policy)
+	judge, judged := inv.judge(ActiveRules{Policy: policy}, override), sets.New[rules.RootReference]()
+	for _, ref := range roots {
+		if skip.Has(ref) || judged.Has(ref) {
+			continue
+		}
+		if members := unitOf(ref); len(members) > 0 {
+			unit := judge.Unit(members)
+			judged.Insert(unit.Roots...)
+			all = append(all, &unit)
+		}
+	}
+	return all
+}
+
+// readBy returns the roots that a policy would have, and a function that is to them what Roots.Unit is to those in force.
+func (r *Roots) readBy(policy *rules.Policy) (refs []rules.RootReference, unitOf func(rules.RootReference) []units.Member) {
+	r.mu.RLock()
+	if (ActiveRules{Policy: r.policy}).readsRootsLike(ActiveRules{Policy: policy}) {
+		r.mu.RUnlock()
+		return r.All(), r.Unit
+	}
+	var objects []Object
+	for name, kind := range r.kinds {
+		if policy.IsRoot(name) {
+			objects = slices.AppendSeq(objects, maps.Values(kind.objects))
+		}
+	}
+	r.mu.RUnlock()
+
+	roots, graph := r.read(units.NewReader(policy), objects), units.NewGraph()
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	for _, root := range roots {
+		// Owners are not followed again. A root whose owners are not known counts as a unit of its own.
+		if known := r.graph.Get(root.Ref); known != nil && known.UID == root.UID {
+			root.Traced, root.Finding = known.Traced, known.Finding
+		}
+		graph.Put(root)
+		refs = append(refs, root.Ref)
+	}
+	return refs, func(ref rules.RootReference) []units.Member { return graph.Unit(ref, r.assignments.Get) }
+}
+
+// Limited is the number of moves that spec.maxMovesPerEdit is compared with.
+func (m Moves) Limited() int32 { return m.ByRules.Total() + m.Unknown }
+
+// DescribeRoutes gives counts as in "3 from stable to canary, 1 from stable to held", the largest first.
+func DescribeRoutes(counts ...Counts[Route]) string {
+	sum := Counts[Route]{}
+	for _, part := range counts {
+		for route, count := range part {
+			sum.add(route, count)
+		}
+	}
+	var parts []string
+	for _, route := range slices.SortedFunc(maps.Keys(sum), func(a, b Route) int {
+		return cmp.Or(cmp.Compare(sum[b], sum[a]), cmp.Compare(a.From, b.From), cmp.Compare(a.To, b.To))
+	}) {
+		parts = append(parts, fmt.Sprintf("%d from %s to %s", sum[route], cmp.Or(route.From, "held"), cmp.Or(route.To, "held")))
+	}
+	if len(parts) > routesShown {
+		parts = append(parts[:routesShown], "and more")
+	}
+	return strings.Join(parts, ", ")
+}
