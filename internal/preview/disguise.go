@@ -65,6 +65,22 @@ func disguise(root *unstructured.Unstructured) {
 	}
 }
 
+// stillLeads says whether the operator has yet to write the observedGeneration, as it does at the end of a reconcile.
+// That of the status counts. If there is none, that of any condition does.
+func stillLeads(root *unstructured.Unstructured) (leads bool) {
+	if observed, has := statusOf(root)["observedGeneration"].(int64); has {
+		return observed > generationLead
+	}
+	for _, condition := range conditionsOf(root) {
+		observed, _ := condition["observedGeneration"].(int64)
+		if observed == root.GetGeneration() {
+			return false
+		}
+		leads = leads || observed > generationLead
+	}
+	return leads
+}
+
 // removeDisguise undoes what the operator has left of a disguise, so that it is not taken for a change.
 func removeDisguise(root *unstructured.Unstructured) {
 	for _, part := range statusParts(root) {

@@ -18,12 +18,17 @@ func judge(found *result.Result, fleet *fleet, next, running *outcome) {
 		for _, root := range unit.roots[1:] {
 			judged.OtherRoots = append(judged.OtherRoots, objectOf(root))
 		}
-		if judged.Reason != "" {
-			judged.Verdict = result.Inconclusive
-		}
 		judged.Changes, judged.Baseline = subtract(next.changes[unit], baseline[unit])
 		for _, change := range judged.Changes {
 			judged.Verdict = result.Worst(judged.Verdict, change.Verdict)
+		}
+		// An operator that restarts Pods stops to wait for them. One that cannot reach its database stops in either version.
+		explained := judged.Verdict.Compare(result.Changes) > 0 || running != nil && running.stoppedHalfway(unit)
+		if judged.Reason == "" && next.stoppedHalfway(unit) && !explained {
+			judged.Reason = "the operator began to reconcile it, and did not get as far as writing observedGeneration"
+		}
+		if judged.Reason != "" {
+			judged.Verdict = result.Worst(judged.Verdict, result.Inconclusive)
 		}
 		found.Units = append(found.Units, judged)
 	}

@@ -26,6 +26,8 @@ func notes(found *result.Result, fleet *fleet, options Options, next, running *o
 	add(len(next.unhealthy) > 0,
 		"The next version reported %s as not healthy. That is to be expected if it cannot reach them or waits for Pods, but it may have stopped short of further steps.",
 		countUnits(len(next.unhealthy)))
+	add(len(next.halfway) > 0,
+		"The operator did not finish every reconcile, perhaps because it cannot reach the databases. The steps after the one at which it stopped are not shown.")
 	add(found.Count(result.Restarts)+found.Count(result.Destroys) > 0,
 		"No Pod starts or stops in a preview, and nothing is garbage collected. What the operator would do after a restart or a delete is not shown.")
 	add(len(found.Refusals) > 0, "Some requests were refused. What the operator would do after they succeed is not shown.")

@@ -38,6 +38,8 @@ type record struct {
 	// proven has the roots that the operator is known to have reconciled, and reconciled the units that lack no proof.
 	proven     sets.Set[*root]
 	reconciled sets.Set[*unit]
+	// halfway has the proven roots whose observedGeneration the operator has not written.
+	halfway    sets.Set[*root]
 	lastChange map[*unit]time.Time
 	// cleared has the roots whose status was taken away. provoked has the units in which more than a status changed after that.
 	cleared  sets.Set[*root]
@@ -65,7 +67,7 @@ type rejection struct {
 func newRecord(fleet *fleet) *record {
 	return &record{
 		fleet: fleet, proven: sets.New[*root](), reconciled: sets.New[*unit](), lastChange: map[*unit]time.Time{},
-		cleared: sets.New[*root](), provoked: sets.New[*unit](), worst: map[overlay.Key]change{}, rejected: map[rejection]place{},
+		halfway: sets.New[*root](), cleared: sets.New[*root](), provoked: sets.New[*unit](), worst: map[overlay.Key]change{}, rejected: map[rejection]place{},
 		refusals: map[result.Refusal]int{}, rootVersions: map[schema.GroupResource]string{},
 		secretReads: sets.New[overlay.Key](), otherLeases: sets.New[string](),
 	}
@@ -189,6 +191,11 @@ func (r *record) wrote(write overlay.Write, place place) {
 func (r *record) takeProof(write overlay.Write, step change, place place) {
 	written := r.fleet.rootAt(write.Key)
 	wroteStatus := write.Subresource == "status" || slices.ContainsFunc(step.fields, field.inStatus)
+	if written != nil && wroteStatus {
+		if r.halfway.Delete(written); stillLeads(write.After) {
+			r.halfway.Insert(written)
+		}
+	}
 	for _, unit := range place.units {
 		complete := true
 		for _, root := range unit.roots {
@@ -202,6 +209,11 @@ func (r *record) takeProof(write overlay.Write, step change, place place) {
 			r.reconciled.Insert(unit)
 		}
 	}
+}
+
+// stoppedHalfway says whether the operator began to reconcile one of a unit's roots, and did not get to the end.
+func (r *record) stoppedHalfway(u *unit) bool {
+	return slices.ContainsFunc(u.roots, func(root *root) bool { return root.awaited && r.halfway.Has(root) })
 }
 
 // takeRootsToClear marks the silent roots that have no observedGeneration as cleared, and returns them by the resource
