@@ -31,6 +31,12 @@ func notes(found *result.Result, fleet *fleet, options Options, next, running *o
 	add(found.Count(result.Restarts)+found.Count(result.Destroys) > 0,
 		"No Pod starts or stops in a preview, and nothing is garbage collected. What the operator would do after a restart or a delete is not shown.")
 	add(len(found.Refusals) > 0, "Some requests were refused. What the operator would do after they succeed is not shown.")
+	add(len(next.reconciled) > 0 && len(next.reconciled) < len(fleet.units),
+		"The operator did not reconcile every unit. If it hangs on one, it may also have had more to do for the others.")
+	add(slices.ContainsFunc(found.Shared, isHarmful),
+		"The next version would restart or destroy an object that the rules link to no unit. No unit's verdict covers it, so a rollout would not hold it back.")
+	add(slices.ContainsFunc(found.Shared, func(change result.Change) bool { return change.Kind == "CustomResourceDefinition" }),
+		"The operator writes CRDs itself. The API server went on using the installed ones, so it served no new kind and dropped new fields.")
 	add(next.restless, "The operator was still changing objects when the time was up.")
 	add(len(next.cleared) > 0, "Some roots were shown without their status, to draw a sign of life from the operator. Changes to their status are not shown.")
 
@@ -54,9 +60,9 @@ func notes(found *result.Result, fleet *fleet, options Options, next, running *o
 	return notes
 }
 
-func hasHarmfulBaseline(unit result.Unit) bool {
-	return slices.ContainsFunc(unit.Baseline, func(change result.Change) bool { return change.Verdict != result.Changes })
-}
+func hasHarmfulBaseline(unit result.Unit) bool { return slices.ContainsFunc(unit.Baseline, isHarmful) }
+
+func isHarmful(change result.Change) bool { return change.Verdict != result.Changes }
 
 func countUnits(count int) string {
 	if count == 1 {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
 	"shardgate.dev/shardgate/rules"
@@ -21,6 +22,9 @@ type Version struct {
 	// Name is its image or its program.
 	Name    string
 	Sandbox Sandbox
+	// Applied are objects that come with this version, such as its ConfigMaps. It sees them in place of the stored
+	// ones, and they do not count as its changes. Those of a namespaced kind must name their namespace.
+	Applied []*unstructured.Unstructured
 }
 
 // DefaultTimeout is the Timeout of Options that have none.

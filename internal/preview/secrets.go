@@ -25,6 +25,8 @@ import (
 
 const (
 	hiddenText = "(hidden)"
+	// A value that is shorter than minLength is a setting, such as 1 or on, which many objects have by chance.
+	minLength = 4
 	// A value that is shorter than minPartLength is hidden only where it is a whole string, since it is part of too
 	// many words by chance.
 	minPartLength = 8
@@ -114,7 +116,7 @@ func valuesOf(secret *unstructured.Unstructured) (values []string) {
 	data, _, _ := unstructured.NestedStringMap(secret.Object, "data")
 	for _, encoded := range data {
 		decoded, _ := base64.StdEncoding.DecodeString(encoded) // The API server has encoded it.
-		if value := strings.TrimSpace(string(decoded)); value != "" {
+		if value := strings.TrimSpace(string(decoded)); len(value) >= minLength && value != "true" && value != "false" {
 			values = append(values, value, encoded)
 		}
 	}

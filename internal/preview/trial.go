@@ -13,6 +13,7 @@ import (
 
 	"shardgate.dev/shardgate/internal/preview/overlay"
 	"shardgate.dev/shardgate/internal/preview/sandbox"
+	"shardgate.dev/shardgate/rules"
 )
 
 // trial is one run of one version, against an overlay of its own.
@@ -39,6 +40,12 @@ func runTrial(ctx context.Context, fleet *fleet, options Options, version Versio
 	if err != nil {
 		return nil, err
 	}
+	for _, object := range version.Applied {
+		if err := t.assume(ctx, object); err != nil {
+			return nil, fmt.Errorf("%s %s of the manifests: %w", object.GetKind(), object.GetName(), err)
+		}
+	}
+	// A version that has waited for its turn does not start once the other has failed.
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -84,6 +91,9 @@ func newTrial(fleet *fleet, options Options) (t *trial, err error) {
 		},
 		Read: t.record.read,
 		Wrote: func(ctx context.Context, write overlay.Write) {
+			if write.Err != nil && ctx.Err() != nil {
+				return // The operator has hung up, or has been stopped. Nobody refused the write.
+			}
 			if fleet.isHousekeeping(write.Key) {
 				t.record.housekeeping(write)
 				return
@@ -96,6 +106,20 @@ func newTrial(fleet *fleet, options Options) (t *trial, err error) {
 	})
 	t.owners = &owners{fleet: fleet, overlay: t.overlay}
 	return t, err
+}
+
+func (t *trial) assume(ctx context.Context, object *unstructured.Unstructured) error {
+	kind := object.GroupVersionKind()
+	resource, err := t.fleet.kinds.ByKind(ctx, rules.GroupKind(kind.GroupKind()), time.Hour)
+	switch {
+	case err != nil:
+		return err
+	case resource == nil:
+		return errors.New("the cluster has no such kind")
+	case resource.Namespaced && object.GetNamespace() == "":
+		return errors.New("it has no namespace: set metadata.namespace")
+	}
+	return t.overlay.Assume(ctx, resource.GroupResource().WithVersion(kind.Version), object)
 }
 
 // ServeHTTP implements http.Handler.

@@ -53,6 +53,9 @@ func main() {
 		if wanted("scale") {
 			within(t, measureScale)
 		}
+		if wanted("preview") {
+			within(t, measurePreview)
+		}
 		var f *fleet
 		for _, section := range sections {
 			if !wanted(section.name) {

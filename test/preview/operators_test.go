@@ -10,6 +10,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/watch"
@@ -204,6 +205,58 @@ func TestTheResultHasNoValueOfASecret(t *testing.T) {
 		if !strings.Contains(text, part) {
 			t.Errorf("the result lacks %q: %s", part, text)
 		}
+	}
+}
+
+func TestAVersionSeesTheObjectsThatComeWithIt(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.settle(t, observed)
+	f.Create(t, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "images"}, Data: map[string]string{"old": "1"}})
+	version := preview.Version{Sandbox: script(func(ctx context.Context, config *rest.Config) {
+		list, err := call{"GET", f.path("configmaps"), "", ""}.send(ctx, config)
+		if text := string(list); strings.Count(text, `"data":{"new":"2"}`) != 2 || strings.Contains(text, `"old"`) {
+			t.Errorf("the operator listed %s: %v", list, err)
+		}
+		for _, c := range []call{f.patch("configmaps/images", `{"data":{"own":"3"}}`), f.setStatus("orders", observed), f.setStatus("users", observed)} {
+			_, _ = c.send(ctx, config)
+		}
+	})}
+	for _, name := range []string{"images", "settings"} {
+		version.Applied = append(version.Applied, &unstructured.Unstructured{Object: map[string]any{
+			"apiVersion": "v1", "kind": "ConfigMap", "metadata": map[string]any{"namespace": f.namespace, "name": name}, "data": map[string]any{"new": "2"},
+		}})
+	}
+
+	found := run(t, f.options(version))
+
+	if len(found.Shared) != 1 || len(found.Shared[0].Fields) != 1 || found.Shared[0].Fields[0].Path != "data.own" {
+		t.Errorf("want only the operator's own change, in %s", asJSON(t, found))
+	}
+}
+
+func TestAPermissionThatTheUserLacksIsReported(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.settle(t, observed)
+	options := f.options(f.calling(
+		call{"GET", f.path("secrets"), "", ""}, call{"DELETE", f.path("statefulsets/orders"), "", ""},
+		f.setStatus("orders", observed), f.setStatus("users", observed),
+	))
+	options.Config = f.ServiceAccount(t, f.namespace, "reader",
+		rbacv1.PolicyRule{APIGroups: []string{f.Group}, Resources: []string{"*"}, Verbs: []string{"*"}},
+		rbacv1.PolicyRule{APIGroups: []string{"apps", "apiregistration.k8s.io"}, Resources: []string{"*"}, Verbs: []string{"get"}},
+	)
+	harness.Eventually(t, "the role is in force", func() error {
+		_, err := call{"GET", f.path("databases"), "", ""}.send(t.Context(), options.Config)
+		return err
+	})
+
+	found := run(t, options)
+
+	expectVerdicts(t, found, map[string]result.Verdict{"orders": result.Inconclusive, "users": result.Unchanged})
+	if r := found.Refusals; len(r) != 2 || r[0].Verb+" "+r[0].Resource != "list secrets" || r[1].Verb+" "+r[1].Resource != "delete statefulsets.apps" {
+		t.Errorf("the refusals are %+v", r)
 	}
 }
 

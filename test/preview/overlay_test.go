@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/gorilla/websocket"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -191,6 +192,29 @@ func TestListsAndWatchesMergeRealAndWrittenObjects(t *testing.T) {
 		event := <-watcher.ResultChan()
 		if changed, is := event.Object.(*corev1.ConfigMap); !is || string(event.Type)+" "+changed.Name != want {
 			t.Fatalf("a watch from the list got %v, want %s", event, want)
+		}
+	}
+}
+
+func TestAWatchOverAWebSocketHasOneEventInEachMessage(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	config, _ := serveOverlay(t, f.Config)
+	connection, response, err := websocket.DefaultDialer.DialContext(t.Context(), "ws"+strings.TrimPrefix(config.Host, "http")+f.path("databases?watch=true"), nil)
+	harness.Check(t, err)
+	defer response.Body.Close()
+	defer connection.Close()
+	_, err = call{"DELETE", f.path("databases/orders"), "", ""}.send(t.Context(), config)
+	harness.Check(t, err)
+
+	for _, want := range []string{"ADDED orders", "ADDED users", "DELETED orders"} {
+		var event struct {
+			Type   string
+			Object metav1.PartialObjectMetadata
+		}
+		harness.Check(t, connection.ReadJSON(&event))
+		if got := event.Type + " " + event.Object.Name; got != want {
+			t.Fatalf("got %s, want %s", got, want)
 		}
 	}
 }

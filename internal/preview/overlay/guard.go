@@ -122,7 +122,7 @@ func (g *guard) objection(r *http.Request, info *apirequest.RequestInfo) (string
 	switch {
 	case connections.Has(info.Subresource) || info.Verb == "proxy":
 		return "it would reach a Pod, a Service or a node", nil
-	case r.Header.Get("Upgrade") != "":
+	case r.Header.Get("Upgrade") != "" && info.Verb != "watch":
 		return "it would switch to another protocol", nil
 	case info.Subresource == "token":
 		return "it would issue a token", nil

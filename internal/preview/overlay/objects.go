@@ -4,8 +4,10 @@ import (
 	"context"
 	"iter"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/uuid"
 )
 
 // Written is an object that is in the overlay.
@@ -50,6 +52,24 @@ func (o *Overlay) Edit(ctx context.Context, resource schema.GroupVersionResource
 	after := found.shown.DeepCopy()
 	edit(after)
 	o.store.put(found, after)
+	return nil
+}
+
+// Assume shows an object as if the API server had it, in place of any real one of its name. It is neither validated nor
+// given defaults. Assume must be called before the first request is served.
+func (o *Overlay) Assume(ctx context.Context, resource schema.GroupVersionResource, object *unstructured.Unstructured) error {
+	found, err := o.find(ctx, resource, Key{resource.GroupResource(), object.GetNamespace(), object.GetName()})
+	if err != nil {
+		return err
+	}
+	object = object.DeepCopy()
+	object.SetUID(uuid.NewUUID())
+	object.SetCreationTimestamp(metav1.Now())
+	if found.shown != nil {
+		object.SetUID(found.shown.GetUID())
+		object.SetCreationTimestamp(found.shown.GetCreationTimestamp())
+	}
+	o.store.put(&state{key: found.key, real: object, shown: found.shown}, object)
 	return nil
 }
 

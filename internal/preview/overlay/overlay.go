@@ -13,6 +13,7 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/gorilla/websocket"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -38,7 +39,7 @@ type Options struct {
 	Read func(key Key, version string)
 	// Wrote is told of each write, apart from the client's own dry runs.
 	Wrote func(context.Context, Write)
-	// Refused is told of each request that cannot be made as a dry run.
+	// Refused is told of each request that cannot be made as a dry run, and of each read that the API server forbids.
 	Refused func(context.Context, Refusal)
 }
 
@@ -110,19 +111,30 @@ func (o *Overlay) route(w http.ResponseWriter, r *http.Request) error {
 	if o.options.Read != nil && isRead(r) {
 		o.options.Read(req.key, info.APIVersion)
 	}
-	switch info.Verb {
+	err = o.serve(w, r, req)
+	if isRead(r) && apierrors.IsForbidden(err) && o.options.Refused != nil {
+		o.options.Refused(ctx, refusalOf(info, err.Error()))
+	}
+	return err
+}
+
+func (o *Overlay) serve(w http.ResponseWriter, r *http.Request, req *request) error {
+	switch ctx := r.Context(); req.verb {
 	case "get":
 		return o.serveGet(ctx, w, req)
 	case "list":
 		return o.serveList(ctx, w, req)
 	case "watch":
+		if websocket.IsWebSocketUpgrade(r) {
+			return o.serveWebSocketWatch(ctx, w, r, req)
+		}
 		return o.serveWatch(ctx, w, req)
 	case "create", "update", "patch", "delete":
 		return o.serveWrite(ctx, w, req)
 	case "deletecollection":
 		return o.serveDeleteCollection(ctx, w, req)
 	}
-	return apierrors.NewMethodNotSupported(req.key.GroupResource, info.Verb)
+	return apierrors.NewMethodNotSupported(req.key.GroupResource, req.verb)
 }
 
 // forward passes on a request whose answer the overlay has no part in.
