@@ -22,40 +22,44 @@ const (
 	maxRows = 4
 )
 
-// Display writes a rollout's progress. On a terminal it redraws in place, and elsewhere it writes one line for each change.
+// Display writes a line for each change of a rollout. On a terminal it keeps a progress bar and the steps below those lines.
 type Display struct {
 	Out      io.Writer
 	Terminal bool
 	// Paint may colour the name of a phase.
 	Paint func(rules.RolloutPhase) string
 
-	// last is the text that Update wrote last.
-	last string
+	// shown is the rollout that Update was given last, and live is the text that it has drawn below the lines.
+	shown *rules.ShardRollout
+	live  string
 }
 
 // Update shows a rollout that is still going on.
 func (d *Display) Update(r *rules.ShardRollout) {
-	text := Message(r) + "\n"
-	if r.Status.Sequence > 0 { // Until it has started, the controller has counted no units.
-		text = fmt.Sprintf("%d/%d moved. %s", r.Status.Units.Moved, r.Status.Units.Total, text)
+	lines, live := unitChanges(d.shown, r), ""
+	if d.shown == nil || headline(d.shown) != headline(r) {
+		lines += headline(r)
 	}
 	if d.Terminal {
-		text = clip(d.describe(r, maxRows), d.width())
+		live = clip(d.describe(r, maxRows), d.width())
 	}
-	if text == d.last {
-		return
+	switch {
+	case !d.Terminal:
+		_, _ = fmt.Fprint(d.Out, lines)
+	case lines != "" || live != d.live: // Wrapping is turned off, because erase counts lines and would miss a wrapped one.
+		_, _ = fmt.Fprint(d.Out, d.erase(), lines, "\x1b[?7l", live, "\x1b[?7h")
 	}
-	if d.Terminal { // Wrapping is turned off, because erase counts lines and would miss a wrapped one.
-		_, _ = fmt.Fprint(d.Out, d.erase(), "\x1b[?7l", text, "\x1b[?7h")
-	} else {
-		_, _ = fmt.Fprint(d.Out, text)
-	}
-	d.last = text
+	d.shown, d.live = r, live
 }
 
 // Finish replaces the live display with a full description, in which no section is cut short.
 func (d *Display) Finish(r *rules.ShardRollout) error {
-	_, err := fmt.Fprint(d.Out, d.erase(), d.describe(r, len(r.Spec.Steps)+len(r.Status.InFlight)+len(r.Status.PassedOver)+len(r.Status.KeptApart)+len(r.Status.Analysis)))
+	lines := ""
+	if d.shown != nil {
+		lines = unitChanges(d.shown, r)
+	}
+	rows := len(r.Spec.Steps) + len(r.Status.InFlight) + len(r.Status.PassedOver) + len(r.Status.KeptApart) + len(r.Status.Analysis)
+	_, err := fmt.Fprint(d.Out, d.erase(), lines, d.describe(r, rows))
 	return err
 }
 
@@ -87,10 +91,10 @@ func clip(text string, width int) string {
 
 // erase returns the escape codes that remove the live display.
 func (d *Display) erase() string {
-	if !d.Terminal || d.last == "" {
+	if d.live == "" {
 		return ""
 	}
-	return fmt.Sprintf("\x1b[%dA\x1b[J", strings.Count(d.last, "\n"))
+	return fmt.Sprintf("\x1b[%dA\x1b[J", strings.Count(d.live, "\n"))
 }
 
 func (d *Display) describe(r *rules.ShardRollout, rows int) string {

@@ -38,6 +38,9 @@ func TestActions(t *testing.T) {
 		{"promote before the gate", rules.PhaseProgressing, Promote(0), "no step is awaiting", nil},
 		{"pause", rules.PhaseProgressing, Pause, "paused", func(s *rules.ShardRolloutSpec) { s.Paused = true }},
 		{"resume allows no failure to come", rules.PhasePaused, Resume, "resumed", nil},
+		{"retry too late", rules.PhaseCompleted, Retry, "it has completed", nil},
+		{"retry with no failure", rules.PhasePaused, Retry, "neither failed nor been aborted", nil},
+		{"allow with no preview", rules.PhasePaused, AllowAll, "no preview", nil},
 		{"abort too late", rules.PhaseCompleted, Abort, "from canary to stable", nil},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -75,9 +78,10 @@ Step 2 of 3: moving
   step 3     to come  percent 100
   in flight  Moving   Db a
 `
+	const lines = "Db a: moving to canary\n3/10 moved. Step 2 of 3: moving\n"
 	for terminal, want := range map[bool]string{
-		false: "3/10 moved. Step 2 of 3: moving\n" + block,
-		true:  "\x1b[?7l" + block + "\x1b[?7h\x1b[7A\x1b[J" + block,
+		false: lines + block,
+		true:  lines + "\x1b[?7l" + block + "\x1b[?7h\x1b[7A\x1b[J" + block,
 	} {
 		var out strings.Builder
 		display := Display{Out: &out, Terminal: terminal, Paint: func(phase rules.RolloutPhase) string { return string(phase) }}
@@ -87,6 +91,41 @@ Step 2 of 3: moving
 		if err := display.Finish(r); err != nil || out.String() != want {
 			t.Errorf("on a terminal: %t: got %q (%v), want %q", terminal, &out, err, want)
 		}
+	}
+}
+
+func TestALineForEachChange(t *testing.T) {
+	unit := func(name string) rules.RootReference {
+		return rules.RootReference{GroupKind: rules.GroupKind{Kind: "Db"}, Name: name}
+	}
+	before := atStep2(rules.PhaseProgressing)
+	for _, c := range []struct {
+		want   string
+		change func(*rules.ShardRolloutStatus)
+	}{
+		{"", func(*rules.ShardRolloutStatus) {}},
+		{"Db a: in canary, and has to stay healthy\n", func(s *rules.ShardRolloutStatus) { s.InFlight[0].State = rules.FlightVerifying }},
+		{"Db a: healthy in canary\nDb b: moving to canary\n", func(s *rules.ShardRolloutStatus) {
+			s.InFlight[0], s.Units.Moved = rules.UnitInFlight{Lead: unit("b"), State: rules.FlightMoving}, 4
+		}},
+		{"Db b: no longer in flight\n", func(s *rules.ShardRolloutStatus) { s.InFlight = nil }},
+		{"Db c: passed over: it is skipped\n", func(s *rules.ShardRolloutStatus) {
+			s.PassedOver = []rules.UnitPassedOver{{Lead: unit("c"), Message: "it is skipped"}}
+		}},
+		{"Analysis smoke, step 2: Failed: search is slow\n", func(s *rules.ShardRolloutStatus) {
+			s.Analysis = []rules.AnalysisResult{{Name: "smoke", Step: 2, Outcome: rules.AnalysisFailed, Message: "search is slow"}}
+		}},
+		{"Db a: returning to stable\n", func(s *rules.ShardRolloutStatus) {
+			s.InFlight = []rules.UnitInFlight{{Lead: unit("a"), State: rules.FlightReturning}}
+		}},
+		{"Db a: back in stable\n", func(s *rules.ShardRolloutStatus) { s.InFlight = nil }},
+	} {
+		after := before.DeepCopy()
+		c.change(&after.Status)
+		if got := unitChanges(before, after); got != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+		before = after
 	}
 }
 
