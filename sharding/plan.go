@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/cli/manifest"
+	"shardgate.dev/shardgate/internal/kinds"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/cluster"
 	"shardgate.dev/shardgate/sharding/internal/offline"
@@ -24,16 +25,47 @@ import (
 type Preview struct {
 	Rules    []RulesPreview   `json:"rules,omitempty"`
 	Rollouts []RolloutPreview `json:"rollouts,omitempty"`
+	// Notes say what the plan has had to suppose.
+	Notes []string `json:"notes,omitempty"`
 }
 
 // Plan previews the ShardRules and ShardRollouts among the objects, and passes over all others. It changes nothing.
+// Shardgate need not be installed.
 func Plan(ctx context.Context, config *rest.Config, systemNamespace string, objects []*unstructured.Unstructured) (*Preview, error) {
 	c, err := cluster.New(config)
 	if err != nil {
 		return nil, err
 	}
-	p := &planner{cluster: c, systemNamespace: systemNamespace, fleets: map[string]*offline.Fleet{}}
+	p := &planner{cluster: c, systemNamespace: systemNamespace}
 	preview := &Preview{}
+	if _, err := c.Find(ctx, rules.GroupKind{Group: rules.GroupVersion.Group, Kind: "ShardRules"}); err == nil {
+		p.installed = true
+	} else if errors.Is(err, kinds.ErrNotInstalled) {
+		preview.Notes = []string{"Shardgate is not installed, so no unit has a shard yet"}
+	} else {
+		return nil, cluster.Remedy(err)
+	}
+	return p.plan(ctx, preview, objects)
+}
+
+// PlanLocal is Plan for a cluster that has only the roots and the namespaces among the objects. It makes no request.
+func PlanLocal(ctx context.Context, objects []*unstructured.Unstructured) (*Preview, error) {
+	note := "no cluster was read, so no unit has a shard yet, and no root's children or indirect owners are known"
+	return (&planner{local: objects}).plan(ctx, &Preview{Notes: []string{note}}, objects)
+}
+
+type planner struct {
+	// cluster is nil if the roots are among the local objects.
+	cluster *cluster.Cluster
+	local   []*unstructured.Unstructured
+	// installed says that the cluster has Shardgate's kinds.
+	installed       bool
+	systemNamespace string
+	fleets          map[string]*offline.Fleet
+}
+
+func (p *planner) plan(ctx context.Context, preview *Preview, objects []*unstructured.Unstructured) (*Preview, error) {
+	p.fleets = map[string]*offline.Fleet{}
 	var rollouts []*unstructured.Unstructured
 	for _, object := range objects {
 		kind := object.GroupVersionKind()
@@ -66,12 +98,6 @@ func Plan(ctx context.Context, config *rest.Config, systemNamespace string, obje
 	return preview, nil
 }
 
-type planner struct {
-	cluster         *cluster.Cluster
-	systemNamespace string
-	fleets          map[string]*offline.Fleet
-}
-
 func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructured) (RulesPreview, error) {
 	written, stored := &rules.ShardRules{}, &rules.ShardRules{}
 	if err := manifest.Decode(object, written); err != nil {
@@ -83,8 +109,10 @@ func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructur
 	if p.fleets[written.Name] != nil {
 		return RulesPreview{}, fmt.Errorf("ShardRules %s is there twice: remove one", written.Name)
 	}
-	if err := p.cluster.Get(ctx, client.ObjectKey{Name: written.Name}, stored); client.IgnoreNotFound(err) != nil {
-		return RulesPreview{}, cluster.Remedy(err)
+	if p.installed {
+		if err := p.cluster.Get(ctx, client.ObjectKey{Name: written.Name}, stored); client.IgnoreNotFound(err) != nil {
+			return RulesPreview{}, cluster.Remedy(err)
+		}
 	}
 	stored.Name, stored.Spec = written.Name, written.Spec
 	fleet, err := p.read(ctx, stored)
@@ -95,13 +123,19 @@ func (p *planner) planRules(ctx context.Context, object *unstructured.Unstructur
 	if err != nil {
 		return RulesPreview{}, err
 	}
-	return previewRules(fleet, fleet.Snapshot(rollout.NewChain(rollouts).Override).Units), nil
+	override := rollout.NewChain(rollouts).Override
+	preview := previewRules(fleet, fleet.Snapshot(override).Units)
+	preview.Warnings = append(preview.Warnings, approvalWarning(fleet, override)...)
+	return preview, nil
 }
 
 // fleetOf returns the fleet of a ShardRules: by the spec that is being planned if there is one, else by the stored one.
 func (p *planner) fleetOf(ctx context.Context, name string) (*offline.Fleet, error) {
 	if known := p.fleets[name]; known != nil {
 		return known, nil
+	}
+	if !p.installed {
+		return nil, fmt.Errorf("the input has no ShardRules called %q: add its file with -f", name)
 	}
 	stored, err := ListRules(ctx, p.cluster, name)
 	if err != nil {
@@ -110,8 +144,15 @@ func (p *planner) fleetOf(ctx context.Context, name string) (*offline.Fleet, err
 	return p.read(ctx, &stored[0])
 }
 
-func (p *planner) read(ctx context.Context, shardRules *rules.ShardRules) (*offline.Fleet, error) {
-	fleet, err := offline.Read(ctx, p.cluster, p.systemNamespace, shardRules)
+func (p *planner) read(ctx context.Context, shardRules *rules.ShardRules) (fleet *offline.Fleet, err error) {
+	switch {
+	case p.installed:
+		fleet, err = offline.Read(ctx, p.cluster, p.systemNamespace, shardRules)
+	case p.cluster != nil:
+		fleet, err = offline.ReadRoots(ctx, p.cluster, shardRules)
+	default:
+		fleet, err = offline.FromObjects(shardRules, p.local)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("ShardRules %s: %w", shardRules.Name, err)
 	}
@@ -139,6 +180,9 @@ func ListRules(ctx context.Context, reader client.Reader, name string) ([]rules.
 type RolloutPreview = rollout.Preview
 
 func (p *planner) rolloutsOf(ctx context.Context, shardRules string) ([]rules.ShardRollout, error) {
+	if !p.installed {
+		return nil, nil
+	}
 	var list rules.ShardRolloutList
 	err := p.cluster.List(ctx, &list)
 	return slices.DeleteFunc(list.Items, func(r rules.ShardRollout) bool { return r.Spec.ShardRules != shardRules }), cluster.Remedy(err)

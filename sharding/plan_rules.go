@@ -158,3 +158,19 @@ func overlooked(judged []units.Unit) (found []string) {
 	}
 	return found
 }
+
+// approvalWarning says so if the edit would move more units than spec.maxMovesPerEdit.
+func approvalWarning(fleet *offline.Fleet, override units.Override) []string {
+	limit, inForce := fleet.Rules.Spec.MaxMovesPerEdit, fleet.Rules.Status.LastGoodSpec
+	if limit == nil || inForce == nil {
+		return nil
+	}
+	before, err := inForce.Compile()
+	if err != nil {
+		return []string{"cannot compare the edit with maxMovesPerEdit: " + err.Error()}
+	}
+	if moves := fleet.Moves(before, fleet.Policy, override).Limited(); moves > *limit {
+		return []string{fmt.Sprintf("the edit moves %d units, and maxMovesPerEdit is %d: it takes effect only once spec.approvedGeneration names it", moves, *limit)}
+	}
+	return nil
+}

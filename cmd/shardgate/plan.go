@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -17,6 +18,7 @@ func newPlanCommand(a *app) *cobra.Command {
 	var (
 		files           []string
 		systemNamespace string
+		local           bool
 		output          outputFormat
 	)
 	cmd := &cobra.Command{
@@ -24,21 +26,25 @@ func newPlanCommand(a *app) *cobra.Command {
 		Short: "Show what a ShardRules or a ShardRollout would move",
 		Long: `Show what a ShardRules or a ShardRollout would move, and why. This reads the cluster and changes
 nothing. It decides with the controller's own code, and takes the rollouts in force into account.
+Shardgate need not be installed. With --local, no cluster is needed either: the roots and the
+namespaces then come from the files, such as the output of "kubectl get -o yaml".
 
 For a ShardRules it lists each shard's units now and afterwards, every move with its reason, the
 five largest units that have several roots, and the rules that match nothing. It warns about units
 that would wait, would be unwatched, or for which a rule cannot be evaluated.
 
-For a ShardRollout it lists what each step would move or pass over. A ShardRules in the same input
-is used in place of the stored one. It is an error if another rollout of those rules is active.
+For a ShardRollout it lists what each step would move or pass over, and says where it would be
+blocked. A ShardRules in the same input is used in place of the stored one. It is an error if
+another rollout of those rules is active.
 
 A file may hold up to 64 MiB of YAML or JSON, with several documents, comments and Lists. Objects
-of other API groups are ignored. An unknown field or an invalid spec is an error that names it.
+of other API groups are ignored without --local. An unknown field or an invalid spec is an error that names it.
 
 You must be allowed to list the root kinds, namespaces, Shardgate's kinds, the Leases of the system
 namespace, and any resources in versioning.unmarked.withChildren.`,
 		Example: `  shardgate plan -f rules.yaml
-  kustomize build . | shardgate plan -f - -o json`,
+  kustomize build . | shardgate plan -f - -o json
+  shardgate plan --local -f rules.yaml -f rollout.yaml -f fleet.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			var objects []*unstructured.Unstructured
@@ -51,11 +57,17 @@ namespace, and any resources in versioning.unmarked.withChildren.`,
 					objects = append(objects, document.Objects...)
 				}
 			}
-			config, err := a.connect(cmd.Context())
-			if err != nil {
-				return err
+			plan := func() (*sharding.Preview, error) {
+				if local {
+					return sharding.PlanLocal(cmd.Context(), objects)
+				}
+				config, err := a.connect(cmd.Context())
+				if err != nil && !errors.Is(err, errNoCRDs) {
+					return nil, err
+				}
+				return sharding.Plan(cmd.Context(), config, systemNamespace, objects)
 			}
-			preview, err := sharding.Plan(cmd.Context(), config, systemNamespace, objects)
+			preview, err := plan()
 			if err != nil {
 				return err
 			}
@@ -65,6 +77,7 @@ namespace, and any resources in versioning.unmarked.withChildren.`,
 	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "`File` of YAML or JSON, or - for standard input. May be repeated")
 	_ = cmd.MarkFlagRequired("filename")
 	_ = cmd.MarkFlagFilename("filename", "yaml", "yml", "json")
+	cmd.Flags().BoolVar(&local, "local", false, "Use no cluster, and take the roots and namespaces from the files")
 	addSystemNamespaceFlag(cmd, &systemNamespace)
 	addOutputFlag(cmd, &output)
 	return cmd
@@ -72,6 +85,9 @@ namespace, and any resources in versioning.unmarked.withChildren.`,
 
 func printPreview(out io.Writer, preview *sharding.Preview) error {
 	var text table
+	for _, note := range preview.Notes {
+		text.paragraph("Note: " + note + ".")
+	}
 	for _, planned := range preview.Rules {
 		text.paragraph(fmt.Sprintf("ShardRules %s: %d of %d units would be moved or newly assigned.", planned.Name, len(planned.Moves), planned.Units))
 		text.paragraph("SHARD", "NOW", "AFTER")
@@ -103,6 +119,9 @@ func printPreview(out io.Writer, preview *sharding.Preview) error {
 	}
 	for _, planned := range preview.Rollouts {
 		printRolloutPreview(&text, planned)
+		if planned.Blocked != "" {
+			text.paragraph(yellow.paint(out, "Blocked:") + " " + planned.Blocked)
+		}
 	}
 	return text.write(out)
 }
@@ -119,6 +138,9 @@ func printRolloutPreview(text *table, planned sharding.RolloutPreview) {
 			if move.Last > 0 {
 				outcome = fmt.Sprintf("moves last, in group %d", move.Last)
 			}
+			if move.Verdict != "" {
+				outcome += " (preview: " + move.Verdict + ")"
+			}
 			text.row(step.Number, move.Lead, outcome)
 		}
 		for _, unit := range step.PassedOver {
@@ -132,5 +154,8 @@ func printRolloutPreview(text *table, planned sharding.RolloutPreview) {
 		case len(step.Moves) == 0:
 			text.row(step.Number, "-", "nothing to move")
 		}
+	}
+	for _, unit := range planned.SetAside {
+		text.row("-", unit.Lead, "left out: "+unit.Message)
 	}
 }

@@ -179,6 +179,7 @@ func TestPlanForetellsTheController(t *testing.T) {
 	wantFailure(t, plan(strings.Replace(clean, "defaultShard:", "defaultshard:", 1)), 1, `unknown field "spec.defaultshard"`)
 	wantFailure(t, plan(strings.Replace(clean, "shard: canary", "shard: canry", 1)), 1, `unknown shard "canry"`, "canary, stable")
 	wantFailure(t, plan(strings.Replace(clean, "kind: Widget", "kind: Wigdet", 1)), 1, "Wigdet", "not installed")
+	wantText(t, plan(strings.Replace(clean, "\nspec:\n", "\nspec:\n  maxMovesPerEdit: 1\n", 1)), fmt.Sprintf("moves %d units, and maxMovesPerEdit is 1", len(want.Rules[0].Moves)))
 	wantFailure(t, plan("# nothing\n"), 1, "no ShardRules")
 	wantText(t, plan(clean+"---\n"+fmt.Sprintf(`
 apiVersion: shardgate.dev/v1alpha1

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -36,7 +37,7 @@ func TestSkipAndRetry(t *testing.T) {
 
 	raise := client.RawPatch("application/merge-patch+json", []byte(`{"spec":{"attempt":1}}`))
 	contains(t, fmt.Sprint(f.Client.Patch(t.Context(), rollout, raise)), "remove abort and promote")
-	contains(t, f.wait(exitAwaiting, "retry", rollout), "Step 1 of 2: awaiting promotion")
+	contains(t, f.wait(exitAwaiting, "retry", rollout), "/a: healthy in canary", "Step 1 of 2: awaiting promotion")
 
 	contains(t, f.onUnit(exitError, "skip", rollout, "yelow"), "does not exist")
 	contains(t, f.shardgate(exitError, "rollout", "skip", rollout.GetName(), "namespace/"+f.namespace), "is no root of a unit")
@@ -72,4 +73,30 @@ func TestARolloutFollowsAPreview(t *testing.T) {
 	contains(t, f.onUnit(exitError, "allow", rollout, "a"), "is unchanged")
 	f.onUnit(exitCompleted, "allow", rollout, "doomed", "--wait", "--timeout=150s")
 	f.waitRunBy(v2, "a", "doomed")
+}
+
+func TestARolloutWaitsForABusyUnitAndLeavesAPinnedOne(t *testing.T) {
+	f := newFleet(t, sharedCluster(t), `{}`)
+	f.serve(harness.Stable, v1)
+	f.serve(harness.Canary, v2)
+	f.create(v1, "a", "busy", "pinned")
+	f.Patch(t, f.databases["busy"], `{"metadata": {"labels": {"resharding": "yes"}}}`)
+	f.EditRules(t, f.rules.Name, func(spec *rules.ShardRulesSpec) {
+		spec.Roots[0].Busy = "has(self.metadata.labels) && has(self.metadata.labels.resharding)"
+		spec.Pins = []rules.Pin{{Kind: "Database", Namespace: f.namespace, Name: "pinned", Shard: harness.Stable}}
+	})
+	f.WaitRules(t, f.rules.Name, "has the busy unit", func(status rules.ShardRulesStatus) bool {
+		return slices.ContainsFunc(status.Shards, func(shard rules.ShardStatus) bool { return shard.Busy == 1 })
+	})
+	rollout := f.start(`{steps: [{percent: 100}]}`)
+	if units := f.waitReason(rollout, rules.ConditionReady, "Busy").Units; units != (rules.RolloutUnits{Total: 3, Moved: 1, PassedOver: 2}) {
+		t.Errorf("the counts are %+v", units)
+	}
+	f.history.expect([]string{v1}, "busy")
+
+	f.Patch(t, f.databases["busy"], `{"metadata": {"labels": {"resharding": null}}}`)
+	contains(t, f.wait(exitCompleted, "status", rollout), "/pinned: it is pinned to stable")
+	f.history.expect([]string{v1}, "pinned")
+	f.EditRules(t, f.rules.Name, func(spec *rules.ShardRulesSpec) { spec.Pins = nil })
+	f.waitRunBy(v2, "a", "busy", "pinned")
 }

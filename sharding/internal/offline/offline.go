@@ -34,14 +34,26 @@ type Fleet struct {
 
 // Read reads the fleet of a ShardRules, whose spec need not be the stored one. It fails if the spec is invalid.
 func Read(ctx context.Context, c *cluster.Cluster, systemNamespace string, shardRules *rules.ShardRules) (*Fleet, error) {
-	policy, err := shardRules.Spec.Compile()
+	return read(ctx, c, shardRules, func(f *Fleet) error { return f.listPlacement(ctx, c, systemNamespace) })
+}
+
+// ReadRoots is Read for a cluster in which Shardgate is not installed.
+func ReadRoots(ctx context.Context, c *cluster.Cluster, shardRules *rules.ShardRules) (*Fleet, error) {
+	return read(ctx, c, shardRules, func(*Fleet) error { return nil })
+}
+
+func read(ctx context.Context, c *cluster.Cluster, shardRules *rules.ShardRules, listPlacement func(*Fleet) error) (*Fleet, error) {
+	f, err := newFleet(shardRules)
 	if err != nil {
 		return nil, err
 	}
-	f := &Fleet{Inventory: inventory.New(shardRules.Name, slog.Default()), Rules: shardRules, Policy: policy}
-	if err := f.list(ctx, c, systemNamespace); err != nil {
+	if err := listPlacement(f); err != nil {
 		return nil, cluster.Remedy(err)
 	}
+	if err := f.listRoots(ctx, c); err != nil {
+		return nil, cluster.Remedy(err)
+	}
+	policy := f.Policy
 	statuses := f.Roots.Kinds()
 	var fatal bool
 	fatal, f.MissingKind = units.CheckKinds(policy, shardRules.Status.Configuration, func(kind rules.GroupKind) bool { return statuses[kind].Loaded })
@@ -49,17 +61,29 @@ func Read(ctx context.Context, c *cluster.Cluster, systemNamespace string, shard
 		return nil, f.MissingKind
 	}
 
-	config := policy.Configuration()
-	state := adoption.Next(config, shardRules.Status.Adoption, f.Proxies.State().Live, maps.Keys(f.Assignments.Shards()))
-	f.Activate(inventory.ActiveRules{Policy: policy, Adopting: adoption.OnlyShard(config, state), Configuration: config}, nil)
+	f.activate()
 	lookups := f.Roots.TakeLookups(sets.New(f.Roots.All()...))
 	c.Tracer(lookups.Reader.Links).Answer(ctx, policy, lookups.Members)
 	f.Roots.StoreLookups(lookups)
 	return f, nil
 }
 
-// list reads the roots before the namespaces, so that the namespace of each root is known.
-func (f *Fleet) list(ctx context.Context, c *cluster.Cluster, systemNamespace string) error {
+func newFleet(shardRules *rules.ShardRules) (*Fleet, error) {
+	policy, err := shardRules.Spec.Compile()
+	if err != nil {
+		return nil, err
+	}
+	return &Fleet{Inventory: inventory.New(shardRules.Name, slog.Default()), Rules: shardRules, Policy: policy}, nil
+}
+
+func (f *Fleet) activate() {
+	config := f.Policy.Configuration()
+	state := adoption.Next(config, f.Rules.Status.Adoption, f.Proxies.State().Live, maps.Keys(f.Assignments.Shards()))
+	f.Activate(inventory.ActiveRules{Policy: f.Policy, Adopting: adoption.OnlyShard(config, state), Configuration: config}, nil)
+}
+
+// listPlacement reads what Shardgate has stored: the assignments, and the proxies' Leases.
+func (f *Fleet) listPlacement(ctx context.Context, c *cluster.Cluster, systemNamespace string) error {
 	assignments, _, err := listwatch.List(ctx, c.Assignments(f.Name), cluster.Whole[*rules.ShardAssignment])
 	if err != nil {
 		return err
@@ -72,6 +96,11 @@ func (f *Fleet) list(ctx context.Context, c *cluster.Cluster, systemNamespace st
 		return err
 	}
 	f.Proxies.Replace(leases)
+	return nil
+}
+
+// listRoots reads the roots before the namespaces, so that the namespace of each root is known.
+func (f *Fleet) listRoots(ctx context.Context, c *cluster.Cluster) error {
 	for _, root := range f.Policy.Operator.Roots {
 		kind := f.Roots.AddKind(root.GroupKind)
 		resource, err := c.Find(ctx, root.GroupKind)
@@ -93,7 +122,10 @@ func (f *Fleet) list(ctx context.Context, c *cluster.Cluster, systemNamespace st
 
 // Snapshot judges every unit, and returns them in the order of their leads. The override may be nil.
 func (f *Fleet) Snapshot(override units.Override) units.Snapshot {
-	snapshot, judged := units.Snapshot{Policy: f.Policy}, sets.New[rules.RootReference]()
+	snapshot, judged := units.Snapshot{Policy: f.Policy, Operators: map[string]units.Operator{}}, sets.New[rules.RootReference]()
+	for name, shard := range f.Proxies.State().Live {
+		snapshot.Operators[name] = shard.Operator(name).Operator
+	}
 	for _, ref := range f.Roots.All() {
 		if judged.Has(ref) {
 			continue

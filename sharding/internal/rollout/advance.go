@@ -192,6 +192,9 @@ func (p *planner) progress(remaining stepWork, unknown string) summary {
 	if stop, isStopped := p.stopped(); isStopped {
 		return stop
 	}
+	if entry := unknownSkip(p.Spec.Skip, p.Fleet); entry != "" {
+		return summary{phase: rules.PhasePaused, stalled: true, reason: "UnknownUnit", message: p.atStep(entry)}
+	}
 	p.confirmedWithin(confirmEvery)
 	if unknown != "" {
 		return p.progressing(reasonHealthUnknown, "%s", unknown)

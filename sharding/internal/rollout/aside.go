@@ -2,8 +2,12 @@ package rollout
 
 import (
 	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
 // setAside splits off the units that a person has pinned or skipped. The rollout names them, but neither moves them nor waits for
@@ -43,6 +47,21 @@ func (s candidateList) note() string {
 	default:
 		return fmt.Sprintf("; except for %d units that are skipped or pinned, such as %s", len(named), named[0].Lead)
 	}
+}
+
+// unknownSkip describes an entry of spec.skip that names no root, or returns "". Such an entry stops the rollout, because
+// if it is mistyped the unit that was meant would move.
+func unknownSkip(skip []rules.RootReference, fleet *units.Snapshot) string {
+	unknown := sets.New(skip...)
+	for i := 0; i < len(fleet.Units) && unknown.Len() > 0; i++ {
+		for _, root := range fleet.Units[i].Roots {
+			unknown.Delete(root, withoutGroup(root))
+		}
+	}
+	if i := slices.IndexFunc(skip, unknown.Has); i >= 0 {
+		return fmt.Sprintf("spec.skip names %s, which is no root of the fleet: correct its kind, namespace and name, or remove it", skip[i])
+	}
+	return ""
 }
 
 // recordLeftOut keeps the status of a completed rollout true to the units that it still leaves out. The counts of a rollout

@@ -135,10 +135,14 @@ func TestAnAbortReturnsTheOthersWhileOneIsBusy(t *testing.T) {
 	w.after(10, "Aborted", 0)
 }
 
-func TestASkipOfNoRootKindIsRefused(t *testing.T) {
-	w := newWorld(t, "prod/a")
-	w.start(`{steps: [{percent: 100}], skip: [{kind: db, namespace: prod, name: a}]}`)
-	w.after(10, "InvalidSkip", 0)
+func TestAMistypedSkipMovesNothing(t *testing.T) {
+	for _, entry := range []string{"{kind: db, namespace: prod, name: a}", "{kind: Db, name: a}", "{group: example.org, kind: Db, namespace: prod, name: a}"} {
+		w := newWorld(t, "prod/a", "prod/b")
+		w.start(`{steps: [{percent: 100}], skip: [` + entry + `]}`)
+		w.after(10, "UnknownUnit", 0)
+		w.skip("a")
+		w.after(10, "Completed", 1)
+	}
 }
 
 func TestUnitsThatAreSetAsideStayUnderAnyEvents(t *testing.T) {

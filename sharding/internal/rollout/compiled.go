@@ -42,11 +42,12 @@ func compileRollout(rollout *rules.ShardRollout) *compiledRollout {
 
 // names reports whether a list has a root of the unit. An entry that leaves out the API group stands for any.
 func names(list sets.Set[rules.RootReference], unit judgedUnit) bool {
-	return list.Len() > 0 && slices.ContainsFunc(unit.Roots, func(root rules.RootReference) bool {
-		withoutGroup := root
-		withoutGroup.Group = ""
-		return list.HasAny(root, withoutGroup)
-	})
+	return list.Len() > 0 && slices.ContainsFunc(unit.Roots, func(root rules.RootReference) bool { return list.HasAny(root, withoutGroup(root)) })
+}
+
+func withoutGroup(root rules.RootReference) rules.RootReference {
+	root.Group = ""
+	return root
 }
 
 func (ro *compiledRollout) skips(unit judgedUnit) bool { return names(ro.skipped, unit) }

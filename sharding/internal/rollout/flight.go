@@ -130,9 +130,12 @@ func (p *planner) blockingFlight() *flight {
 	return &p.flights[i]
 }
 
-func (p *planner) progressDeadline() time.Duration {
-	return duration(p.Spec.ProgressDeadline, defaultProgressDeadline)
+// ProgressDeadline returns spec.progressDeadline, or its default.
+func ProgressDeadline(spec *rules.ShardRolloutSpec) time.Duration {
+	return duration(spec.ProgressDeadline, defaultProgressDeadline)
 }
+
+func (p *planner) progressDeadline() time.Duration { return ProgressDeadline(&p.Spec) }
 
 // missedDeadline describes a unit that has missed progressDeadline, or returns "". A unit that is healthy now may still
 // complete minHealthy. That does not hold if the operator has restarted since the deadline, because under an operator that

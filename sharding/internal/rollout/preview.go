@@ -3,6 +3,7 @@ package rollout
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 
@@ -26,6 +27,8 @@ type Preview struct {
 	Steps           []PreviewStep `json:"steps"`
 	// SetAside lists the units that are skipped or pinned. No step moves them or waits for them.
 	SetAside []rules.UnitPassedOver `json:"setAside,omitempty"`
+	// Blocked, if set, says where and why the rollout would first stop before its end.
+	Blocked string `json:"blocked,omitempty"`
 }
 
 // PreviewStep is one step of a Preview.
@@ -85,6 +88,10 @@ func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, flee
 			c.Watched = func(string) bool { return true }
 		}
 	}
+	preview.Blocked = unknownSkip(ro.Spec.Skip, fleet)
+	if trip := fleet.Operators[ro.Spec.To].Tripped; trip != "" {
+		preview.Blocked = fmt.Sprintf("it would fail at once, because in %s %s", ro.Spec.To, trip)
+	}
 	for i, step := range rollout.Spec.Steps {
 		preview.Steps = append(preview.Steps, PreviewStep{Number: i + 1, Step: step, Moves: []PreviewMove{}})
 		if current := int(rollout.Status.Step); i+1 < len(rollout.Spec.Steps) && (i+1 < current || (i+1 == current && rollout.Status.GateReached != nil)) {
@@ -106,6 +113,12 @@ func NewPreview(rollout *rules.ShardRollout, existing []rules.ShardRollout, flee
 			previewed.Empty = allSetAside
 		case candidates.gateNeedsUnit(&ro.Spec):
 			previewed.Empty = nothingMoved
+		}
+		if previewed.Blocked {
+			unit := cmp.Or(remaining.waitsFor, &remaining.passedOver[0])
+			preview.Blocked = cmp.Or(preview.Blocked, fmt.Sprintf("step %d would wait for %s: %s", i+1, unit.Lead, unit.Message))
+		} else if previewed.Empty != "" {
+			preview.Blocked = cmp.Or(preview.Blocked, fmt.Sprintf("step %d would stop: %s", i+1, previewed.Empty))
 		}
 	}
 	return preview, nil

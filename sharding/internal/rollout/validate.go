@@ -37,28 +37,12 @@ func validate(spec *rules.ShardRolloutSpec, policy *rules.Policy) (reason string
 			return "InvalidPreview", err
 		}
 	}
-	if err := validateSkip(spec.Skip, policy); err != nil {
-		return "InvalidSkip", err
-	}
 	for _, check := range spec.Analysis {
 		if err := analysis.Validate(check); err != nil {
 			return "InvalidAnalysis", fmt.Errorf("analysis %s: %w", check.Name, err)
 		}
 	}
 	return "", nil
-}
-
-// validateSkip refuses an entry that could never name a root, because the unit that was meant would move. An entry whose root
-// does not exist is accepted, since the root may have been deleted.
-func validateSkip(skip []rules.RootReference, policy *rules.Policy) error {
-	for _, entry := range skip {
-		if !slices.ContainsFunc(policy.Operator.Roots, func(root rules.Root) bool {
-			return root.Kind == entry.Kind && (entry.Group == "" || root.Group == entry.Group)
-		}) {
-			return fmt.Errorf("spec.skip names %s, which is of no root kind: write the kind as `shardgate units` shows it", entry)
-		}
-	}
-	return nil
 }
 
 // validateOrder checks that the steps only grow. It does not compare a count with a percent, because the result would change

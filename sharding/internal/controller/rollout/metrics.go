@@ -11,6 +11,7 @@ import (
 
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/analysis"
+	"shardgate.dev/shardgate/sharding/internal/rollout"
 )
 
 var phases = []rules.RolloutPhase{rules.PhaseProgressing, rules.PhaseAwaitingPromotion, rules.PhasePaused, rules.PhaseCompleted, rules.PhaseAborted}
@@ -22,7 +23,13 @@ type metrics struct {
 	analyses, failures        *prometheus.CounterVec
 
 	mu     sync.Mutex // guards latest
-	latest map[string]*rules.ShardRollout
+	latest map[string]observed
+}
+
+// observed is a rollout, with the time since which this controller has seen it make no progress.
+type observed struct {
+	*rules.ShardRollout
+	still time.Time
 }
 
 func newMetrics() *metrics {
@@ -40,7 +47,7 @@ func newMetrics() *metrics {
 		failures: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "shardgate_rollout_failures_total", Help: "Failures that paused or aborted a rollout.",
 		}, labels("reason")),
-		latest: map[string]*rules.ShardRollout{},
+		latest: map[string]observed{},
 	}
 }
 
@@ -52,13 +59,23 @@ func labelValues(r *rules.ShardRollout, more ...string) []string {
 func (m *metrics) setRollouts(rulesName string, rollouts []rules.ShardRollout) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	before := m.latest[rulesName]
 	delete(m.latest, rulesName)
 	var sequence int32
 	for i := range rollouts {
 		if rollouts[i].Status.Sequence > sequence {
-			m.latest[rulesName], sequence = &rollouts[i], rollouts[i].Status.Sequence
+			m.latest[rulesName], sequence = before.next(&rollouts[i], time.Now()), rollouts[i].Status.Sequence
 		}
 	}
+}
+
+// next returns the observation that follows this one, which may be empty.
+func (o observed) next(r *rules.ShardRollout, now time.Time) observed {
+	if o.ShardRollout != nil && o.UID == r.UID && o.Status.Units == r.Status.Units &&
+		condition(&o.Status, rules.ConditionReady).Reason == condition(&r.Status, rules.ConditionReady).Reason {
+		return observed{r, o.still}
+	}
+	return observed{r, now}
 }
 
 // count takes in one write of a status.
@@ -89,7 +106,7 @@ func (m *metrics) Collect(series chan<- prometheus.Metric) {
 	defer m.mu.Unlock()
 	for _, r := range m.latest {
 		gauge := func(description *prometheus.Desc, value float64, more ...string) {
-			series <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labelValues(r, more...)...)
+			series <- prometheus.MustNewConstMetric(description, prometheus.GaugeValue, value, labelValues(r.ShardRollout, more...)...)
 		}
 		units := r.Status.Units
 		for state, n := range map[string]int32{"moved": units.Moved, "in_flight": units.InFlight, "pending": units.Pending, "passed_over": units.PassedOver} {
@@ -104,19 +121,28 @@ func (m *metrics) Collect(series chan<- prometheus.Metric) {
 		}
 		gauge(m.step, float64(r.Status.Step))
 		gauge(m.steps, float64(len(r.Spec.Steps)))
-		gauge(m.stalled, stalled(&r.Status))
+		stalled := 0.0
+		if r.stalled(time.Now()) {
+			stalled = 1
+		}
+		gauge(m.stalled, stalled)
 		gauge(m.gateWait, gateWait(&r.Status, time.Now()).Seconds())
 	}
 }
 
-// stalled also counts a rollout that waits for what it cannot bring about, such as the health of a unit that it has not moved.
-// No deadline ends those waits.
-func stalled(status *rules.ShardRolloutStatus) float64 {
-	endless := slices.Contains([]string{"Blocked", "HealthUnknown", "WaitingForRules"}, condition(status, rules.ConditionReady).Reason)
-	if !status.Phase.Final() && !status.Retired && (endless || meta.IsStatusConditionTrue(status.Conditions, rules.ConditionStalled)) {
-		return 1
+// stalled also counts a rollout that waits for what it cannot bring about, because no deadline ends such a wait. It is normal
+// for a unit to be busy and for an abort to take a while, so those count only after progressDeadline with no progress.
+func (o observed) stalled(now time.Time) bool {
+	if o.Status.Phase.Final() || o.Status.Retired {
+		return false
 	}
-	return 0
+	switch condition(&o.Status, rules.ConditionReady).Reason {
+	case "Blocked", "HealthUnknown", "WaitingForRules":
+		return true
+	case "Busy", "Aborting":
+		return now.Sub(o.still) > rollout.ProgressDeadline(&o.Spec)
+	}
+	return meta.IsStatusConditionTrue(o.Status.Conditions, rules.ConditionStalled)
 }
 
 // gateWait is read from the status, so that it goes on counting across a restart of the controller.
