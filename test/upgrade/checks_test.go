@@ -72,6 +72,10 @@ func testBadWorkloads(t *testing.T, cluster *harness.Cluster) {
 		t.Errorf("beside a sibling, the selector is %s and the notes are %q", got, result.Stderr)
 	}
 
+	if limit := printed.Spec.MaxMovesPerEdit; limit == nil || *limit != 10 {
+		t.Errorf("adopt sets maxMovesPerEdit to %v, want 10", limit)
+	}
+
 	t.Log("A role of the user's has the name that adopt would give its own")
 	foreign := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "shardgate:controller:" + o.name}}
 	o.Create(t, foreign)

@@ -34,6 +34,7 @@ func TestCommands(t *testing.T) {
 		"the copy is frozen":                             testFrozenCopy,
 		"ConfigMaps read through the API are frozen":     testSnapshot,
 		"commands out of order are refused":              testOutOfOrder,
+		"units that are set aside, and a limit on moves": testSetAside,
 		"the manifests can be applied first":             testManifestsFirst,
 		"interrupted after each write, with an election": func(t *testing.T, c *harness.Cluster) { testInterruptions(t, c, true) },
 		"interrupted after each write, with no election": func(t *testing.T, c *harness.Cluster) { testInterruptions(t, c, false) },

@@ -166,7 +166,7 @@ func (c Cluster) rulesToAdopt(ctx context.Context, options AdoptOptions, origina
 	case r.To != "":
 		return nil, false, errAdopted(originals, r.Name)
 	}
-	return r, true, nil
+	return r, true, r.checkNoPendingEdit()
 }
 
 // selectPods returns the edit that fills in spec.pods and the operator's shard, as far as the rules lack them.
@@ -199,6 +199,7 @@ func selectPods(r *recordedRules, originals workloads, shard string) (func(*reco
 			return
 		}
 		r.shard(shard).KeepLeases = true
+		r.Spec.MaxMovesPerEdit = cmp.Or(r.Spec.MaxMovesPerEdit, new(int32(defaultMaxMovesPerEdit)))
 		for _, w := range originals {
 			r.Spec.Pods = append(r.Spec.Pods, w.entry)
 		}

@@ -54,7 +54,11 @@ func (c Cluster) Begin(ctx context.Context, name string, options BeginOptions) (
 		if len(options.Images) > 0 {
 			images = slices.Concat(options.Images, upgrade.Images)
 		}
-		r.addShard(to, images)
+		if r.shard(to).Name == "" {
+			r.addShard(to, images)
+			// The version that nobody has tried yet is the one that needs a breaker most.
+			r.shard(to).Limits = r.shard(from).Limits.DeepCopy()
+		}
 		r.shard(from).Images = nil
 	}
 	begun := r.after(record, addShard)

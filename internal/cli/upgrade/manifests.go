@@ -41,6 +41,8 @@ func (c Cluster) manifestsOf(objects ...client.Object) ([]*unstructured.Unstruct
 		}
 		delete(fields, "status")
 		delete(fields, "metadata")
+		// An approval is for one edit in one cluster. From Git, a sync would keep undoing the later ones.
+		unstructured.RemoveNestedField(fields, "spec", "approvedGeneration")
 		manifest := &unstructured.Unstructured{Object: fields}
 		manifest.SetGroupVersionKind(kind)
 		manifest.SetNamespace(object.GetNamespace())

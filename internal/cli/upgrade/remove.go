@@ -120,6 +120,9 @@ func (c Cluster) checkRemovable(ctx context.Context, r *recordedRules, hasGrants
 	case r.UID == "":
 		return nil
 	}
+	if err := r.checkNoPendingEdit(); err != nil {
+		return err
+	}
 	return c.checkController(ctx, r.Name)
 }
 

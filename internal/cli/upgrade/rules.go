@@ -110,7 +110,11 @@ func (c Cluster) editRules(name string, edits ...func(*recordedRules)) action {
 		if err != nil {
 			return err
 		}
-		return c.Patch(ctx, before.after(edits...).ShardRules, client.MergeFromWithOptions(before.ShardRules, client.MergeFromWithOptimisticLock{}))
+		after := before.after(edits...)
+		if err := approve(before, after); err != nil {
+			return err
+		}
+		return c.Patch(ctx, after.ShardRules, client.MergeFromWithOptions(before.ShardRules, client.MergeFromWithOptimisticLock{}))
 	}
 }
 
@@ -161,6 +165,9 @@ func (c Cluster) readAdopted(ctx context.Context, name string, mayTakeOver ...st
 	}
 	if _, err := r.Spec.Compile(); err != nil {
 		return nil, fmt.Errorf("ShardRules %s is invalid: %w", name, err)
+	}
+	if err := r.checkNoPendingEdit(); err != nil {
+		return nil, err
 	}
 	return r, c.checkController(ctx, name)
 }
