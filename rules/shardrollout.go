@@ -29,6 +29,7 @@ type ShardRollout struct {
 	Spec ShardRolloutSpec `json:"spec"`
 	// Status is the rollout's progress.
 	// +optional
+	// +kubebuilder:default={observedGeneration:-1}
 	Status ShardRolloutStatus `json:"status,omitzero"`
 }
 
@@ -120,7 +121,7 @@ type ShardRolloutSpec struct {
 	// +kubebuilder:validation:Minimum=0
 	Attempt int32 `json:"attempt,omitempty"`
 	// Skip lists units that stay where they are, also in an abort and after completion. No step waits for them. An entry
-	// names any root of its unit.
+	// names any root of its unit. One that names no root pauses the rollout until it is corrected or removed.
 	// +kubebuilder:validation:MaxItems=500
 	Skip []RootReference `json:"skip,omitempty"`
 }

@@ -19,7 +19,8 @@ const (
 
 // ShardRolloutStatus is a rollout's progress. The units that it has moved are recorded in their ShardAssignments.
 type ShardRolloutStatus struct {
-	// ObservedGeneration is the generation that this status describes.
+	// ObservedGeneration is the generation that this status describes. It is -1 until the controller has seen the
+	// rollout, so that no GitOps tool takes a rollout without conditions for a finished one.
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 	// Phase sums up the rollout in one word.
 	Phase RolloutPhase `json:"phase,omitempty"`

@@ -26,6 +26,7 @@ type ShardRules struct {
 
 	Spec ShardRulesSpec `json:"spec"`
 	// +optional
+	// +kubebuilder:default={observedGeneration:-1}
 	Status ShardRulesStatus `json:"status,omitzero"`
 }
 

@@ -486,7 +486,7 @@ spec:
               skip:
                 description: |-
                   Skip lists units that stay where they are, also in an abort and after completion. No step waits for them. An entry
-                  names any root of its unit.
+                  names any root of its unit. One that names no root pauses the rollout until it is corrected or removed.
                 items:
                   description: RootReference names a root.
                   properties:
@@ -720,6 +720,8 @@ spec:
                 oldSelf.attempt : 0) || !((has(self.abort) && self.abort) || (has(self.promote)
                 && self.promote > 0))'
           status:
+            default:
+              observedGeneration: -1
             description: Status is the rollout's progress.
             properties:
               aborting:
@@ -988,8 +990,9 @@ spec:
                 format: int32
                 type: integer
               observedGeneration:
-                description: ObservedGeneration is the generation that this status
-                  describes.
+                description: |-
+                  ObservedGeneration is the generation that this status describes. It is -1 until the controller has seen the
+                  rollout, so that no GitOps tool takes a rollout without conditions for a finished one.
                 format: int64
                 type: integer
               operator:

@@ -954,6 +954,8 @@ spec:
               rule: has(self.versioning) || (self.shards.all(s, !has(s.accepts)) &&
                 (!has(self.rules) || self.rules.all(r, !has(r.match) || !has(r.match.version))))
           status:
+            default:
+              observedGeneration: -1
             description: ShardRulesStatus reports how far the fleet is from the spec.
             properties:
               adoption:
