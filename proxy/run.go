@@ -57,6 +57,10 @@ func (s *server) run(ctx context.Context, address netip.AddrPort) error {
 			s.fence.Breaker.Follow(groupCtx)
 			return nil
 		})
+		group.Go(func() error {
+			s.reads.HiddenReads.FindReferrers(groupCtx)
+			return nil
+		})
 		if err := s.prepareAdmission(groupCtx); groupCtx.Err() != nil {
 			return nil
 		} else if err != nil {

@@ -13,6 +13,7 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/admission"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/fence"
+	"shardgate.dev/shardgate/proxy/internal/gaps"
 	"shardgate.dev/shardgate/proxy/internal/leases"
 	"shardgate.dev/shardgate/proxy/internal/limits"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
@@ -65,14 +66,17 @@ func newServer(ctx context.Context, options Options) (*server, error) {
 	// Leader leases are renamed in the transports, so that reads and the fence deal only in the client's names.
 	s.leases = &leases.Renamer{Assignments: s.assignments}
 	s.upstream.Dedicated, s.upstream.Multiplexed = s.leases.Wrap(s.upstream.Dedicated), s.leases.Wrap(s.upstream.Multiplexed)
+	peers := leases.NewPeers(options.Rules, options.Shard)
+	s.upstream.Dedicated, s.upstream.Multiplexed = peers.Wrap(s.upstream.Dedicated), peers.Wrap(s.upstream.Multiplexed)
 	coordination, err := coordinationclient.NewForConfig(config)
 	if err != nil {
 		return nil, err
 	}
 	s.fence = &fence.Fence{
 		Assignments: s.assignments, Resolver: s.resolver, Views: s.views.Objects, Upstream: s.upstream, Metrics: s.metrics, Log: s.Log,
-		Breaker: limits.NewBreaker(options.Rules, coordination.Leases(options.SystemNamespace), s.assignments, s.metrics, s.Log),
-		Pacer:   limits.NewPacer(s.assignments, s.metrics),
+		Breaker:  limits.NewBreaker(options.Rules, coordination.Leases(options.SystemNamespace), s.assignments, s.metrics, s.Log),
+		Pacer:    limits.NewPacer(s.assignments, s.metrics),
+		Rewrites: gaps.NewRewrites(s.assignments), ShardsByAge: func() []string { return s.registration.ShardsByAge() },
 	}
 
 	// Reads show the shard's copies of singletons, and its frozen ConfigMaps. The fence must see the stored objects.
@@ -86,6 +90,9 @@ func newServer(ctx context.Context, options Options) (*server, error) {
 	}
 	withCopies.Dedicated = s.fence.Singletons.Wrap(withCopies.Dedicated, s.assignments)
 	s.reads = &view.Server{Registry: s.views, Resolver: s.resolver, Assignments: s.assignments, Upstream: &withCopies, Metrics: s.metrics, Log: s.Log}
+	if s.reads.HiddenReads, err = gaps.NewHiddenReads(config, s.assignments, s.views.Activity.Watches, s.metrics, s.Log); err != nil {
+		return nil, err
+	}
 
 	s.registration, err = registration.New(registration.Options{
 		Config: config, Rules: options.Rules, SystemNamespace: options.SystemNamespace, Assignments: s.assignments, Report: s.report, Log: s.Log,
@@ -115,6 +122,7 @@ func (s *server) report() proxylease.Report {
 	report.Admission = s.admissionReport.Load()
 	report.Features = append(report.Features, proxylease.FeatureLimits)
 	report.Breaker, report.Refusals = s.fence.Breaker.Report(), s.fence.Refusals()
+	report.Rewrites, report.HiddenReads = s.fence.Rewrites.Report(), s.reads.HiddenReads.Report()
 	if operator := report.Operator; operator != nil {
 		s.views.Activity.Describe(operator)
 		s.leases.Describe(operator)

@@ -3,6 +3,7 @@ package assignments
 import (
 	"context"
 	"slices"
+	"time"
 	"unique"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
@@ -44,6 +45,7 @@ type root struct {
 	stage  stage
 	cancel context.CancelFunc // cancels the gain or loss that is running, if any
 	guard  *Guard
+	lost   time.Time // when the root last left this shard, or zero if it has not since this process began
 }
 
 // Replace replaces all assignments with those of a consistent list that has the given resourceVersion.
@@ -120,7 +122,7 @@ func (t *Tracker) update(next Assignment, version uint64) {
 		r.guard = nil
 		t.setStage(r, elsewhere)
 	case had:
-		r.guard = nil
+		r.guard, r.lost = nil, time.Now()
 		t.beginTransition(r, hidingRoot, t.lose)
 	default:
 		t.setStage(r, r.stage)

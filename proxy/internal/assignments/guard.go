@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"shardgate.dev/shardgate/internal/proxylease"
 )
 
 const (
@@ -24,6 +26,11 @@ const (
 type Object struct {
 	Resource        schema.GroupResource
 	Namespace, Name string
+}
+
+// Reported names the object as the proxy's report does.
+func (o Object) Reported() proxylease.Object {
+	return proxylease.Object{Group: o.Resource.Group, Resource: o.Resource.Resource, Namespace: o.Namespace, Name: o.Name}
 }
 
 // Guard protects the objects that a unit had while its operator could see only half of it. The operator may have

@@ -1,6 +1,10 @@
 package assignments
 
-import "shardgate.dev/shardgate/rules"
+import (
+	"time"
+
+	"shardgate.dev/shardgate/rules"
+)
 
 // RootState is the state of one root, as this proxy sees it.
 type RootState struct {
@@ -18,6 +22,8 @@ type RootState struct {
 	RootWaits bool
 	// ChildrenWait is true while the children of a lost root must stay in the watches, because the root goes first.
 	ChildrenWait bool
+	// Lost is when the root last left this shard. It is zero if this process has not seen it leave.
+	Lost time.Time
 	// Guard is nil for a root of which the operator cannot have seen half a view.
 	Guard *Guard
 	// Unit is nil for a root that is a unit by itself.
@@ -29,6 +35,19 @@ func (t *Tracker) RootState(ref Ref) RootState {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	return t.rootState(ref)
+}
+
+// RootsWhere returns the state of each root that has an assignment and passes a test. It looks at every root.
+func (t *Tracker) RootsWhere(passes func(rules.RootReference) bool) map[Ref]RootState {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	found := map[Ref]RootState{}
+	for ref := range t.roots {
+		if passes(ref.Value()) {
+			found[ref] = t.rootState(ref)
+		}
+	}
+	return found
 }
 
 func (t *Tracker) rootState(ref Ref) RootState {
@@ -43,5 +62,6 @@ func (t *Tracker) rootState(ref Ref) RootState {
 		RootWaits:    r.stage == showingChildren || r.stage == settled,
 		ChildrenWait: r.stage == hidingRoot,
 		Guard:        r.guard,
+		Lost:         r.lost,
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/gaps"
 	"shardgate.dev/shardgate/proxy/internal/leases"
 	"shardgate.dev/shardgate/proxy/internal/limits"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
@@ -36,6 +37,10 @@ type Fence struct {
 	Pacer       *limits.Pacer
 	Metrics     *metrics.Metrics
 	Log         *slog.Logger
+	// Rewrites is told of the writes to shared objects.
+	Rewrites *gaps.Rewrites
+	// ShardsByAge returns the shards from the oldest version to the newest.
+	ShardsByAge func() []string
 	// Singletons holds the shard's own copies of the singletons that only the default shard stores.
 	Singletons singletons.Copies
 
@@ -109,16 +114,22 @@ func (f *Fence) roundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
-// writeObject makes a write to one object. Singletons and deletes need extra steps around the pipeline.
+// writeObject makes a write to one object. Singletons, CRDs and deletes need extra steps around the pipeline.
 func (w *write) writeObject() (*http.Response, error) {
-	run := w.pipeline
+	switch {
+	case w.isForeignSingleton():
+		return w.writeSingleton(w.run)
+	case w.mayUndoDefinition():
+		return w.writeDefinition()
+	}
+	return w.run()
+}
+
+func (w *write) run() (*http.Response, error) {
 	if w.deletes() {
-		run = w.deleteCurrentVersion
+		return w.deleteCurrentVersion()
 	}
-	if w.isForeignSingleton() {
-		return w.writeSingleton(run)
-	}
-	return run()
+	return w.pipeline()
 }
 
 // errorForCaller counts an error, and returns what the caller may be told of it. The proxy's own errors

@@ -11,14 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"shardgate.dev/shardgate/internal/breaker"
-	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/leases"
 	"shardgate.dev/shardgate/proxy/internal/limits"
 	"shardgate.dev/shardgate/rules"
 )
-
-var definitions = schema.GroupResource{Group: "apiextensions.k8s.io", Resource: "customresourcedefinitions"}
 
 // destructive are the resources whose deletes the breaker counts, besides roots. Pods and Jobs
 // are not among them, because healthy operators delete those in every restart and after every task.
@@ -76,7 +73,7 @@ func (w *write) askBreaker(ctx context.Context, in intent) (*limits.Reservation,
 		return nil, apierrors.NewNotFound(w.GroupResource(), w.name)
 	}
 	// What was read counts only if the delete is tied to that object, since another may take its name.
-	next, pinned := breaker.Delete{Object: reported(w.object()).String()}, pin(w.submitted.deleteOptions.Preconditions, w.stored)
+	next, pinned := breaker.Delete{Object: w.object().Reported().String()}, pin(w.submitted.deleteOptions.Preconditions, w.stored)
 	if pinned != nil && pinned.UID != nil {
 		next.UID = string(*pinned.UID)
 	}
@@ -116,9 +113,4 @@ func (w *write) deletedAmong(ctx context.Context, roots []assignments.Ref) (dele
 		}
 	}
 	return deleted, nil
-}
-
-// reported names an object as the proxy's report does.
-func reported(object assignments.Object) proxylease.Object {
-	return proxylease.Object{Group: object.Resource.Group, Resource: object.Resource.Resource, Namespace: object.Namespace, Name: object.Name}
 }

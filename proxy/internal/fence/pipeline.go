@@ -51,7 +51,10 @@ func (w *write) pipeline() (*http.Response, error) {
 	// Send: forward the write, and end the tracking when it can no longer commit.
 	response, err := w.send(request, inFlight)
 	reserved.End(ctx, err != nil || upstream.Succeeded(response) || mayStillCommit(response))
-	return response, err
+	if err != nil {
+		return nil, err
+	}
+	return w.noteSharedWrite(in, response)
 }
 
 // decide returns the refusal of a write, if there is one. It records the guards' answer in the intent, for track.
@@ -66,7 +69,10 @@ func (w *write) decide(ctx context.Context, in *intent) (err error) {
 			in.stored[i].unseen = root.unseen && w.Views.LacksRoot(root.ref, root.uid)
 		}
 	}
-	return w.checkNow(*in)
+	if err := w.checkNow(*in); err != nil {
+		return err
+	}
+	return w.checkNamesakes(*in)
 }
 
 // track registers a write as in flight. The caller must end it once the write can no longer commit.

@@ -29,6 +29,8 @@ const (
 	reasonSplit reason = "split"
 	// The object's roots are gone, and it is for another shard to clean up.
 	reasonOrphan reason = "orphan"
+	// The object links to no root that exists, but seems to belong to one in another shard.
+	reasonNamesake reason = "namesake"
 	// The proxy is stopping, or cannot renew its Lease.
 	reasonLapsed reason = "lapsed"
 	// The links in the rules are changing, or the operator has yet to list everything again.

@@ -25,7 +25,7 @@ type refusalLog struct {
 }
 
 func (l *refusalLog) note(verb string, refused refusedError, now time.Time) {
-	next := proxylease.Refusal{Object: reported(refused.object), Verb: verb, Reason: string(refused.reason), Count: 1, Last: now}
+	next := proxylease.Refusal{Object: refused.object.Reported(), Verb: verb, Reason: string(refused.reason), Count: 1, Last: now}
 	if len(refused.roots) > 0 {
 		next.Root = refused.roots[0].Value()
 	}

@@ -1,6 +1,8 @@
 // Package leases gives each shard its own copy of the operator's leader leases, whether they are kept in
 // Leases, ConfigMaps or Endpoints. It renames them in the transport to the API server, so the rest of
 // the proxy knows only the names that the client uses. Start with Renamer.Wrap.
+//
+// Peers does the same job for kopf, whose replicas all announce themselves in one object.
 package leases
 
 import (
@@ -23,9 +25,9 @@ var Resource = coordinationv1.Resource("leases")
 
 var lockPaths = []string{"/leases", "/configmaps", "/endpoints"}
 
-// IsLeader says whether an object is one of the operator's leader leases.
+// IsLeader says whether an object is one of the operator's leader leases, or a peering of kopf.
 func IsLeader(config *rules.Configuration, resource schema.GroupResource, name string) bool {
-	return entryOf(config, resource, name) != ""
+	return entryOf(config, resource, name) != "" || isPeering(resource)
 }
 
 // entryOf returns the entry of the configuration's leases that names an object, or "" if none does.

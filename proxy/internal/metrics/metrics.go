@@ -37,9 +37,9 @@ type Metrics struct {
 
 	labelled prometheus.Registerer
 
-	requests, events, relists, fenced, limits *prometheus.CounterVec
-	durations                                 *prometheus.HistogramVec
-	watches                                   *prometheus.GaugeVec
+	requests, events, relists, fenced, hiddenReads, limits *prometheus.CounterVec
+	durations                                              *prometheus.HistogramVec
+	watches                                                *prometheus.GaugeVec
 
 	mu        sync.Mutex // guards resources
 	resources map[string]string
@@ -55,14 +55,15 @@ func New(rulesName, shard string) *Metrics {
 		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
 	m := &Metrics{
-		Registry:  registry,
-		labelled:  labelled,
-		resources: map[string]string{},
-		requests:  counter("shardgate_requests_total", "Requests answered.", "verb", "resource", "code"),
-		events:    counter("shardgate_watch_events_total", "Watch events delivered, hidden or injected.", "resource", "outcome"),
-		relists:   counter("shardgate_forced_relists_total", "Watches that the proxy ended with 410 Gone.", "resource"),
-		fenced:    counter("shardgate_fenced_writes_total", "Writes that the fence refused.", "verb", "resource", "reason"),
-		limits:    counter("shardgate_limit_exceeded_total", "Times that a stated limit was passed.", "limit"),
+		Registry:    registry,
+		labelled:    labelled,
+		resources:   map[string]string{},
+		requests:    counter("shardgate_requests_total", "Requests answered.", "verb", "resource", "code"),
+		events:      counter("shardgate_watch_events_total", "Watch events delivered, hidden or injected.", "resource", "outcome"),
+		relists:     counter("shardgate_forced_relists_total", "Watches that the proxy ended with 410 Gone.", "resource"),
+		fenced:      counter("shardgate_fenced_writes_total", "Writes that the fence refused.", "verb", "resource", "reason"),
+		hiddenReads: counter("shardgate_hidden_reads_total", "Gets of objects that another shard has.", "resource"),
+		limits:      counter("shardgate_limit_exceeded_total", "Times that a stated limit was passed.", "limit"),
 		durations: factory.NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "shardgate_request_duration_seconds",
 			Help:    "Time to answer a request; for a watch or a stream, until its headers.",
@@ -106,6 +107,11 @@ func (m *Metrics) countRequest(verb, resource string, code int, took time.Durati
 // Fenced counts a refused write.
 func (m *Metrics) Fenced(verb, resource, reason string) {
 	m.fenced.WithLabelValues(verb, m.resourceLabel(resource), reason).Inc()
+}
+
+// HiddenRead counts a get of an object that another shard has.
+func (m *Metrics) HiddenRead(resource string) {
+	m.hiddenReads.WithLabelValues(m.resourceLabel(resource)).Inc()
 }
 
 // Exceeded counts one time that a limit was passed.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"shardgate.dev/shardgate/proxy/internal/assignments"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
@@ -36,6 +37,8 @@ func (s *Server) Get(r *http.Request) (*http.Response, error) {
 		return nil, read.countLimit(err)
 	}
 	if !sight.Visible {
+		object := assignments.Object{Resource: read.info.GroupResource(), Namespace: read.info.Namespace, Name: read.info.Name}
+		s.HiddenReads.Note(object, got.Root, read.graph.RootsOf(sight.Chain))
 		return nil, read.info.NotFound(read.info.Name, fmt.Sprintf("it is not in shard %q", s.Assignments.Shard()))
 	}
 	s.Registry.versions.recordServed(queryOf(read.info, nil), got.version, servedBy{generation: generation})

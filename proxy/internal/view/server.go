@@ -15,6 +15,7 @@ import (
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/gaps"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/visibility"
@@ -30,6 +31,8 @@ type Server struct {
 	Upstream    *upstream.Client
 	Metrics     *metrics.Metrics
 	Log         *slog.Logger
+	// HiddenReads is told of each get of an object that the shard does not see.
+	HiddenReads *gaps.HiddenReads
 }
 
 // readRequest is one get, list or watch, with what is needed to decide which of its objects are visible.
