@@ -77,11 +77,12 @@ func TestWebhookAndKayentaGateAStep(t *testing.T) {
 			ShardRules, To string
 			Moved          []struct{ Name string }
 		}
-		if json.NewDecoder(r.Body).Decode(&state) != nil || state.ShardRules != f.rules.Name || state.To != harness.Canary || r.Header.Get("Authorization") != "Bearer s3cret" {
+		switch {
+		case json.NewDecoder(r.Body).Decode(&state) != nil || state.ShardRules != f.rules.Name || state.To != harness.Canary || r.Header.Get("Authorization") != "Bearer s3cret":
 			w.WriteHeader(http.StatusBadRequest)
-		} else if calls.Add(1) == 1 {
+		case calls.Add(1) == 1:
 			w.WriteHeader(http.StatusServiceUnavailable)
-		} else {
+		default:
 			_, _ = fmt.Fprintf(w, "checked %v", state.Moved)
 		}
 	})
