@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -148,8 +149,13 @@ func (f *fleet) hides(key overlay.Key, object metav1.Object) bool {
 	if f.isLeaderLease(key) {
 		return true
 	}
+	links := f.links.Append(nil, ownership.ObjectOf(object))
+	// The rules may lack the leader lease. Any Lease could be it that belongs neither to a unit nor to Kubernetes.
+	if key.GroupResource == leases && len(links) == 0 {
+		return key.Namespace != metav1.NamespaceSystem && key.Namespace != corev1.NamespaceNodeLease
+	}
 	var targets []rules.RootReference
-	for _, link := range f.links.Append(nil, ownership.ObjectOf(object)) {
+	for _, link := range links {
 		// The kind may be cluster-scoped. At most one of the two can exist.
 		targets = append(targets, link.Target, rules.RootReference{GroupKind: link.Target.GroupKind, Name: link.Target.Name})
 	}

@@ -17,8 +17,8 @@ func notes(found *result.Result, fleet *fleet, options Options, next, running *o
 			notes = append(notes, fmt.Sprintf(format, args...))
 		}
 	}
-	add(len(next.proven) == 0 && len(next.otherLeases) > 0,
-		"The operator read the Lease %s. If that is its leader lease, add it to spec.leases, or it waits for the running version to give it up.",
+	add(len(next.otherLeases) > 0,
+		"The operator read the Lease %s, which the rules do not name. If that is its leader lease, add it to spec.leases, or one version will wait for the other.",
 		strings.Join(sets.List(next.otherLeases), " and "))
 	add(len(next.deferred) > 0,
 		"The next version sets RequiresUpdate on %s. It has a new Pod template for them, which it applies only at the next edit of the spec, or when you allow it. The verdict does not cover that restart.",

@@ -54,7 +54,7 @@ type record struct {
 	rootVersions map[schema.GroupResource]string
 	// secretReads has the Secrets, and the collections of them, that the operator has read.
 	secretReads sets.Set[overlay.Key]
-	// otherLeases has the names of the Leases that the operator has read by name, and that the rules do not list.
+	// otherLeases names the first few Leases that the operator read before it reconciled anything, and that the rules lack.
 	otherLeases sets.Set[string]
 }
 
@@ -75,7 +75,8 @@ func newRecord(fleet *fleet) *record {
 
 type state struct {
 	reconciled, writes int
-	// silence is how long the operator has neither changed anything nor reconciled a further root.
+	// silence is how long the operator has neither changed anything nor reconciled a further root. It is zero until
+	// the operator first reads roots.
 	silence   time.Duration
 	lastProof time.Time
 }
@@ -85,7 +86,7 @@ func (r *record) state() state {
 	defer r.mu.Unlock()
 	s := state{reconciled: len(r.reconciled), writes: r.writes, lastProof: r.lastProof}
 	if !r.lastActivity.IsZero() {
-		s.silence = time.Since(r.lastActivity)
+		s.silence = max(time.Since(r.lastActivity), time.Nanosecond)
 	}
 	return s
 }
@@ -97,7 +98,7 @@ func (r *record) read(key overlay.Key, version string) {
 	case r.closed:
 	case key.GroupResource == secrets:
 		r.secretReads.Insert(key)
-	case key.GroupResource == leases && key.Name != "" && !r.fleet.isLeaderLease(key):
+	case key.GroupResource == leases && key.Name != "" && !r.fleet.isLeaderLease(key) && len(r.proven) == 0 && len(r.otherLeases) < 3:
 		r.otherLeases.Insert(key.Name)
 	case r.fleet.rootKinds[key.GroupResource] != nil && r.rootVersions[key.GroupResource] == "":
 		r.rootVersions[key.GroupResource], r.lastActivity = version, time.Now()

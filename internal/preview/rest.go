@@ -66,7 +66,9 @@ func (t *trial) endOfTime(at time.Time) ending {
 	end := ending{at: at}
 	if !t.called.Load() {
 		end.reason = fmt.Sprintf("the operator made no request within %s", t.options.Timeout)
-	} else if at.Sub(t.record.state().lastProof) < t.options.Quiet {
+	} else if state := t.record.state(); state.silence == 0 {
+		end.reason = fmt.Sprintf("the operator read no root within %s", t.options.Timeout)
+	} else if at.Sub(state.lastProof) < t.options.Quiet {
 		end.reason = fmt.Sprintf("the operator was still at work after %s: raise --timeout", t.options.Timeout)
 	}
 	return end

@@ -282,16 +282,16 @@ func TestNamespacesSelectWholeUnits(t *testing.T) {
 	}
 }
 
-func TestALeaseThatTheRulesLackIsNamed(t *testing.T) {
+func TestALeaseThatTheRulesLackIsHiddenAndNamed(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
 	f.build(t, f.Kubeconfig)
 	options := f.options(f.sample(t, "2.0.0"))
-	options.Rules.Spec.Leases, options.Timeout = nil, 6*time.Second
+	options.Rules.Spec.Leases = nil
 
 	found := run(t, options)
 
-	expectVerdicts(t, found, map[string]result.Verdict{"orders": result.Inconclusive, "users": result.Inconclusive})
+	expectVerdicts(t, found, map[string]result.Verdict{"orders": result.Restarts, "users": result.Restarts})
 	if !slices.ContainsFunc(found.Notes, func(note string) bool { return strings.Contains(note, f.Lease()) }) {
 		t.Errorf("the notes are %q", found.Notes)
 	}
