@@ -121,7 +121,6 @@ func TestAnOperatorThatTriesEveryVerbCommitsNothing(t *testing.T) {
 		{"PATCH", core + "/configmaps/applied?fieldManager=test", applyPatch, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"applied"}}`},
 		{"PATCH", set + "orders/scale", mergePatch, `{"spec":{"replicas":0}}`},
 		{"PATCH", database + "orders/status", mergePatch, `{"status":{"settings":"x"}}`},
-		{"PATCH", database + "users/status", mergePatch, `{"status":{"settings":"x"}}`},
 		{"POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", "", `{"spec":{"nonResourceAttributes":{"path":"/","verb":"get"}}}`},
 		{"POST", core + "/pods/orders-0/eviction", "", `{"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":"orders-0"},"deleteOptions":null}`},
 		{"DELETE", core + "/persistentvolumeclaims/orders-data", "", `{"dryRun":[]}`},
@@ -130,6 +129,8 @@ func TestAnOperatorThatTriesEveryVerbCommitsNothing(t *testing.T) {
 		{"DELETE", database + "orders", "", `{"propagationPolicy":"Foreground"}`},
 		{"DELETE", core, "", ""},
 		{"DELETE", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/databases." + f.Group, "", ""},
+		// This comes last, because the preview may end once every unit has been reconciled.
+		{"PATCH", database + "users/status", mergePatch, `{"status":{"settings":"x"}}`},
 	}
 	refused := []call{
 		{"POST", core + "/pods/users-0/exec?command=true&stdout=true", "", ""},
