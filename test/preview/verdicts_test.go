@@ -63,7 +63,7 @@ func TestVerdictsEqualWhatAMoveThenDoes(t *testing.T) {
 			common := []string{"--claims", "--image-tag=1"}
 			stable := f.StartOperator(t, f.StartProxy(t, shardRules, harness.Stable).Kubeconfig, "1.0.0", common...)
 			f.WaitReconciled(t, "1.0.0", f.orders, f.users)
-			before, flags := f.objects(t), append(common, test.flags...)
+			before, flags := f.objects(t), slices.Concat(common, test.flags)
 
 			options := f.options(f.sample(t, "2.0.0", flags...))
 			if name == "hang" {
