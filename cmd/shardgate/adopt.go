@@ -4,16 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"shardgate.dev/shardgate/internal/cli/manifest"
 	"shardgate.dev/shardgate/internal/cli/upgrade"
 	"shardgate.dev/shardgate/rules"
 )
@@ -80,28 +76,9 @@ This creates a ShardRules that selects the operator's Pods, grants the controlle
 
 // describeOperator fills in the spec and the name from --preset and --rules-file.
 func describeOperator(options *upgrade.AdoptOptions, presets []string, file string, stdin io.Reader) error {
-	var described rules.ShardRules
-	if file != "" {
-		documents, err := manifest.ReadFile(file, stdin)
-		if err != nil {
-			return err
-		}
-		var found []*unstructured.Unstructured
-		for _, document := range documents {
-			found = append(found, slices.DeleteFunc(document.Objects, func(object *unstructured.Unstructured) bool { return object.GetKind() != "ShardRules" })...)
-		}
-		if len(found) != 1 {
-			return fmt.Errorf("%s has %d ShardRules: pass a file with one", file, len(found))
-		}
-		if err := manifest.Decode(found[0], &described); err != nil {
-			return err
-		}
-	}
-	for _, preset := range presets {
-		if !slices.Contains(rules.Presets(), preset) {
-			return usageErrorf("there is no preset %q: choose from %s, or describe the operator with --rules-file", preset, strings.Join(rules.Presets(), ", "))
-		}
-		described.Spec.Preset = append(described.Spec.Preset, preset)
+	described, err := readDescription(presets, file, stdin)
+	if err != nil {
+		return err
 	}
 	if file != "" || len(presets) > 0 {
 		options.Spec = &described.Spec

@@ -22,6 +22,7 @@ func commands(a *app) []*cobra.Command {
 		newStatusCommand(a),
 		newExplainCommand(a),
 		newPlanCommand(a),
+		newPreviewCommand(a),
 		newInjectCommand(a),
 		newAdoptCommand(a),
 		newUpgradeCommand(a),

@@ -48,6 +48,16 @@ func ReadFile(name string, stdin io.Reader) ([]Document, error) {
 	return Read(name, file)
 }
 
+// ReadObjects is ReadFile for a caller that needs only the objects.
+func ReadObjects(name string, stdin io.Reader) ([]*unstructured.Unstructured, error) {
+	documents, err := ReadFile(name, stdin)
+	var objects []*unstructured.Unstructured
+	for _, document := range documents {
+		objects = append(objects, document.Objects...)
+	}
+	return objects, err
+}
+
 // Read splits YAML or JSON into documents, and leaves out the blank ones.
 func Read(name string, input io.Reader) ([]Document, error) {
 	limited := &io.LimitedReader{R: input, N: MaxSize + 1}
