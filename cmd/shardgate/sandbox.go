@@ -18,6 +18,7 @@ func newSandboxCommand() *cobra.Command {
 		})
 	}
 	add("relay", "Pass the operator's connections through standard input and output", inside.Relay)
+	add("pod-relay", "Relay, and then end the Pod", inside.RelayInPod)
 	add("gate", "Wait until the relay lets the operator start", inside.AwaitGate)
 	add("idle", "Keep the relay's container running", func(ctx context.Context) error {
 		<-ctx.Done()

@@ -41,7 +41,14 @@ func (d *demo) apply(manifest string) {
 
 // shardgate runs the real command line, and prints the command with its output.
 func (d *demo) shardgate(wantExitCode int, args ...string) {
-	d.command("shardgate " + strings.Join(args, " "))
+	line := "shardgate"
+	for _, arg := range args {
+		if strings.Contains(arg, " ") {
+			arg = "'" + arg + "'"
+		}
+		line += " " + arg
+	}
+	d.command(line)
 	result := d.cluster.Shardgate(d.t, args...)
 	d.printf("%s%s\n", result.Stdout, result.Stderr)
 	if result.ExitCode != wantExitCode {

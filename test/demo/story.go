@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"io"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -52,6 +53,7 @@ func (d *demo) play() {
 	d.createDatabases()
 	d.moveAndReturn()
 	d.showMetrics()
+	d.preview()
 	d.rollOut()
 }
 
@@ -100,6 +102,15 @@ func (d *demo) moveAndReturn() {
 	d.heading("Moving it back")
 	d.patchRules(`{"spec":{"rules":null}}`)
 	d.awaitCanary()
+	d.showDatabases()
+}
+
+func (d *demo) preview() {
+	const restarts = 3
+	d.heading("Previewing the new version against the whole fleet, which changes nothing")
+	operator := harness.Build(d.t, "test/operator")
+	d.shardgate(restarts, "preview", "--rules", rulesName,
+		"--running", strconv.Quote(operator)+" --version="+versions[harness.Stable], "--", operator, "--version="+versions[harness.Canary])
 	d.showDatabases()
 }
 

@@ -18,7 +18,7 @@ import (
 // NetworkPolicy applies to it. An attach would do too, but the container's log would then keep all that passes.
 func (r podRun) connect(ctx context.Context, pod *corev1.Pod, ended func(error)) (*tunnel.End, error) {
 	request := r.client.CoreV1().RESTClient().Post().Namespace(r.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
-		VersionedParams(&corev1.PodExecOptions{Container: relayContainer, Command: sandboxCommand("relay"), Stdin: true, Stdout: true}, scheme.ParameterCodec)
+		VersionedParams(&corev1.PodExecOptions{Container: relayContainer, Command: sandboxCommand("pod-relay"), Stdin: true, Stdout: true}, scheme.ParameterCodec)
 	executor, err := remotecommand.NewWebSocketExecutor(r.Config, http.MethodGet, request.URL().String())
 	if err != nil {
 		return nil, err

@@ -18,6 +18,12 @@ import (
 
 const probeTimeout = 2 * time.Second
 
+// RelayInPod is Relay for the container that the command line reaches with an exec.
+func RelayInPod(ctx context.Context) error {
+	defer abandon()
+	return Relay(ctx)
+}
+
 // Relay serves the tunnel on the standard input and output, until the outer half goes away.
 func Relay(ctx context.Context) error {
 	// By default a write to a closed standard output would end this process, before it has stopped the operator.
