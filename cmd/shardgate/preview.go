@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/google/shlex"
 	"github.com/spf13/cobra"
@@ -48,7 +47,7 @@ func newPreviewCommand(a *app) *cobra.Command {
 		Short: "Show what the next version of an operator would restart or destroy",
 		Long: `Run the next version of an operator against the live objects, and show what it would do to each unit. Each of its writes becomes a dry run, so nothing changes. Shardgate does not have to be installed.
 
-Describe the operator with --preset, --rules-file or --rules. Give the next version as a program after --, which runs on this machine, or with -f or --image, which run it in a temporary Pod. Either way it can reach nothing but the preview. The running version is previewed first, so that what both would do is not blamed on the next.
+Describe the operator with --preset, --rules-file or --rules. Give the next version as a program after --, which runs on this machine, or with -f or --image, which run it in a temporary Pod. Either way it can reach nothing but the preview. The running version is previewed too, so that what both would do is not blamed on the next.
 
 The exit code is that of the worst verdict: 0 for unchanged or changes, 3 for restarts, 4 for inconclusive, 5 for destroys.`,
 		Example: `  shardgate preview --preset eck -n elastic-system -- ./elastic-operator manager
@@ -81,14 +80,14 @@ The exit code is that of the worst verdict: 0 for unchanged or changes, 3 for re
 	flags.StringSliceVar(&f.presets, "preset", nil, "`Names` of built-in descriptions of the operator: "+strings.Join(rules.Presets(), ", "))
 	flags.StringVar(&f.rulesFile, "rules-file", "", "`File` with a ShardRules that describes the operator. It needs only roots")
 	flags.StringVar(&request.Rules, "rules", "", "`Name` of the ShardRules in the cluster that describes the operator")
-	flags.StringArrayVarP(&f.files, "filename", "f", nil, "`File` with the next version's manifests, or - for standard input. May be repeated")
+	flags.StringArrayVarP(&f.files, "filename", "f", nil, "`File` with the next version's manifests, or - for standard input. With a program, only its CRDs and ConfigMaps are used. May be repeated")
 	flags.StringVar(&request.Image, "image", "", "`Image` of the next version, to run in the operator's present Pod template")
 	flags.StringSliceVar(&f.workloads, "workload", nil, "The operator's `workloads`, as deployment/NAME or statefulset/NAME. Default: those that are adopted, or the only one in -f")
 	flags.StringVar(&request.Container, "container", "", "`Name` of the operator's container, if its Pod has several")
 	flags.StringVar(&f.running, "running", "", "`Command` of the running version, in quotes, to compare with the program after --")
 	flags.StringArrayVar(&f.crdFiles, "crds", nil, "`File` with the next version's CRDs, to check against the stored objects. May be repeated")
 	flags.StringSliceVar(&f.namespaces, "namespaces", nil, "Preview only the units in these `namespaces`. Default: all")
-	flags.DurationVar(&request.Timeout, "timeout", 5*time.Minute, "How long each version may take to come to rest")
+	flags.DurationVar(&request.Timeout, "timeout", preview.DefaultTimeout, "How long each version may take to come to rest")
 	flags.BoolVar(&request.AllowNetwork, "allow-network", false, "Do not isolate the operator. It can then reach your databases, with their real passwords")
 	flags.StringVar(&request.ProxyImage, "proxy-image", "", "Shardgate's own `image`, for the temporary Pod. Default: that of the installed controller")
 	flags.StringVar(&f.htmlFile, "html", "", "Also write a report with every diff to this `file`")
@@ -113,7 +112,7 @@ func ignoreCanceled(err error) error {
 // complete refuses flags that do not go together, and parses the rest into the request.
 func (f *previewFlags) complete(cmd *cobra.Command, request *versions.Request) (err error) {
 	local := len(request.Command) > 0
-	for _, flag := range []string{"filename", "image", "workload", "container", "proxy-image"} {
+	for _, flag := range []string{"image", "workload", "container", "proxy-image"} {
 		if local && cmd.Flags().Changed(flag) {
 			return fmt.Errorf("--%s is for a preview in a Pod, and cannot go with a program after --", flag)
 		}
@@ -202,6 +201,7 @@ func (a *app) preview(ctx context.Context, f previewFlags, request versions.Requ
 	progress := &previewProgress{out: a.ErrOut}
 	defer progress.end()
 	options := preview.Options{Config: config, Rules: described, Namespaces: f.namespaces, Timeout: request.Timeout, Progress: progress.show}
+	options.OneAtATime = request.AllowNetwork && len(request.Command) > 0 // They would share this machine's ports.
 	if options.Next, options.Running, err = request.Find(ctx, config, upgrade.Cluster{Client: c, SystemNamespace: f.systemNamespace}); err != nil {
 		return nil, err
 	}

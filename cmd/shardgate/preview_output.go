@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"slices"
-	"sync"
 	"time"
 
 	"shardgate.dev/shardgate/internal/preview"
@@ -51,30 +50,30 @@ const progressInterval = 5 * time.Second
 
 // previewProgress shows how far each version has come.
 type previewProgress struct {
-	out io.Writer
-
-	mu      sync.Mutex
-	last    preview.Progress
-	shownAt time.Time
+	out           io.Writer
+	next, running preview.Progress
+	shownAt       time.Time
 }
 
 func (p *previewProgress) show(now preview.Progress) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	line := fmt.Sprintf("Previewing %s: %d of %d units reconciled, %d writes held back", now.Version, now.Reconciled, now.Units, now.Writes)
-	milestone := now.Version != p.last.Version || now.Reconciled != p.last.Reconciled && now.Reconciled == now.Units
+	known := &p.next
+	if now.Running {
+		known = &p.running
+	}
+	finished := now.Reconciled == now.Units && known.Reconciled < now.Units
+	*known = now
+	line := fmt.Sprintf("Next version: %d of %d units reconciled, %d writes as dry runs.", p.next.Reconciled, now.Units, p.next.Writes)
+	if p.running.Running {
+		line += fmt.Sprintf(" Running version: %d reconciled.", p.running.Reconciled)
+	}
 	switch {
-	case now == p.last:
-		return
 	case isTerminal(p.out):
 		// Wrapping is turned off, because a carriage return goes back only to the start of the last row.
 		_, _ = fmt.Fprintf(p.out, "\r\x1b[K\x1b[?7l%s\x1b[?7h", line)
-	case milestone || time.Since(p.shownAt) >= progressInterval:
+	case finished || time.Since(p.shownAt) >= progressInterval:
 		_, _ = fmt.Fprintln(p.out, line)
-	default:
-		return
+		p.shownAt = time.Now()
 	}
-	p.last, p.shownAt = now, time.Now()
 }
 
 // end clears the line on a terminal.

@@ -49,21 +49,24 @@ func (p previewed) nextImage(t *testing.T) []string {
 	return []string{"--rules-file", p.rulesFile(t), "-n", p.name, "--workload", p.workloads()[0], "--image", "example.com/database-operator:" + v2.version}
 }
 
-// awaitShutPolicy returns the Pod, other than a known one, whose NetworkPolicy allows nothing.
-func (p previewed) awaitShutPolicy(t *testing.T, known string) (pod *corev1.Pod) {
+// awaitShutPolicies returns the Pods of both versions, once their NetworkPolicies allow nothing.
+func (p previewed) awaitShutPolicies(t *testing.T) (pods []*corev1.Pod) {
 	t.Helper()
-	eventually(t, "a preview's Pod has a policy that allows nothing", func() error {
+	eventually(t, "two Pods have a policy that allows nothing", func() error {
 		policies, err := p.Kube.NetworkingV1().NetworkPolicies(p.name).List(t.Context(), metav1.ListOptions{LabelSelector: previewLabel})
 		harness.Check(t, err)
+		pods = nil
 		for _, policy := range policies.Items {
-			if name := policy.OwnerReferences[0].Name; name != known && len(policy.Spec.Egress) == 0 {
-				pod, err = p.Kube.CoreV1().Pods(p.name).Get(t.Context(), name, metav1.GetOptions{})
-				return err
+			if pod, err := p.Kube.CoreV1().Pods(p.name).Get(t.Context(), policy.OwnerReferences[0].Name, metav1.GetOptions{}); err == nil && len(policy.Spec.Egress) == 0 {
+				pods = append(pods, pod)
 			}
 		}
-		return errors.New("there is none")
+		if len(pods) != 2 {
+			return fmt.Errorf("there are %d", len(pods))
+		}
+		return nil
 	})
-	return pod
+	return pods
 }
 
 // enforce stands in for a network plugin, by giving the Pod a firewall.
@@ -118,17 +121,15 @@ func TestManifestsArePreviewedInAnIsolatedPod(t *testing.T) {
 	harness.Check(t, os.WriteFile(manifests, []byte(rendered), 0o600))
 
 	preview, log := p.start(t, "--rules-file", p.rulesFile(t), "-f", manifests, "--proxy-image", node.ShardgateImage)
-	var known string
-	for _, r := range []release{v1, v2} {
-		pod := p.awaitShutPolicy(t, known)
-		if strings.Contains(readLog(t, log), r.String()) {
-			t.Fatalf("%s has started before its policy was enforced", r)
-		}
+	pods := p.awaitShutPolicies(t)
+	if log := readLog(t, log); log != "" {
+		t.Fatalf("an operator has started before its policy was enforced:\n%s", log)
+	}
+	for _, pod := range pods {
 		if pod.Spec.DNSPolicy != corev1.DNSNone || slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Projected != nil }) {
 			t.Fatalf("the Pod has DNS or a token: %+v", pod.Spec)
 		}
 		p.enforce(t, pod)
-		known = pod.Name
 	}
 	awaitEnd(t, preview, 3, `"example.com/database:1.0.0" -> "example.com/database:2.0.0"`)
 
@@ -157,7 +158,7 @@ func TestAPreviewIsRefusedWhereNetworkPoliciesAreNotEnforced(t *testing.T) {
 func TestAPreviewThatIsEndedLeavesNothing(t *testing.T) {
 	p := newPreviewed(t)
 	preview, _ := p.start(t, p.nextImage(t)...)
-	p.awaitShutPolicy(t, "")
+	p.awaitShutPolicies(t)
 	if code := preview.Stop(t); code != 1 {
 		t.Errorf("the exit code is %d, want 1", code)
 	}
@@ -166,7 +167,7 @@ func TestAPreviewThatIsEndedLeavesNothing(t *testing.T) {
 
 	// The first kill comes before the operator has started, and the second while it runs.
 	preview, _ = p.start(t, p.nextImage(t)...)
-	p.awaitShutPolicy(t, "")
+	p.awaitShutPolicies(t)
 	preview.Kill()
 	preview, log := p.start(t, append(p.nextImage(t), "--allow-network")...)
 	eventually(t, "the operator runs", func() error {

@@ -55,7 +55,9 @@ func (r Request) inPods(ctx context.Context, config *rest.Config, cluster upgrad
 	if len(runningPods) > 0 {
 		running = new(runningPods.version())
 	}
-	return nextPods.version(), running, nil
+	next = nextPods.version()
+	next.Applied = r.configMaps(workloads[0].namespace)
+	return next, running, nil
 }
 
 func podFor(pod sandbox.Pod, w workload, template *corev1.PodTemplateSpec, image string) (sandbox.Pod, error) {

@@ -3,12 +3,13 @@
 package versions
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"path/filepath"
-	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 
@@ -47,13 +48,28 @@ func (r Request) Find(ctx context.Context, config *rest.Config, cluster upgrade.
 	if len(r.RunningCommand) > 0 {
 		running = new(r.local(r.RunningCommand))
 	}
-	return r.local(r.Command), running, nil
+	next = r.local(r.Command)
+	next.Applied = r.configMaps(r.Namespace)
+	return next, running, nil
+}
+
+// configMaps returns those of the manifests, for an operator that reads its configuration through the API.
+// One that names no namespace gets the given one.
+func (r Request) configMaps(namespace string) (found []*unstructured.Unstructured) {
+	for _, object := range r.Manifests {
+		if object.GroupVersionKind() == corev1.SchemeGroupVersion.WithKind("ConfigMap") {
+			object = object.DeepCopy()
+			object.SetNamespace(cmp.Or(object.GetNamespace(), namespace))
+			found = append(found, object)
+		}
+	}
+	return found
 }
 
 // local names a version by its program alone, because arguments may hold credentials and the name goes into reports.
 func (r Request) local(command []string) preview.Version {
 	return preview.Version{
-		Name:    strings.TrimPrefix(filepath.ToSlash(command[0]), "./"),
+		Name:    filepath.Clean(command[0]),
 		Sandbox: sandbox.Local{Command: command, Namespace: r.Namespace, AllowNetwork: r.AllowNetwork, Log: r.Log},
 	}
 }
