@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/shlex"
 	"github.com/spf13/cobra"
@@ -34,6 +35,7 @@ type previewFlags struct {
 	rulesFile, running             string
 	htmlFile, logFile              string
 	systemNamespace                string
+	rest                           time.Duration
 	output                         previewFormat
 }
 
@@ -88,6 +90,7 @@ The exit code is that of the worst verdict: 0 for unchanged or changes, 3 for re
 	flags.StringArrayVar(&f.crdFiles, "crds", nil, "`File` with the next version's CRDs, to check against the stored objects. May be repeated")
 	flags.StringSliceVar(&f.namespaces, "namespaces", nil, "Preview only the units in these `namespaces`. Default: all")
 	flags.DurationVar(&request.Timeout, "timeout", preview.DefaultTimeout, "How long each version may take to come to rest")
+	flags.DurationVar(&f.rest, "rest", 0, "How long a version must change nothing to count as at rest. Default: 5s, or three times the rules' settle if that is longer")
 	flags.BoolVar(&request.AllowNetwork, "allow-network", false, "Do not isolate the operator. It can then reach your databases, with their real passwords")
 	flags.StringVar(&request.ProxyImage, "proxy-image", "", "Shardgate's own `image`, for the temporary Pod. Default: that of the installed controller")
 	flags.StringVar(&f.htmlFile, "html", "", "Also write a report with every diff to this `file`")
@@ -122,8 +125,8 @@ func (f *previewFlags) complete(cmd *cobra.Command, request *versions.Request) (
 		return errors.New("--running goes with a program after --. In a Pod, the running version is taken from the cluster")
 	case !local && len(f.files) == 0 && request.Image == "" && request.Rules == "":
 		return errors.New("name the next version: pass -f with its manifests, --image, or its program after --")
-	case request.Timeout <= 0:
-		return errors.New("--timeout must be more than zero")
+	case f.rest < 0 || request.Timeout <= f.rest:
+		return errors.New("--timeout must be more than zero and longer than --rest, which must not be negative")
 	}
 	if request.RunningCommand, err = shlex.Split(f.running); err != nil {
 		return fmt.Errorf("--running: %w", err)
@@ -200,7 +203,7 @@ func (a *app) preview(ctx context.Context, f previewFlags, request versions.Requ
 
 	progress := &previewProgress{out: a.ErrOut}
 	defer progress.end()
-	options := preview.Options{Config: config, Rules: described, Namespaces: f.namespaces, Timeout: request.Timeout, Progress: progress.show}
+	options := preview.Options{Config: config, Rules: described, Namespaces: f.namespaces, Timeout: request.Timeout, Quiet: f.rest, Progress: progress.show}
 	options.OneAtATime = request.AllowNetwork && len(request.Command) > 0 // They would share this machine's ports.
 	if options.Next, options.Running, err = request.Find(ctx, config, upgrade.Cluster{Client: c, SystemNamespace: f.systemNamespace}); err != nil {
 		return nil, err
