@@ -30,7 +30,8 @@ func TestTheCommandPreviewsALocalProgram(t *testing.T) {
 	harness.Check(t, cluster.Client.Get(t.Context(), client.ObjectKey{Namespace: namespace, Name: "orders-password"}, &password))
 
 	// The file has a byte-order mark and CRLF, as an editor on Windows saves it.
-	description := fmt.Sprintf("\ufeffapiVersion: shardgate.dev/v1alpha1\r\nkind: ShardRules\r\nspec:\r\n  roots: [{group: %s, kind: Database, childLabels: [{name: %s}]}]\r\n", databases.Group, databases.ChildLabel())
+	description := fmt.Sprintf("\ufeffapiVersion: shardgate.dev/v1alpha1\r\nkind: ShardRules\r\nspec:\r\n  roots: [{group: %s, kind: Database, childLabels: [{name: %s}]}]\r\n  leases: [%s]\r\n",
+		databases.Group, databases.ChildLabel(), databases.Lease())
 	operator := []string{harness.Build(t, "test/operator"), "--group=" + databases.Group, "--lease=" + databases.Lease(), "--claims", "--namespace=" + namespace}
 	for name, test := range map[string]struct {
 		flags, next []string
