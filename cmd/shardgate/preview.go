@@ -80,7 +80,7 @@ The exit code is that of the worst verdict: 0 for unchanged or changes, 3 for re
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&f.presets, "preset", nil, "`Names` of built-in descriptions of the operator: "+strings.Join(rules.Presets(), ", "))
-	flags.StringVar(&f.rulesFile, "rules-file", "", "`File` with a ShardRules that describes the operator. It needs only roots")
+	flags.StringVar(&f.rulesFile, "rules-file", "", "`File` with a ShardRules that describes the operator. It needs only roots, and leases if the operator elects a leader")
 	flags.StringVar(&request.Rules, "rules", "", "`Name` of the ShardRules in the cluster that describes the operator")
 	flags.StringArrayVarP(&f.files, "filename", "f", nil, "`File` with the next version's manifests, or - for standard input. With a program, only its CRDs and ConfigMaps are used. May be repeated")
 	flags.StringVar(&request.Image, "image", "", "`Image` of the next version, to run in the operator's present Pod template")

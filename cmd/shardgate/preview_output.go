@@ -62,7 +62,7 @@ func (p *previewProgress) show(now preview.Progress) {
 	}
 	finished := now.Reconciled == now.Units && known.Reconciled < now.Units
 	*known = now
-	line := fmt.Sprintf("Next version: %d of %d units reconciled, %d writes as dry runs.", p.next.Reconciled, now.Units, p.next.Writes)
+	line := fmt.Sprintf("Next version: %d of %d units reconciled (dry runs: %d).", p.next.Reconciled, now.Units, p.next.Writes)
 	if p.running.Running {
 		line += fmt.Sprintf(" Running version: %d reconciled.", p.running.Reconciled)
 	}

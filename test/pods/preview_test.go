@@ -137,6 +137,9 @@ func TestManifestsArePreviewedInAnIsolatedPod(t *testing.T) {
 	if log := readLog(t, log); !strings.Contains(log, v1.String()) || !strings.Contains(log, v2.String()) {
 		t.Errorf("want both releases to have run:\n%s", log)
 	}
+	if strings.Contains(preview.Log(), "ERROR") {
+		t.Errorf("the command has logged an error:\n%s", preview.Log())
+	}
 	p.expectNoPreviewLeft(t)
 }
 

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/remotecommand"
@@ -26,7 +27,8 @@ func (r podRun) connect(ctx context.Context, pod *corev1.Pod, ended func(error))
 	stdin, to := io.Pipe()
 	from, stdout := io.Pipe()
 	go func() {
-		err := executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout})
+		// The executor logs an error for each of its streams when the preview hangs up, and returns those that matter.
+		err := executor.StreamWithContext(logr.NewContext(ctx, logr.Discard()), remotecommand.StreamOptions{Stdin: stdin, Stdout: stdout})
 		if err == nil {
 			err = errors.New("it ended")
 		}
