@@ -56,6 +56,9 @@ func main() {
 		if wanted("preview") {
 			within(t, measurePreview)
 		}
+		if wanted("scaleout") {
+			within(t, measureScaleOut)
+		}
 		var f *fleet
 		for _, section := range sections {
 			if !wanted(section.name) {

@@ -50,7 +50,7 @@ func (s *sharded) launchProxy(t *testing.T, shard string) *harness.Proxy {
 func (s *sharded) writes(t *testing.T, namespace string) []auditv1.Event {
 	t.Helper()
 	return slices.DeleteFunc(s.Writes(t, namespace), func(write auditv1.Event) bool {
-		return !slices.Contains(shards, write.User.Username) || write.ObjectRef.Resource == "events" || strings.Contains(write.RequestURI, "dryRun=")
+		return s.proxies[write.User.Username] == nil || write.ObjectRef.Resource == "events" || strings.Contains(write.RequestURI, "dryRun=")
 	})
 }
 

@@ -16,12 +16,14 @@ func TestMain(m *testing.M) {
 // Each shard's proxies have a user named after the shard, so that the audit log tells them apart.
 var clusterOptions = controlplane.Options{
 	AuditPolicy: harness.AuditWrites,
-	Users:       map[string][]string{stable: {"system:masters"}, canary: {"system:masters"}},
+	Users:       map[string][]string{stable: {"system:masters"}, canary: {"system:masters"}, third: {"system:masters"}},
 }
 
 const (
 	stable = harness.Stable
 	canary = harness.Canary
+	// third is only for the tests that need more than two shards.
+	third = "third"
 )
 
 var shards = []string{stable, canary}

@@ -70,6 +70,7 @@ func (f *faults) misbehave(ctx context.Context, database *Database) error {
 	case f.reconcileTime > 0:
 		select {
 		case <-time.After(f.reconcileTime):
+			ctrllog.FromContext(ctx).Info("spent the reconcile time")
 		case <-ctx.Done():
 		}
 	}
