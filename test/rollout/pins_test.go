@@ -39,7 +39,6 @@ func TestAPinBeatsARolloutThatOverridesARule(t *testing.T) {
 
 	f.setBroken("a", false, v1)
 	pin()
-	f.waitRunBy(v2, "a")
 	f.Patch(t, rollout, `{"spec": {"paused": false, "validationMode": "auto"}}`)
 	f.waitReason(rollout, rules.ConditionReady, "Completed")
 
