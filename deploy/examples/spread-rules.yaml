@@ -19,3 +19,4 @@ spec:
     hold: true
   - name: everything
     spread: {a: 1, b: 1, c: 1}
+    failoverAfter: 2m

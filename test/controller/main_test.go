@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	kstatus "sigs.k8s.io/cli-utils/pkg/kstatus/status"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/proxylease"
@@ -123,13 +124,15 @@ func (s *scene) stays(assignment *rules.ShardAssignment) {
 	})
 }
 
-// waitNotReady waits for a reason, with a message that has all the parts.
+// waitNotReady waits for a reason, with a message that has all the parts. It also checks what GitOps tools make of it.
 func (s *scene) waitNotReady(reason string, parts ...string) rules.ShardRulesStatus {
 	s.t.Helper()
-	return s.WaitRules(s.t, s.rules.Name, fmt.Sprintf("is not ready for %s %q", reason, parts), func(status rules.ShardRulesStatus) bool {
+	found := s.WaitRules(s.t, s.rules.Name, fmt.Sprintf("is not ready for %s %q", reason, parts), func(status rules.ShardRulesStatus) bool {
 		ready := meta.FindStatusCondition(status.Conditions, rules.ConditionReady)
 		return ready != nil && ready.Status == metav1.ConditionFalse && ready.Reason == reason && containsAll(ready.Message, parts)
-	}).Status
+	})
+	s.expectHealth(found, cmp.Or(healthOfReasons[reason], kstatus.InProgressStatus))
+	return found.Status
 }
 
 func containsAll(text string, parts []string) bool {

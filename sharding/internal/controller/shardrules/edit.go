@@ -44,6 +44,8 @@ func reviewEdit(object *rules.ShardRules, specs compiledSpecs, count countMoves)
 		pending = nil
 	}
 	approved := earliest <= after.Spec.ApprovedGeneration && after.Spec.ApprovedGeneration <= object.Generation
+	// A write of the status may have put this spec in force, and ended the wait, although its answer was lost.
+	approved = approved || equality.Semantic.DeepEqual(object.Status.LastGoodSpec, after.Spec)
 	exceeds := func(moves int32) bool {
 		return !approved && after.Spec.MaxMovesPerEdit != nil && moves > *after.Spec.MaxMovesPerEdit
 	}
