@@ -64,7 +64,7 @@ func (s state) overrideWarnings() (found []rules.Warning) {
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(s.units.Overridden), byName) {
 		found = append(found, rules.Warning{Reason: rules.WarningRuleOverridden, Shard: key.To, Subject: key.Rule, Message: fmt.Sprintf(
-			"a rollout overrides rule %s, and gives %s of it to %s. To keep a unit where the rule puts it, pin it with `shardgate move`",
+			"a rollout overrides rule %s, and takes %s to %s. To keep a unit where the rule puts it, pin it with `shardgate move`",
 			key.Rule, plural(int(s.units.Overridden[key]), "unit", "units"), key.To)})
 	}
 	return found
