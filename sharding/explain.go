@@ -1,6 +1,7 @@
 package sharding
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,11 @@ type Question struct {
 	Kind, Namespace, Name string
 	// Rules, if not empty, is the only ShardRules to consider.
 	Rules string
+	// SystemNamespace has the proxies' Leases. Default: shardgate-system.
+	SystemNamespace string
 }
+
+func (q Question) systemNamespace() string { return cmp.Or(q.SystemNamespace, "shardgate-system") }
 
 // Role is what an object is to a ShardRules.
 type Role string
@@ -59,6 +64,16 @@ type Explanation struct {
 	Previous []string `json:"previous,omitempty"`
 	// Admission is absent unless the proxies route admission calls.
 	Admission *Admission `json:"admission,omitempty"`
+	// Pins are those that name a root of the unit.
+	Pins []rules.Pin `json:"pins,omitempty"`
+	// Moves are the root's last moves, and Refused samples the unit's refused writes. Both have the latest first.
+	Moves   []rules.Move   `json:"moves,omitempty"`
+	Refused []RefusedWrite `json:"refused,omitempty"`
+	// Unknown names the parts of the answer that could not be read, each with the error.
+	Unknown []string `json:"unknown,omitempty"`
+
+	// assignment is that of Root, if it has one.
+	assignment *rules.ShardAssignmentSpec
 }
 
 // LinkedRoot is a root that an object links to.
@@ -84,7 +99,7 @@ func Explain(ctx context.Context, config *rest.Config, question Question) (*Expl
 	if err != nil {
 		return nil, err
 	}
-	resource, err := c.Named(question.Kind)
+	resource, err := findRootKind(ctx, c, all, question.Kind)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +118,7 @@ func Explain(ctx context.Context, config *rest.Config, question Question) (*Expl
 	for _, shardRules := range all {
 		if shardRules.Status.Configuration == nil {
 			if question.Rules != "" {
-				return nil, fmt.Errorf("ShardRules %s is not in force yet: see `shardgate status %[1]s`", question.Rules)
+				return nil, errNotInForce(question.Rules)
 			}
 			continue
 		}
@@ -118,6 +133,7 @@ func Explain(ctx context.Context, config *rest.Config, question Question) (*Expl
 			}
 		case answer.Role == RoleShared:
 			answer = found
+			answer.addHistory(ctx, c, question.systemNamespace(), &shardRules)
 			answer.Admission = admissionOf(answer, &shardRules.Status)
 		default:
 			answer.AlsoIn = append(answer.AlsoIn, found.Rules)
@@ -242,6 +258,7 @@ func (x *Explanation) describeUnit(roots []LinkedRoot) {
 	x.Root = &first.Root
 	if spec := first.assignment; spec != nil {
 		x.Lead, x.Rule, x.Reason, x.Previous = x.Root, spec.Rule, spec.Reason, spec.Previous
+		x.Moves, x.assignment = spec.Moves, spec
 		if spec.Unit != nil {
 			x.Lead = &spec.Unit.Lead
 		}

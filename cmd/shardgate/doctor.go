@@ -19,7 +19,8 @@ func newDoctorCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [NAME]",
 		Short: "Check an installation, and say how to mend it",
-		Long: `Check the CRDs, the controller, the Pod webhook, permissions, proxies and leader leases, for one ShardRules or for all.
+		Long: `Check the CRDs, the controller, the Pod webhook, permissions, proxies, leader leases, rollouts, pins and breakers,
+and what the description of the operator misses, for one ShardRules or for all.
 It changes nothing, and exits with 1 if it finds a problem. Warnings do not count.`,
 		Example: `  shardgate doctor
   shardgate doctor eck -o json`,

@@ -2,11 +2,13 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/rest"
 
 	"shardgate.dev/shardgate/sharding"
 )
@@ -20,9 +22,12 @@ func newExplainCommand(a *app) *cobra.Command {
 		Use:   "explain KIND/NAME",
 		Short: "Say which shard has an object, and why",
 		Long: `Say which shard has an object, and why. The answer follows the object's links to its root, and
-names the unit's lead, the rule that placed the unit, and the shards that had it before. It comes
-from the ShardAssignments, which are what the proxies obey. If admission calls are routed, it also
-says which shard's webhooks judge the object.
+names the unit's lead, the rule that placed the unit, its pins, and a rule that a rollout overrides.
+It comes from the ShardAssignments, which are what the proxies obey. If admission calls are routed,
+it also says which shard's webhooks judge the object.
+
+It ends with the unit's last five moves, and a sample of the writes to the unit that proxies have
+refused in the last 20 minutes.
 
 KIND is written as for kubectl. If the object belongs to several ShardRules, the answer is for
 the first, and names the others.
@@ -37,15 +42,8 @@ With -o json, "reason" is always present, and "shard" depends on "role":
 		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			question.Kind, question.Name, _ = strings.Cut(strings.Join(args, "/"), "/")
-			if question.Kind == "" || question.Name == "" || strings.Contains(question.Name, "/") {
-				return usageErrorf("name the object as KIND/NAME, and its namespace with -n")
-			}
-			config, err := a.connect(cmd.Context())
+			config, err := a.ask(cmd.Context(), &question, args)
 			if err != nil {
-				return err
-			}
-			if question.Namespace, _, err = a.kube.Namespace(); err != nil {
 				return err
 			}
 			answer, err := sharding.Explain(cmd.Context(), config, question)
@@ -55,10 +53,29 @@ With -o json, "reason" is always present, and "shard" depends on "role":
 			return output.print(a.Out, answer, func(out io.Writer) error { return printExplanation(out, answer) })
 		},
 	}
-	cmd.Flags().StringVar(&question.Rules, "rules", "", "`Name` of the ShardRules to answer for, if the object belongs to several")
-	_ = cmd.RegisterFlagCompletionFunc("rules", a.completeRules)
+	a.addQuestionFlags(cmd, &question)
 	addOutputFlag(cmd, &output)
 	return cmd
+}
+
+func (a *app) addQuestionFlags(cmd *cobra.Command, question *sharding.Question) {
+	cmd.Flags().StringVar(&question.Rules, "rules", "", "`Name` of the ShardRules to use, if the object belongs to several")
+	_ = cmd.RegisterFlagCompletionFunc("rules", a.completeRules)
+	addSystemNamespaceFlag(cmd, &question.SystemNamespace)
+}
+
+// ask fills in the object that the arguments and -n name, and connects.
+func (a *app) ask(ctx context.Context, question *sharding.Question, args []string) (*rest.Config, error) {
+	question.Kind, question.Name, _ = strings.Cut(strings.Join(args, "/"), "/")
+	if question.Kind == "" || question.Name == "" || strings.Contains(question.Name, "/") {
+		return nil, usageErrorf("name the object as KIND/NAME, and its namespace with -n")
+	}
+	config, err := a.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	question.Namespace, _, err = a.kube.Namespace()
+	return config, err
 }
 
 func printExplanation(out io.Writer, answer *sharding.Explanation) error {
@@ -93,10 +110,22 @@ func printExplanation(out io.Writer, answer *sharding.Explanation) error {
 	}
 	field("Shard", shard)
 	field("Reason", answer.Reason)
+	for _, pin := range answer.Pins {
+		field("Pin", fmt.Sprintf("%s to %s", pin.Root(), pin.Shard))
+	}
 	if answer.Admission != nil {
 		field("Admission", answer.Admission.Reason)
 	}
 	field("Before", strings.Join(answer.Previous, ", "))
 	field("Also in", strings.Join(answer.AlsoIn, ", "))
+	for _, move := range answer.Moves {
+		field("Moved", fmt.Sprintf("%s ago, from %s to %s: %s", age(move.Time.Time), shardText(move.From), shardText(move.To), move.Reason))
+	}
+	for _, write := range answer.Refused {
+		field("Refused", fmt.Sprintf("%s ago, to %s: %s %s (%s, x%d)", age(write.Last.Time), write.Shard, write.Verb, write.Object, write.Reason, write.Count))
+	}
+	for _, unknown := range answer.Unknown {
+		field("Unknown", unknown)
+	}
 	return text.write(out)
 }

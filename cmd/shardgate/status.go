@@ -29,11 +29,12 @@ func newStatusCommand(a *app) *cobra.Command {
 	)
 	cmd := &cobra.Command{
 		Use:   "status [NAME]",
-		Short: "Show each shard's units and proxies",
+		Short: "Show each shard's units and proxies, and what needs attention",
 		Long: `Show each shard's units and proxies, for the ShardRules called NAME or for all of them. It also
-says whether every operator can write its units, and how old these facts are.
+says whether every operator can write its units, and how old these facts are. Below that come the
+rollouts, the pins and the warnings, such as a tripped breaker or a failover.
 
-With -o, it prints the objects as kubectl get would. The exit code does not depend on readiness.
+With -o, it prints the ShardRules as kubectl get would. The exit code does not depend on readiness.
 For that, use "kubectl wait --for=condition=Ready shardrules/NAME".`,
 		Example: `  shardgate status
   shardgate status eck --watch`,
@@ -57,12 +58,16 @@ For that, use "kubectl wait --for=condition=Ready shardrules/NAME".`,
 					}
 					return false, err
 				}
-				keys := statusKeys(all)
+				var rollouts map[string][]string
+				if output == "" {
+					rollouts = a.rolloutLines(ctx, cluster, all)
+				}
+				keys := statusKeys(all, rollouts)
 				if shown != nil && equality.Semantic.DeepEqual(keys, shown) {
 					return false, nil
 				}
 				var next bytes.Buffer
-				if err := output.print(&next, statusValue(all, name), func(out io.Writer) error { return statusText(all, a.Out).write(out) }); err != nil {
+				if err := output.print(&next, statusValue(all, name), func(out io.Writer) error { return statusText(all, rollouts, a.Out).write(out) }); err != nil {
 					return false, err
 				}
 				_, err = fmt.Fprint(a.Out, separator, next.String())
@@ -87,12 +92,13 @@ type statusKey struct {
 	Generation int64
 	Status     rules.ShardRulesStatus
 	Stale      bool
+	Rollouts   []string
 }
 
-func statusKeys(all []rules.ShardRules) []statusKey {
+func statusKeys(all []rules.ShardRules, rollouts map[string][]string) []statusKey {
 	keys := make([]statusKey, len(all))
 	for i, shardRules := range all {
-		keys[i] = statusKey{shardRules.Name, shardRules.Generation, shardRules.Status, heartbeat.Stopped(&shardRules.Status)}
+		keys[i] = statusKey{shardRules.Name, shardRules.Generation, shardRules.Status, heartbeat.Stopped(&shardRules.Status), rollouts[shardRules.Name]}
 		keys[i].Status.LastHeartbeatTime = nil
 	}
 	return keys
@@ -113,13 +119,14 @@ func statusValue(all []rules.ShardRules, name string) any {
 }
 
 // statusText lays out the status for people. It writes nothing to terminal, which only decides whether to use colour.
-func statusText(all []rules.ShardRules, terminal io.Writer) *table {
+func statusText(all []rules.ShardRules, rollouts map[string][]string, terminal io.Writer) *table {
 	text := &table{}
 	if len(all) == 0 {
 		text.paragraph("There is no ShardRules yet. Try one with `shardgate plan -f FILE`, then apply it.")
 	}
 	for _, shardRules := range all {
 		status := shardRules.Status
+		var headline metav1.Condition
 		switch ready := meta.FindStatusCondition(status.Conditions, rules.ConditionReady); {
 		case heartbeat.Stopped(&status):
 			text.paragraph(fmt.Sprintf("%s: %s: no controller has confirmed this status for %s. Run `shardgate doctor`", shardRules.Name, red.paint(terminal, "Stale"), heartbeat.Age(&status)))
@@ -128,25 +135,31 @@ func statusText(all []rules.ShardRules, terminal io.Writer) *table {
 		case ready.Status == metav1.ConditionTrue:
 			text.paragraph(fmt.Sprintf("%s: %s: %s", shardRules.Name, green.paint(terminal, "Ready"), ready.Message))
 		default:
+			headline = *ready
 			text.paragraph(fmt.Sprintf("%s: %s: %s", shardRules.Name, red.paint(terminal, ready.Reason), ready.Message))
 		}
-		if len(status.Shards) == 0 {
-			continue
-		}
-		text.row("  SHARD", "UNITS", "UNHEALTHY", "UNWATCHED", "PROXIES", "OPERATOR", "ADMISSION")
-		for _, shard := range status.Shards {
-			name := "  " + shard.Name
-			if status.Configuration != nil && shard.Name == status.Configuration.DefaultShard {
-				name += " (default)"
-			}
-			text.row(name, shard.Units, shard.Unhealthy, shard.Unwatched, shard.LiveProxies, operatorText(shard, &status), admissionText(shard))
-		}
-		text.row(fmt.Sprintf("  %d moving, %d held, %s", status.Moving, status.Held, ageText(&status)))
-		for _, split := range status.Splits {
-			text.row("  Split: " + split)
-		}
+		addShards(text, &status)
+		addIncidents(text, &shardRules, headline, rollouts[shardRules.Name], terminal)
 	}
 	return text
+}
+
+func addShards(text *table, status *rules.ShardRulesStatus) {
+	if len(status.Shards) == 0 {
+		return
+	}
+	text.row("  SHARD", "UNITS", "UNHEALTHY", "UNWATCHED", "PROXIES", "OPERATOR", "ADMISSION")
+	for _, shard := range status.Shards {
+		name := "  " + shard.Name
+		if status.Configuration != nil && shard.Name == status.Configuration.DefaultShard {
+			name += " (default)"
+		}
+		text.row(name, shard.Units, shard.Unhealthy, shard.Unwatched, shard.LiveProxies, operatorText(shard, status), admissionText(shard))
+	}
+	text.row(fmt.Sprintf("  %d moving, %d held, %s", status.Moving, status.Held, ageText(status)))
+	for _, split := range status.Splits {
+		text.row("  Split: " + split)
+	}
 }
 
 func operatorText(shard rules.ShardStatus, status *rules.ShardRulesStatus) string {

@@ -11,5 +11,9 @@ const (
 	FeatureLimits Feature = "limits"
 )
 
+// IsOlder says whether the proxy is of a release that does not describe its operator. A newer one
+// does not do so either until it has read the assignments.
+func (r Report) IsOlder() bool { return r.Operator == nil && r.Reached > 0 }
+
 // Implements says whether the proxy has a feature. An older proxy has none.
 func (r Report) Implements(feature Feature) bool { return slices.Contains(r.Features, feature) }

@@ -26,7 +26,8 @@ const (
 
 // Finding is the outcome of one check.
 type Finding struct {
-	// Check is one of crds, controller, rules, webhook, proxies, admission, network, permissions and leases.
+	// Check is one of crds, controller, rules, webhook, proxies, admission, network, permissions, leases,
+	// rollouts, pins, limits, failover and description.
 	Check   string `json:"check"`
 	Level   Level  `json:"level"`
 	Message string `json:"message"`
@@ -96,8 +97,11 @@ func Examine(ctx context.Context, c client.Client, systemNamespace, name string)
 			e.checkRouting(ctx, &shardRules)
 			e.checkWorkloads(ctx, &shardRules)
 			e.checkLeases(&shardRules)
+			e.checkBreakers(&shardRules)
 		}
+		e.checkWarnings(&shardRules)
 	}
+	e.checkRollouts(ctx, name)
 	return e.Report, ctx.Err()
 }
 

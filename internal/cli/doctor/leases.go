@@ -79,10 +79,9 @@ func acquired(proxies []coordinationv1.Lease, lease string) bool {
 }
 
 // isOlder reports whether a proxy is from a release that cannot rename locks in ConfigMaps and Endpoints.
-// Newer proxies describe their operator in the report as soon as they have read the assignments.
 func isOlder(proxy coordinationv1.Lease) bool {
 	report, err := proxylease.Read(&proxy)
-	return err == nil && report.Operator == nil && report.Reached > 0
+	return err == nil && report.IsOlder()
 }
 
 // heldBeside reports whether a Lease is held from the same Pod as one of the proxies' Leases.

@@ -42,9 +42,8 @@ func Read(lease *coordinationv1.Lease) (*Proxy, error) {
 	return proxy, nil
 }
 
-// IsOlder says whether the proxy is of a release that does not describe its operator. A newer one
-// does not do so either until it has read the assignments.
-func (p *Proxy) IsOlder() bool { return p.Report.Operator == nil && p.Report.Reached > 0 }
+// IsOlder says whether the proxy is of a release that does not describe its operator.
+func (p *Proxy) IsOlder() bool { return p.Report.IsOlder() }
 
 // HasClient says whether a client lists or watches roots through the proxy now. An older proxy cannot tell:
 // it reports no lists, and goes on reporting a watch for two minutes after its client has gone.
