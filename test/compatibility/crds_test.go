@@ -41,12 +41,23 @@ func TestCRDsAcceptWhatTheyAccepted(t *testing.T) {
 				if !reflect.DeepEqual(version.Subresources, after.Spec.Versions[i].Subresources) {
 					t.Errorf("%s has other subresources in %s", before.Name, version.Name)
 				}
+				allowUnseenStatus(version.Schema.OpenAPIV3Schema, after.Spec.Versions[i].Schema.OpenAPIV3Schema)
 				for _, change := range breakingChanges(before.Spec.Names.Kind, version.Schema.OpenAPIV3Schema, after.Spec.Versions[i].Schema.OpenAPIV3Schema) {
 					t.Error(change)
 				}
 			}
 		}
 	})
+}
+
+// allowUnseenStatus accepts one new default: the status that tells kstatus that no controller has seen an object yet.
+// It stands in only for a status that is absent, so it changes no stored value.
+func allowUnseenStatus(before, after *schema) {
+	status, added := before.Properties["status"], after.Properties["status"].Default
+	if status.Default == nil && added != nil && string(added.Raw) == `{"observedGeneration":-1}` {
+		status.Default = added
+		before.Properties["status"] = status
+	}
 }
 
 func TestBreakingChangesOfASchemaAreFound(t *testing.T) {
