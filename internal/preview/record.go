@@ -1,13 +1,10 @@
 package preview
 
 import (
-	"cmp"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -120,30 +117,6 @@ func (r *record) close() {
 	r.closed = true
 }
 
-func (r *record) countRefusal(refusal overlay.Refusal) {
-	resource := strings.TrimSuffix(refusal.GroupResource.String()+"/"+refusal.Subresource, "/")
-	r.refusals[result.Refusal{Verb: refusal.Verb, Resource: cmp.Or(refusal.Path, resource), Namespace: refusal.Namespace, Name: refusal.Name, Reason: refusal.Reason}]++
-}
-
-// countFailure says whether a write was refused. A write that lost a race was not, because the operator looks again.
-func (r *record) countFailure(write overlay.Write) (refused bool) {
-	err := write.Err
-	if err == nil || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) && write.After == nil {
-		return false
-	}
-	refusal := overlay.Refusal{Key: write.Key, Verb: write.Verb, Subresource: write.Subresource, Reason: err.Error()}
-	switch {
-	case write.GroupResource == secrets:
-		// The message of a webhook or of the validation may quote the data.
-		refusal.Reason = "the API server answered " + cmp.Or(string(apierrors.ReasonForError(err)), "with an error")
-	case write.Resource == "events":
-		// Each Event has a name of its own.
-		refusal.Name, refusal.Reason = "", strings.ReplaceAll(refusal.Reason, `"`+write.Name+`" `, "")
-	}
-	r.countRefusal(refusal)
-	return true
-}
-
 func (r *record) housekeeping(write overlay.Write) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -185,53 +158,4 @@ func (r *record) wrote(write overlay.Write, place place) {
 			}
 		}
 	}
-}
-
-// takeProof counts a write to a root's status as the proof of its reconcile, even if it changes nothing, because that is
-// what most operators do last. For a kind that has no status, any write in the unit must do.
-func (r *record) takeProof(write overlay.Write, step change, place place) {
-	written := r.fleet.rootAt(write.Key)
-	wroteStatus := write.Subresource == "status" || slices.ContainsFunc(step.fields, field.inStatus)
-	if written != nil && wroteStatus {
-		if r.halfway.Delete(written); stillLeads(write.After) {
-			r.halfway.Insert(written)
-		}
-	}
-	for _, unit := range place.units {
-		complete := true
-		for _, root := range unit.roots {
-			if !r.proven.Has(root) && (root == written && wroteStatus || !root.kindHasStatus) {
-				r.proven.Insert(root)
-				r.lastActivity, r.lastProof = time.Now(), time.Now()
-			}
-			complete = complete && (r.proven.Has(root) || !root.awaited)
-		}
-		if complete {
-			r.reconciled.Insert(unit)
-		}
-	}
-}
-
-// stoppedHalfway says whether the operator began to reconcile one of a unit's roots, and did not get to the end.
-func (r *record) stoppedHalfway(u *unit) bool {
-	return slices.ContainsFunc(u.roots, func(root *root) bool { return root.awaited && r.halfway.Has(root) })
-}
-
-// takeRootsToClear marks the silent roots that have no observedGeneration as cleared, and returns them by the resource
-// in which the operator reads them.
-func (r *record) takeRootsToClear() map[schema.GroupVersionResource][]*root {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	taken := map[schema.GroupVersionResource][]*root{}
-	for name, version := range r.rootVersions {
-		resource, kind := name.WithVersion(version), r.fleet.rootKinds[name].Kind
-		for ref, root := range r.fleet.roots {
-			if ref.GroupKind == kind && root.awaited && root.kindHasStatus && !root.observesGeneration && !r.proven.Has(root) {
-				taken[resource] = append(taken[resource], root)
-				r.cleared.Insert(root)
-				r.lastActivity = time.Now()
-			}
-		}
-	}
-	return taken
 }
