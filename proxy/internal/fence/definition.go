@@ -85,7 +85,7 @@ func (w *write) tryDefinition() (*http.Response, error) {
 		return nil, errDefinitionChanged
 	}
 
-	response, err := upstream.Send(w.Upstream.Multiplexed, w.dryRunRequest(ctx, runtime.ContentTypeJSON)) //nolint:bodyclose // ReadObject closes it.
+	response, err := upstream.Send(w.Upstream.Multiplexed, w.dryRunRequest(ctx, runtime.ContentTypeJSON))
 	if lacksStoredVersion(err) {                                                                          // Not even a dry run would succeed, so the answer is the CRD as it is.
 		w.logDropped()
 		response = &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}}
