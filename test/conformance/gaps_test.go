@@ -55,6 +55,9 @@ func TestAnObjectThatShardsKeepRewritingIsReported(t *testing.T) {
 		}
 	}
 	gaps := f.waitGaps(t, "spec.singletons", "contested", "recreated")
+	f.WaitRules(t, f.rules, "gives the line to add", func(status rules.ShardRulesStatus) bool {
+		return slices.ContainsFunc(status.Warnings, func(w rules.Warning) bool { return w.Message == gaps[0].Message })
+	})
 	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) {
 		spec.Singletons = []rules.Singleton{advised[rules.Singleton](t, gaps[0])}
 	})
