@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"sync"
@@ -42,7 +43,7 @@ func TestWritesPerSecondDelaysAndRefusesNothing(t *testing.T) {
 
 func TestDelayedWritesHoldUpNeitherLeadersNorMoves(t *testing.T) {
 	t.Parallel()
-	const writes = 200 // At one a second, they outlast every wait of this test.
+	const writes = 80 // At one a second, they far outlast the two moves below.
 	f := newFleet(t, withRate(1))
 	mine, _ := f.pair(t)
 	shared, child := f.configMap("shared", ""), f.configMap("child", "mine")
@@ -50,30 +51,29 @@ func TestDelayedWritesHoldUpNeitherLeadersNorMoves(t *testing.T) {
 
 	var all sync.WaitGroup
 	var answered atomic.Int32
-	before := f.stable.Metric(t, "shardgate_delayed_writes_total", nil)
-	send := func(r request, code int) {
+	delayed := func() float64 { return f.stable.Metric(t, "shardgate_delayed_writes_total", nil) }
+	// enqueue returns once the write is waiting, or has found a token and been answered.
+	enqueue := func(r request, code int) {
+		var done atomic.Bool
+		before := delayed()
 		all.Go(func() {
 			if err := f.stable.answers(t.Context(), r, code); err != nil {
 				t.Error(err)
 			}
 			answered.Add(1)
+			done.Store(true)
 		})
-	}
-	waitDelayed := func(want float64) {
-		harness.Eventually(t, "the writes are delayed", func() error {
-			if delayed := f.stable.Metric(t, "shardgate_delayed_writes_total", nil) - before; delayed < want {
-				return fmt.Errorf("%v are", delayed)
+		harness.Eventually(t, "the write is delayed", func() error {
+			if !done.Load() && delayed() == before {
+				return errors.New("it is not")
 			}
 			return nil
 		})
 	}
 	for range writes {
-		send(patch(f.configMaps("shared"), mergePatch, "{}"), http.StatusOK)
+		enqueue(patch(f.configMaps("shared"), mergePatch, "{}"), http.StatusOK)
 	}
-	waitDelayed(writes - 1)
-	queued := f.stable.Metric(t, "shardgate_delayed_writes_total", nil) - before
-	send(patch(f.configMaps("child"), mergePatch, `{"data":{"late":"write"}}`), http.StatusConflict)
-	waitDelayed(queued + 1)
+	enqueue(patch(f.configMaps("child"), mergePatch, `{"data":{"late":"write"}}`), http.StatusConflict)
 
 	f.stable.Create(t, &coordinationv1.Lease{ObjectMeta: f.meta("leader", "")}, &coordinationv1.Lease{ObjectMeta: f.meta("unlisted", "")}, f.configMap("lock", ""))
 	f.stable.expect(t, patch(f.leases("leader"), mergePatch, `{"spec":{"holderIdentity":"me"}}`), http.StatusOK)
