@@ -38,7 +38,9 @@ func TestUnitsOfAKilledShardFailOverAndReturn(t *testing.T) {
 		}
 	}
 	f.WaitReconciled(t, version, databases...)
-	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) { spec.Rules[0].FailoverAfter = &metav1.Duration{Duration: failoverAfter} })
+	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) {
+		spec.Rules[0].FailoverAfter = &metav1.Duration{Duration: failoverAfter}
+	})
 	victim := slices.MaxFunc(f.WaitReady(t, f.rules).Status.Shards, func(a, b rules.ShardStatus) int { return int(a.Units - b.Units) })
 	homes := map[string]string{}
 	for _, database := range databases {

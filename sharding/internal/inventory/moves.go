@@ -30,21 +30,15 @@ type Moves struct {
 // Moves compares two specs by judging the units under each. It needs every root kind of both to be watched, but neither spec
 // to be in force, so it also counts an edit that was made while no controller ran.
 func (inv *Inventory) Moves(before, after *rules.Policy, override units.Override) Moves {
-	unchanged := rootSet{}
-	if active := inv.Units.Rules(); active.Policy == before {
-		active.Policy = after
-		for record := range inv.Unaffected(active) {
-			unchanged.Insert(record.Roots...)
-		}
-	}
+	only := inv.affectedRoots(before, after)
 	earlier := map[rules.RootReference]*units.Unit{}
-	for _, unit := range inv.judgeAll(before, override, unchanged) {
+	for _, unit := range inv.judgeAll(before, override, only) {
 		for _, root := range unit.Roots {
 			earlier[root] = unit
 		}
 	}
 	moves := Moves{ByPins: Counts[Route]{}, ByRules: Counts[Route]{}}
-	for _, unit := range inv.judgeAll(after, override, unchanged) {
+	for _, unit := range inv.judgeAll(after, override, only) {
 		for _, root := range unit.Roots {
 			assignment, was := inv.Assignments.Get(root), earlier[root]
 			if was == nil || assignment == nil || assignment.Spec.Deleted != nil {
@@ -80,12 +74,36 @@ func newRoute(shard string, before, after *units.Unit) (route Route, moved bool)
 	return Route{shard, proposed}, len(after.Pins) == 0 && proposed != shard && proposed != before.Proposed.Shard
 }
 
-// judgeAll judges by any policy every unit that has a root which is not skipped.
-func (inv *Inventory) judgeAll(policy *rules.Policy, override units.Override, skip rootSet) (all []*units.Unit) {
-	roots, unitOf := inv.Roots.readBy(policy)
+// affectedRoots narrows down the roots that an edit may move, so that a small edit of a large fleet is counted quickly.
+// It returns nil if it cannot.
+func (inv *Inventory) affectedRoots(before, after *rules.Policy) rootSet {
+	active, records := inv.Units.judgedRecords()
+	if active.Policy != before {
+		return nil
+	}
+	active.Policy = after
+	unaffected := inv.Unaffected(active)
+	if len(unaffected) == 0 {
+		return nil
+	}
+	affected := rootSet{}
+	for _, record := range records {
+		if !unaffected.Has(record) {
+			affected.Insert(record.Roots...)
+		}
+	}
+	return affected
+}
+
+// judgeAll judges by any policy the units of some roots or, if that set is nil, of all.
+func (inv *Inventory) judgeAll(policy *rules.Policy, override units.Override, only rootSet) (all []*units.Unit) {
+	roots, unitOf := only.UnsortedList(), inv.Roots.Unit
+	if only == nil {
+		roots, unitOf = inv.Roots.readBy(policy)
+	}
 	judge, judged := inv.judge(ActiveRules{Policy: policy}, override), sets.New[rules.RootReference]()
 	for _, ref := range roots {
-		if skip.Has(ref) || judged.Has(ref) {
+		if judged.Has(ref) {
 			continue
 		}
 		if members := unitOf(ref); len(members) > 0 {

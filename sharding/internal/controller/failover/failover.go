@@ -5,6 +5,8 @@ package failover
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"shardgate.dev/shardgate/sharding/internal/inventory"
@@ -47,7 +49,8 @@ func (t *Timer) tick(past *history, now time.Time) {
 	past.observe(runs, now)
 	next, before := past.availability(now), inv.Availability()
 	next.Returning = before.Returning
-	if summary.FailedOver.Total() > 0 || before.Returning.Len() > 0 {
+	// A snapshot takes a pass over all units, so none is taken for as long as the failed shards stay down.
+	if next.Working.HasAny(slices.Collect(maps.Keys(summary.FailedOver))...) || before.Returning.Len() > 0 {
 		if fleet := inv.Snapshot(); fleet != nil {
 			next.Returning = past.returning(fleet, before.Returning, now)
 		}
