@@ -35,6 +35,7 @@ func commands(a *app) []*cobra.Command {
 		newProxyCommand(a),
 		newRedirectCommand(),
 		newSandboxCommand(),
+		newVerifyCommand(a),
 		newDoctorCommand(a),
 		newVersionCommand(a),
 	}
