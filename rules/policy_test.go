@@ -91,7 +91,8 @@ func TestCompileNamesTheFault(t *testing.T) {
 func TestPresetsCompileAloneAndTogether(t *testing.T) {
 	for _, names := range append(rules.Presets(), strings.Join(rules.Presets(), ",")) {
 		operator := compile(t, "preset: ["+names+"]").Operator
-		if len(operator.Leases) == 0 || slices.ContainsFunc(operator.Roots, func(root rules.Root) bool { return !root.Optional }) {
+		electsNoLeader := names == "prometheus-operator" || names == "zalando-postgres"
+		if (len(operator.Leases) == 0) != electsNoLeader || slices.ContainsFunc(operator.Roots, func(root rules.Root) bool { return !root.Optional }) {
 			t.Errorf("%s: %+v", names, operator)
 		}
 	}

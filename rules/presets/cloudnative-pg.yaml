@@ -10,6 +10,10 @@ roots:
   references:
   - {path: spec.bootstrap.recovery.backup, kind: Backup}
   healthy: self.status.phase == 'Cluster in healthy state'
+  # The primary is changing. A rolling update is left out, so that an abort can interrupt it.
+  busy: >-
+    self.?status.?phase.orValue('') in
+    ['Switchover in progress', 'Failing over', 'Promoting to primary cluster', 'Upgrading Postgres major version']
 
 - group: postgresql.cnpg.io
   kind: Pooler
@@ -27,6 +31,7 @@ roots:
   references:
   - {path: spec.cluster, kind: Cluster}
   healthy: "true"
+  busy: self.?status.?phase.orValue('') in ['started', 'running', 'finalizing']
 
 - group: postgresql.cnpg.io
   kind: ScheduledBackup

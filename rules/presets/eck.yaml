@@ -26,6 +26,8 @@ roots:
   healthy: >-
     self.status.health == 'green' && self.status.phase == 'Ready' &&
     self.status.observedGeneration == self.metadata.generation
+  # ApplyingChanges is left out: it covers the rolling restart that an abort must be able to interrupt.
+  busy: self.?status.?phase.orValue('') == 'MigratingData'
 
 - group: kibana.k8s.elastic.co
   kind: Kibana

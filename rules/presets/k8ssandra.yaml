@@ -26,6 +26,10 @@ roots:
   healthy: >-
     self.status.cassandraOperatorProgress == 'Ready' &&
     self.status.observedGeneration == self.metadata.generation
+  # Nodes are joining or leaving the ring. A rolling update is left out, so that an abort can interrupt it.
+  busy: >-
+    self.?status.?conditions.orValue([]).exists(c, c.status == 'True' &&
+    c.type in ['ScalingUp', 'ScalingDown', 'ReplacingNodes', 'Decommission'])
 
 # Tasks are history once they have run, so they never make a unit unhealthy.
 - group: control.k8ssandra.io
@@ -33,6 +37,7 @@ roots:
   references:
   - {path: spec.datacenter, kind: CassandraDatacenter}
   healthy: "true"
+  busy: self.?status.?active.orValue(0) > 0
 
 - group: control.k8ssandra.io
   kind: ScheduledTask
@@ -75,6 +80,7 @@ roots:
   references:
   - {path: spec.cassandraDatacenter, kind: CassandraDatacenter}
   healthy: "true"
+  busy: self.?status.?startTime.orValue(null) != null && self.?status.?finishTime.orValue(null) == null
 
 - group: medusa.k8ssandra.io
   kind: MedusaBackupSchedule
@@ -87,12 +93,14 @@ roots:
   references:
   - {path: spec.cassandraDatacenter, kind: CassandraDatacenter}
   healthy: "true"
+  busy: self.?status.?startTime.orValue(null) != null && self.?status.?finishTime.orValue(null) == null
 
 - group: medusa.k8ssandra.io
   kind: MedusaTask
   references:
   - {path: spec.cassandraDatacenter, kind: CassandraDatacenter}
   healthy: "true"
+  busy: self.?status.?startTime.orValue(null) != null && self.?status.?finishTime.orValue(null) == null
 
 # Both operators list the ConfigMap of their images when they start.
 configMaps:

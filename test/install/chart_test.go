@@ -127,7 +127,7 @@ func TestChartKnowsTheKindsOfEveryPreset(t *testing.T) {
 		}
 		for _, kind := range kinds {
 			plural := strings.ToLower(kind.Kind) + "s"
-			want[name] = append(want[name], strings.NewReplacer("hs.", "hes.", "ys.", "ies.").Replace(plural+".")+kind.Group)
+			want[name] = append(want[name], strings.NewReplacer("hs.", "hes.", "ss.", "ses.", "ys.", "ies.").Replace(plural+".")+kind.Group)
 		}
 		slices.Sort(want[name])
 	}

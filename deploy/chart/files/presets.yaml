@@ -45,3 +45,10 @@ cloudnative-pg:
 - publications.postgresql.cnpg.io
 - scheduledbackups.postgresql.cnpg.io
 - subscriptions.postgresql.cnpg.io
+prometheus-operator:
+- alertmanagers.monitoring.coreos.com
+- prometheusagents.monitoring.coreos.com
+- prometheuses.monitoring.coreos.com
+- thanosrulers.monitoring.coreos.com
+rabbitmq:
+- rabbitmqclusters.rabbitmq.com
