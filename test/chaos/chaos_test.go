@@ -38,7 +38,7 @@ type scale struct {
 
 var (
 	short = scale{
-		shards: []string{harness.Stable, harness.Canary}, units: 24, faultsPerRound: 10,
+		shards: []string{harness.Stable, harness.Canary}, units: 24, faultsPerRound: 11,
 		rollouts:   []rules.RolloutPhase{rules.PhaseAborted},
 		writeEvery: 100 * time.Millisecond, leaderLease: 6 * time.Second,
 	}
@@ -60,6 +60,11 @@ type run struct {
 	drifters    []key
 	healing     sync.WaitGroup
 	struck      map[string]int
+	// vault is the namespace of the volume claims that purges delete. claims has this round's.
+	vault  string
+	claims []string
+	// claimsLost says how many were deleted in each round that had a purge.
+	claimsLost []int
 }
 
 func TestChaos(t *testing.T) {
@@ -105,11 +110,12 @@ func newRun(t *testing.T, size scale) *run {
 	c := harness.NewCluster(t, controlplane.Options{})
 	r := &run{
 		world: newWorld(t, c), random: rand.New(rand.NewPCG(*seed, 0)), controllers: startControllers(t, c, size.leaderLease), struck: map[string]int{},
-		routing: routing{shards: size.shards, byLane: map[string]string{}, pinned: map[string]bool{}},
+		routing: routing{shards: size.shards, byLane: map[string]string{}, reserved: map[string]bool{}, pins: map[*unit]string{}},
 	}
 	r.populate(t, size.units)
 	r.routing = r.routing.allTo(r.rolloutSource())
 	r.createRules(t, settle, size.shards, r.routing.rules()...)
+	r.limitDeletes(t)
 	for i, shard := range size.shards {
 		r.samples = append(r.samples, r.addSample(t, shard, secretLags[i], r.stallOf(shard)))
 		for range proxiesPerShard {
@@ -167,6 +173,7 @@ func (r *run) round(t *testing.T, faults []fault) {
 	// A write whose answer was lost in a fault holds its unit for 45 s. The others need not wait.
 	r.awaitTargets(t, writesInFlight+len(r.movable)/20)
 	r.awaitViews(t)
+	r.checkBreaker(t)
 	pause.For(t.Context(), settle+r.upTo(settle)) // for writes on both sides of the fences' opening
 	t.Logf("%s +%.0fs, %d moves so far: %s", began.Format(time.TimeOnly), time.Since(began).Seconds(), r.record.moved(), strings.Join(names, ", "))
 }
@@ -239,6 +246,10 @@ func (r *run) summarize(t *testing.T, began time.Time) {
 	if deletes == 0 {
 		t.Error("no sample operator ever decided to delete a password, so none was at risk")
 	}
+	if !slices.ContainsFunc(r.claimsLost, func(lost int) bool { return lost > 0 }) {
+		t.Error("no volume claim was ever deleted, so the breaker's count was not put to the test")
+	}
+	t.Logf("volume claims: limit=%d lost-by-round=%v", maxDeletes, r.claimsLost)
 	t.Logf("faults: %s", strings.Join(faults, ", "))
 	t.Logf("Secrets: moved=%d decisions-to-delete=%d decisions-to-make-or-replace=%d lost=%d", v.secretsMoved, deletes, replaces, v.secretsLost)
 	t.Logf("seed=%d duration=%s units=%d proxies=%d moves=%d committed=%d (while draining %d, view checked %d, while a watch was overdue %d) refused=%d unanswered=%d relists=%d longest-drain=%s violations=%d",

@@ -26,6 +26,8 @@ var ruleFlip = fault{"rule flip", (*run).flip}
 // quickFaults are over within seconds.
 var quickFaults = []fault{
 	{"flip and straight back", (*run).flipAndBack},
+	{"units pinned", (*run).repin},
+	{"volume claims purged", (*run).purge},
 	{"root labels changed", (*run).relabelRoots},
 	{"namespace label changed", (*run).relabelNamespace},
 	{"children relinked", (*run).relinkChildren},
@@ -48,6 +50,7 @@ var quickFaults = []fault{
 
 // storm has the faults that make handovers wait out a proxy. They come together, and so share that wait.
 var storm = []fault{
+	{"volume claims purged", (*run).purge},
 	{"proxy killed mid-handover", (*run).killProxyMidHandover},
 	{"proxy killed", (*run).killProxy},
 	{"proxy partitioned past its Lease", (*run).partitionProxy},
@@ -78,9 +81,9 @@ func (r *run) relabelRoots(t *testing.T) {
 
 func (r *run) relabelNamespace(t *testing.T) {
 	name := r.movable[0].namespace
-	r.routing.pinned[name] = !r.routing.pinned[name]
+	r.routing.reserved[name] = !r.routing.reserved[name]
 	r.cluster.Patch(t, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}},
-		fmt.Sprintf(`{"metadata":{"labels":{%q:"%t"}}}`, pinLabel, r.routing.pinned[name]))
+		fmt.Sprintf(`{"metadata":{"labels":{%q:"%t"}}}`, reservedLabel, r.routing.reserved[name]))
 }
 
 // relinkChildren moves the children that no operator writes: a patch that races with a relink is not guaranteed.

@@ -10,7 +10,7 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-const pinLabel = "chaos.example.com/pinned"
+const reservedLabel = "chaos.example.com/reserved"
 
 var lanes = []string{"a", "b", "c", "d", "e", "f", "g", "h"}
 
@@ -19,14 +19,18 @@ type routing struct {
 	shards []string
 	// byLane gives each lane a shard, or none to hold it.
 	byLane map[string]string
-	// pinned namespaces go to the last shard, whatever their units' lanes.
-	pinned map[string]bool
+	// pins give units a shard, whatever else is said here.
+	pins map[*unit]string
+	// reserved namespaces go to the last shard, whatever their units' lanes.
+	reserved map[string]bool
 }
 
 func (r routing) target(u *unit) string {
 	shard, routed := r.byLane[u.lane]
 	switch {
-	case r.pinned[u.namespace]:
+	case r.pins[u] != "":
+		return r.pins[u]
+	case r.reserved[u.namespace]:
 		return r.shards[len(r.shards)-1]
 	case routed:
 		return shard
@@ -63,7 +67,7 @@ func (r routing) rules() []rules.Rule {
 	selector := func(label, value string) *metav1.LabelSelector {
 		return &metav1.LabelSelector{MatchLabels: map[string]string{label: value}}
 	}
-	list := []rules.Rule{{Name: "pinned", Match: rules.Match{NamespaceSelector: selector(pinLabel, "true")}, Shard: r.shards[len(r.shards)-1]}}
+	list := []rules.Rule{{Name: "reserved", Match: rules.Match{NamespaceSelector: selector(reservedLabel, "true")}, Shard: r.shards[len(r.shards)-1]}}
 	for _, lane := range lanes {
 		if shard, routed := r.byLane[lane]; routed {
 			list = append(list, rules.Rule{Name: lane, Match: rules.Match{ObjectSelector: selector(laneLabel, lane)}, Shard: shard, Hold: shard == ""})
