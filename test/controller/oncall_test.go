@@ -222,6 +222,6 @@ func TestStatusAndDoctorGiveTheLineThatClosesAGap(t *testing.T) {
 	s.waitWarning(rules.WarningHiddenRead)
 
 	wantText(t, s.Shardgate(t, "status", s.rules.Name), "ContestedObject: ", singleton, "HiddenRead: ", visible)
-	s.wantFinding("description", doctor.Problem, singleton)
+	s.wantFinding("description", doctor.Warning, singleton)
 	s.wantFinding("description", doctor.Warning, visible)
 }

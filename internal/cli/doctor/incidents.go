@@ -21,7 +21,7 @@ var warningChecks = map[rules.WarningReason]Finding{
 	rules.WarningFailedOver:        {Check: "failover", Level: Warning},
 	rules.WarningBreakerFailing:    {Check: "limits", Level: Problem, Remedy: "correct that error"},
 	rules.WarningLimitsNotEnforced: {Check: "limits", Level: Problem, Remedy: "replace that Pod with one that has this release's proxy"},
-	rules.WarningContestedObject:   {Check: "description", Level: Problem, Remedy: "add that line to the ShardRules"},
+	rules.WarningContestedObject:   {Check: "description", Level: Warning},
 	rules.WarningHiddenRead:        {Check: "description", Level: Warning},
 	rules.WarningBusyUnknown:       {Check: "description", Level: Warning},
 }

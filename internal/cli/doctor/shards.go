@@ -21,7 +21,7 @@ const clientGrace = 20 * time.Second
 // transientReasons are the reasons for not being Ready that usually end by themselves. checkProxies looks into NoClient.
 var transientReasons = []string{"Judging", "Moving", "Opening", "NoClient"}
 
-// detailedReasons are the reasons for not being Ready that checkWarnings and checkBreakers describe.
+// detailedReasons are the reasons for not being Ready that checkWarnings and checkBreakers report, so that each has one finding.
 var detailedReasons = []string{"AwaitingApproval", "PinBlocked", "BreakerTripped"}
 
 func (e *examination) checkRules(r *rules.ShardRules) {
@@ -42,7 +42,6 @@ func (e *examination) checkRules(r *rules.ShardRules) {
 	case ready.Status == metav1.ConditionTrue:
 		e.add("rules", OK, "", "ShardRules %s is Ready", r.Name)
 	case slices.Contains(detailedReasons, ready.Reason):
-		e.add("rules", Problem, "see the findings under limits and pins", "ShardRules %s is not Ready (%s)", r.Name, ready.Reason)
 	case slices.Contains(transientReasons, ready.Reason):
 		e.add("rules", Warning, "wait, and if it lasts "+see, "ShardRules %s is not Ready yet: %s", r.Name, ready.Message)
 	default:

@@ -16,6 +16,7 @@ import (
 	"shardgate.dev/shardgate/internal/heartbeat"
 	"shardgate.dev/shardgate/internal/listwatch"
 	"shardgate.dev/shardgate/internal/pause"
+	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/proxies"
 )
@@ -99,7 +100,7 @@ func (change *PinChange) awaited(now *observation) (string, error) {
 	case change.Pin != nil && !slices.Contains(now.rules.Spec.Pins, *change.Pin):
 		return "", fmt.Errorf("%w: the pin has been changed or removed. If ShardRules %s comes from Git, add the pin there", errOvertaken, change.Rules)
 	case status.ObservedGeneration < change.generation && heartbeat.Stopped(status):
-		return "a controller, since none has been heard from: run `shardgate doctor`", nil
+		return "a controller to start", nil
 	case status.ObservedGeneration < change.generation || named == nil:
 		return "the controller", nil
 	}
@@ -107,6 +108,8 @@ func (change *PinChange) awaited(now *observation) (string, error) {
 	// After an unpin, a rollout may take the unit on at once, so any shard but the pin's will do.
 	placed := spec.Pinned == (change.Pin != nil) && (spec.Shard == change.To || change.Pin == nil && spec.Shard != change.From)
 	switch {
+	case spec.Draining && len(now.shards[spec.Shard].Proxies) == 0:
+		return fmt.Sprintf("the last writes of a silent proxy of %s, which get %v", spec.Shard, proxylease.WaitOut), nil
 	case spec.Draining:
 		return fmt.Sprintf("the proxies of %s to let go of the unit", spec.Shard), nil
 	case !placed && change.Pin != nil && !slices.Contains(SpecInForce(&now.rules).Pins, *change.Pin):
