@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"strings"
 
@@ -24,7 +23,7 @@ func newAdoptCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "adopt WORKLOAD...",
 		Short: "Put a running operator behind the proxy",
-		Long: `Put a running operator behind the proxy. Name each of its workloads, as deployment/NAME or statefulset/NAME.
+		Long: `Put a running operator behind the proxy. Name each of its workloads, as deployment/NAME or statefulset/NAME. With neither --preset nor --rules-file, it recognises an operator that has a preset, and describes any other as "shardgate learn" does.
 
 This creates a ShardRules that selects the operator's Pods, grants the controller and the proxy their permissions, and deletes the Pods once, so that they come back with a proxy. The workloads are not edited. From then on, a Pod with another image is refused until you run "shardgate upgrade begin".
 
@@ -32,19 +31,7 @@ This creates a ShardRules that selects the operator's Pods, grants the controlle
 		Example: `  shardgate adopt statefulset/elastic-operator -n elastic-system --preset eck
   shardgate adopt deploy/k8ssandra-operator deploy/k8ssandra-operator-cass-operator -n k8ssandra --preset k8ssandra
   shardgate adopt deployment/my-operator -n operators --rules-file my-operator.yaml --dry-run`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return errors.New("name the operator's workload, as deployment/NAME or statefulset/NAME")
-			}
-			for _, arg := range args {
-				name, err := upgrade.ParseWorkload(arg)
-				if err != nil {
-					return err
-				}
-				options.Workloads = append(options.Workloads, name)
-			}
-			return nil
-		},
+		Args: workloadArgs(&options.Workloads),
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if err := describeOperator(&options, presets, rulesFile, a.In); err != nil {
 				return err
@@ -55,6 +42,9 @@ This creates a ShardRules that selects the operator's Pods, grants the controlle
 			return a.runPlan(cmd.Context(), flags, func(ctx context.Context, cluster upgrade.Cluster) (*upgrade.Plan, error) {
 				if options.Namespace, _, err = a.kube.Namespace(); err != nil {
 					return nil, err
+				}
+				options.Recognize = func(ctx context.Context) (*rules.ShardRulesSpec, error) {
+					return a.recognize(ctx, cluster, options.Workloads)
 				}
 				return cluster.Adopt(ctx, options)
 			})

@@ -27,6 +27,7 @@ func commands(a *app) []*cobra.Command {
 		newPlanCommand(a),
 		newPreviewCommand(a),
 		newInjectCommand(a),
+		newLearnCommand(a),
 		newAdoptCommand(a),
 		newUpgradeCommand(a),
 		newRolloutCommand(a),

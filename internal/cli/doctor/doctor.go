@@ -98,6 +98,7 @@ func Examine(ctx context.Context, c client.Client, systemNamespace, name string)
 			e.checkWorkloads(ctx, &shardRules)
 			e.checkLeases(&shardRules)
 			e.checkBreakers(&shardRules)
+			e.checkDescription(ctx, &shardRules)
 		}
 		e.checkWarnings(&shardRules)
 	}

@@ -74,6 +74,14 @@ func NewAccount(namespace, name string, objects []*unstructured.Unstructured) (*
 // HasRoles reports whether any role was found for the account.
 func (a *Account) HasRoles() bool { return len(a.bindings) > 0 }
 
+// Rules returns the rules of all the account's roles, wherever they apply.
+func (a *Account) Rules() (all []rbacv1.PolicyRule) {
+	for _, b := range a.bindings {
+		all = append(all, b.rules...)
+	}
+	return all
+}
+
 // namespaceOfSubject finds an account's namespace in the bindings. Helm charts often write it nowhere else.
 func namespaceOfSubject(bindings []rbacv1.RoleBinding, name string) (string, error) {
 	var namespaces []string

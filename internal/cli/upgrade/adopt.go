@@ -34,8 +34,9 @@ type AdoptOptions struct {
 
 	// Name names the ShardRules.
 	Name string
-	// Spec describes the operator. It may be nil if the ShardRules exists.
-	Spec *rules.ShardRulesSpec
+	// Spec describes the operator. If it is nil and the ShardRules does not exist, Recognize is asked.
+	Spec      *rules.ShardRulesSpec
+	Recognize func(context.Context) (*rules.ShardRulesSpec, error)
 	// Shard names the operator's shard. By default it is named after the version in the image's tag.
 	Shard string
 }
@@ -153,9 +154,12 @@ func (c Cluster) rulesToAdopt(ctx context.Context, options AdoptOptions, origina
 	}
 	r, err := c.readRules(ctx, options.Name)
 	switch {
-	case apierrors.IsNotFound(err) && options.Spec == nil:
-		return nil, false, fmt.Errorf("say what the operator reconciles, with --rules-file or with --preset (%s)", strings.Join(rules.Presets(), ", "))
 	case apierrors.IsNotFound(err):
+		if options.Spec == nil {
+			if options.Spec, err = options.Recognize(ctx); err != nil {
+				return nil, false, err
+			}
+		}
 		return &recordedRules{ShardRules: &rules.ShardRules{ObjectMeta: metav1.ObjectMeta{Name: options.Name}, Spec: *options.Spec}}, false, nil
 	case err != nil:
 		return nil, false, err

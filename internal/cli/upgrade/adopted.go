@@ -3,7 +3,9 @@ package upgrade
 import (
 	"context"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // AdoptedWorkload is one of the workloads that spec.pods of a ShardRules selects.
@@ -44,4 +46,26 @@ func (c Cluster) Adopted(ctx context.Context, rulesName string) ([]AdoptedWorklo
 		})
 	}
 	return adopted, nil
+}
+
+// NewWorkload returns an empty object of the kind with a pointer to its template, or nil for a kind that is no workload.
+func NewWorkload(kind string) (client.Object, *corev1.PodTemplateSpec) {
+	switch kind {
+	case "Deployment":
+		deployment := &appsv1.Deployment{}
+		return deployment, &deployment.Spec.Template
+	case "StatefulSet":
+		set := &appsv1.StatefulSet{}
+		return set, &set.Spec.Template
+	}
+	return nil, nil
+}
+
+// Template returns the Pod template of a workload in the cluster.
+func (c Cluster) Template(ctx context.Context, namespace string, name WorkloadName) (*corev1.PodTemplateSpec, error) {
+	object, template := NewWorkload(name.Kind)
+	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name.Name}, object); err != nil {
+		return nil, err
+	}
+	return template, nil
 }

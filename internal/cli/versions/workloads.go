@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/cli/manifest"
 	"shardgate.dev/shardgate/internal/cli/upgrade"
@@ -85,13 +84,13 @@ func (r Request) choose(workloads []workload, source string) ([]workload, error)
 	return chosen, nil
 }
 
-func (r Request) fromCluster(ctx context.Context, cluster client.Reader) ([]workload, error) {
+func (r Request) fromCluster(ctx context.Context, cluster upgrade.Cluster) ([]workload, error) {
 	if len(r.Workloads) == 0 || r.Image == "" {
 		return nil, errors.New("the operator is not adopted, so pass --image together with --workload and -n, or -f with the next version's manifests, or its program after --")
 	}
 	var workloads []workload
 	for _, name := range r.Workloads {
-		template, err := liveTemplate(ctx, cluster, r.Namespace, name)
+		template, err := cluster.Template(ctx, r.Namespace, name)
 		if err != nil {
 			return nil, fmt.Errorf("%w in namespace %s: check --workload and -n", err, r.Namespace)
 		}
@@ -100,10 +99,10 @@ func (r Request) fromCluster(ctx context.Context, cluster client.Reader) ([]work
 	return workloads, nil
 }
 
-func (r Request) fromManifests(ctx context.Context, cluster client.Reader, adopted []workload) ([]workload, error) {
+func (r Request) fromManifests(ctx context.Context, cluster upgrade.Cluster, adopted []workload) ([]workload, error) {
 	var all []workload
 	for _, object := range r.Manifests {
-		typed, template := newWorkload(object.GetKind())
+		typed, template := upgrade.NewWorkload(object.GetKind())
 		if typed == nil || object.GroupVersionKind().Group != appsv1.GroupName {
 			continue
 		}
@@ -135,32 +134,11 @@ func (r Request) fromManifests(ctx context.Context, cluster client.Reader, adopt
 		}
 		if known >= 0 {
 			w.namespace, w.container, w.running = adopted[known].namespace, adopted[known].container, adopted[known].running
-		} else if w.running, err = liveTemplate(ctx, cluster, w.namespace, w.name); err != nil && !apierrors.IsNotFound(err) {
+		} else if w.running, err = cluster.Template(ctx, w.namespace, w.name); err != nil && !apierrors.IsNotFound(err) {
 			return nil, err
 		}
 	}
 	return workloads, nil
-}
-
-// newWorkload returns an empty object of the kind with a pointer to its template, or nil for a kind that is no workload.
-func newWorkload(kind string) (client.Object, *corev1.PodTemplateSpec) {
-	switch kind {
-	case "Deployment":
-		deployment := &appsv1.Deployment{}
-		return deployment, &deployment.Spec.Template
-	case "StatefulSet":
-		set := &appsv1.StatefulSet{}
-		return set, &set.Spec.Template
-	}
-	return nil, nil
-}
-
-func liveTemplate(ctx context.Context, cluster client.Reader, namespace string, name upgrade.WorkloadName) (*corev1.PodTemplateSpec, error) {
-	object, template := newWorkload(name.Kind)
-	if err := cluster.Get(ctx, client.ObjectKey{Namespace: namespace, Name: name.Name}, object); err != nil {
-		return nil, err
-	}
-	return template, nil
 }
 
 // configurationIn returns the ConfigMaps and Secrets that the manifests would put into a namespace.
