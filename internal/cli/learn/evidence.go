@@ -24,6 +24,8 @@ import (
 // evidence is what has been read from the cluster.
 type evidence struct {
 	client client.Client
+	// installed are all the custom kinds.
+	installed []*kind
 	// kinds are those that may be roots, and created the other custom kinds that may be children.
 	kinds, created []*kind
 	// objects are the live objects of all those kinds and of childKinds.
@@ -70,22 +72,20 @@ func (e *evidence) doubt(format string, args ...any) {
 	e.doubts = append(e.doubts, fmt.Sprintf(format, args...))
 }
 
-// readKinds returns every custom kind that is served.
-func (e *evidence) readKinds(ctx context.Context) ([]*kind, error) {
+func (e *evidence) readKinds(ctx context.Context) error {
 	var crds apiextensionsv1.CustomResourceDefinitionList
 	if err := e.client.List(ctx, &crds); err != nil {
-		return nil, missing("CustomResourceDefinitions", err)
+		return missing("CustomResourceDefinitions", err)
 	}
-	var kinds []*kind
 	for i := range crds.Items {
 		crd := &crds.Items[i]
 		served := slices.DeleteFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return !v.Served })
 		if len(served) > 0 && crd.Spec.Group != rules.GroupVersion.Group {
 			stored := max(0, slices.IndexFunc(served, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Storage }))
-			kinds = append(kinds, &kind{GroupKind: rules.GroupKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind}, crd: crd, version: &served[stored]})
+			e.installed = append(e.installed, &kind{GroupKind: rules.GroupKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind}, crd: crd, version: &served[stored]})
 		}
 	}
-	return kinds, nil
+	return nil
 }
 
 func missing(what string, err error) error {

@@ -46,7 +46,9 @@ func (e *evidence) childLabels() map[*kind][]Line[rules.ChildLabel] {
 		}
 		for _, c := range e.ownCandidates(label, carriers[key]) {
 			doubt := ""
-			if unmatched := len(c.carriers) - len(c.matched); unmatched > 0 {
+			if len(c.matched) == 0 {
+				doubt = "A guess: other kinds are named in this way, and no object was seen that names this one."
+			} else if unmatched := len(c.carriers) - len(c.matched); unmatched > 0 {
 				doubt = fmt.Sprintf("On %s it names no %s. Check that they are leftovers.", counted(unmatched, "more object"), c.kind.Kind)
 			}
 			accept(c, doubt)
@@ -98,9 +100,12 @@ func (e *evidence) ownCandidates(label rules.ChildLabel, carriers []*object) (fo
 	if kindLabel := strings.TrimSuffix(label.Name, "name") + "kind"; carriers[0].labels[kindLabel] != "" {
 		for _, k := range e.kinds {
 			label.When = map[string]string{kindLabel: k.Kind}
-			if c := e.try(label, k, carriers); c.fits() {
+			if c := e.try(label, k, carriers); c.fits() || len(c.carriers) == 0 {
 				found = append(found, c)
 			}
+		}
+		if !slices.ContainsFunc(found, (*candidate).fits) {
+			return nil
 		}
 		return found
 	}
@@ -179,6 +184,9 @@ func (c *candidate) rank() int {
 }
 
 func (e *evidence) evidenceFor(c *candidate) string {
+	if len(c.matched) == 0 {
+		return ""
+	}
 	text := fmt.Sprintf("On %s its value is the name of a live %s.", counted(len(c.matched), "object"), c.kind.Kind)
 	if unowned := slices.DeleteFunc(slices.Clone(c.matched), func(o *object) bool { return e.owningRoot(o) != nil }); len(unowned) > 0 {
 		text += fmt.Sprintf(" No ownerReference links %d of them, such as %s.", len(unowned), unowned[0])

@@ -40,11 +40,10 @@ func (e *evidence) readOperator(ctx context.Context, workloads []Workload) error
 	if err != nil {
 		return err
 	}
-	kinds, err := e.readKinds(ctx)
-	if err != nil {
+	if err := e.readKinds(ctx); err != nil {
 		return err
 	}
-	for _, k := range kinds {
+	for _, k := range e.installed {
 		if k.granted = granted.reconciles(k); k.granted != "" {
 			e.kinds = append(e.kinds, k)
 		} else if granted.allow(k.Group, k.crd.Spec.Names.Plural, "create") {

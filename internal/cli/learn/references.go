@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 
@@ -29,7 +30,8 @@ func (k *kind) likeness(name string) likeness {
 		return wholeName
 	}
 	for i, letter := range k.Kind {
-		if 'A' <= letter && letter <= 'Z' && strings.ToLower(k.Kind[i:]) == name {
+		// A secretRef names a Secret, also where there is a kind such as SealedSecret.
+		if words := k.Kind[i:]; unicode.IsUpper(letter) && strings.ToLower(words) == name && !slices.Contains(childKinds["v1"], words) {
 			return lastWords
 		}
 	}
@@ -77,7 +79,8 @@ func (e *evidence) references(k *kind) (lines []Line[rules.Reference]) {
 
 // reference judges one field. isObject says that its schema has a name inside it.
 func (e *evidence) reference(from *kind, path string, isObject bool, mentions []mention) (line Line[rules.Reference], found bool) {
-	subject, isReference := subjectOf(path[strings.LastIndex(path, ".")+1:])
+	field := path[strings.LastIndex(path, ".")+1:]
+	subject, isReference := subjectOf(field)
 	// A list of embedded objects, as in spec.datacenters.metadata, is named by the field above.
 	if above, embedded := strings.CutSuffix(path, ".metadata"); embedded {
 		subject = strings.TrimSuffix(above[strings.LastIndex(above, ".")+1:], "s")
@@ -97,16 +100,13 @@ func (e *evidence) reference(from *kind, path string, isObject bool, mentions []
 			if like == unlike && named[0].kind == "" {
 				why.Doubt = "Only the value tells the kind."
 			}
-		case len(mentions) == 0 && (like == wholeName && (isReference || target != from) || like == lastWords && (isReference || isObject || strings.Count(path, ".") == 1)) &&
-			(target != from || isReference):
+		case len(mentions) == 0 && like > unlike && (isReference || target != from && (isObject || isSpeltOut(field, target))):
 			why.Doubt = "A guess from the field's name, since no live object sets it."
 		default:
 			continue
 		}
-		if target.Group == from.Group {
-			score = 2*score + 1
-		} else {
-			score = 2 * score
+		if score *= 2; target.Group == from.Group {
+			score++
 		}
 		if score > best {
 			best, line = score, Line[rules.Reference]{rules.Reference{Path: path, Kind: target.Kind}, why}
@@ -116,6 +116,12 @@ func (e *evidence) reference(from *kind, path string, isObject bool, mentions []
 		}
 	}
 	return line, best > 0
+}
+
+// isSpeltOut says whether a plain text field has the whole of a kind's name, of several words. One word, such as
+// database, too often means something else.
+func isSpeltOut(field string, target *kind) bool {
+	return strings.EqualFold(field, target.Kind) && field != strings.ToLower(field)
 }
 
 // collectMentions files each text, and each object with a name, under its path. value is any JSON.

@@ -26,11 +26,10 @@ func Review(ctx context.Context, c client.Client, spec *rules.ShardRulesSpec) (g
 		return nil, nil, err
 	}
 	e := &evidence{client: c}
-	kinds, err := e.readKinds(ctx)
-	if err != nil {
+	if err := e.readKinds(ctx); err != nil {
 		return nil, nil, err
 	}
-	for _, k := range kinds {
+	for _, k := range e.installed {
 		if policy.IsRoot(k.GroupKind) {
 			e.kinds = append(e.kinds, k)
 		} else if slices.ContainsFunc(policy.Operator.Roots, func(root rules.Root) bool { return root.Group == k.Group }) || slices.Contains(policy.Operator.Owners, k.GroupKind) {
@@ -47,7 +46,7 @@ func Review(ctx context.Context, c client.Client, spec *rules.ShardRulesSpec) (g
 		still := e.sharedUnder(ctx, more, shared)
 		if linked := len(shared) - len(still); linked > 0 {
 			first := shared[slices.IndexFunc(shared, func(o *object) bool { return !slices.Contains(still, o) })]
-			gaps = append(gaps, Gap{fmt.Sprintf("%s that seem to be a unit's count as shared, such as %s, so a shard without that unit may delete them", counted(linked, "object"), first), remedy})
+			gaps = append(gaps, Gap{fmt.Sprintf("%s seems to be a unit's and counts as shared, so a shard without that unit may delete it (%s in all)", first, counted(linked, "object")), remedy})
 			shared = still
 		}
 	}

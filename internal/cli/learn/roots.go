@@ -25,10 +25,11 @@ func (e *evidence) leaveOutInputs() {
 	labels := e.childLabels()
 	reasons := map[*kind]string{}
 	for _, k := range e.kinds {
-		if len(labels[k]) == 0 && !slices.ContainsFunc(e.objects, func(o *object) bool { return e.isOwnedBy(o, k) }) {
+		if slices.ContainsFunc(e.objects, func(o *object) bool { return e.isOwnedBy(o, k) }) {
+			continue
+		}
+		if reasons[k] = e.selectsRoots(k); reasons[k] == "" && !slices.ContainsFunc(labels[k], func(l Line[rules.ChildLabel]) bool { return l.Evidence != "" }) {
 			reasons[k] = e.whyInput(k)
-		} else {
-			reasons[k] = e.selectsRoots(k)
 		}
 	}
 	if !slices.ContainsFunc(e.kinds, func(k *kind) bool { return reasons[k] == "" }) {
@@ -75,14 +76,18 @@ func (e *evidence) whyInput(k *kind) string {
 	case !hasStatus && k.version.Subresources == nil:
 		return "it has no children and no status"
 	}
-	return e.selectsRoots(k)
+	return ""
 }
 
 // selectsRoots returns a reason if a kind applies to whichever objects a label selector in its spec picks, as a policy does.
+// A selector that is named after a kind picks that kind's own inputs instead, and a plain one picks its Pods.
 func (e *evidence) selectsRoots(k *kind) string {
 	spec, _ := k.schemaOf("spec")
-	for _, name := range []string{"resourceSelector", "targetSelector"} {
-		if isLabelSelector(spec.Properties[name]) {
+	for _, name := range sortedKeys(spec.Properties) {
+		subject := strings.ToLower(strings.TrimSuffix(name, "Selector"))
+		isNamed := slices.ContainsFunc([]string{"selector", "pod", "node", "namespace"}, func(word string) bool { return strings.HasSuffix(subject, word) }) ||
+			slices.ContainsFunc(e.installed, func(other *kind) bool { return other.likeness(subject) > unlike })
+		if isLabelSelector(spec.Properties[name]) && !isNamed {
 			return "it applies to whatever spec." + name + " selects"
 		}
 	}
