@@ -1,0 +1,7 @@
+//go:build !linux
+
+package restart
+
+import "errors"
+
+func hideOwnFiles() error { return errors.ErrUnsupported }
