@@ -12,6 +12,7 @@ import (
 	"log/slog"
 	"net/netip"
 	"strings"
+	"time"
 
 	"k8s.io/client-go/rest"
 )
@@ -30,6 +31,14 @@ type Options struct {
 	Namespace string
 	// FrozenConfigMaps, if set, is a file from `shardgate upgrade begin`. Reads show its ConfigMaps in place of the live ones.
 	FrozenConfigMaps string
+	// RestartOperator lets the proxy end every process that reads or writes objects through it, which `handover: Restart`
+	// needs. It does so when a unit leaves the shard, and when the proxy stops or restarts. Something else must start
+	// the operator again. It needs Linux, and clients that run as the proxy's user and in its process namespace.
+	RestartOperator bool
+	// StopTimeout is how long such a process has between SIGTERM and SIGKILL. Default: DefaultStopTimeout.
+	StopTimeout time.Duration
+	// Pod, if set, is the Pod of the proxy and its operator, as NAMESPACE/NAME. Its end proves that of the operator.
+	Pod string
 	// Listen is a loopback address. Default: 127.0.0.1:6444.
 	Listen string
 	// AdminListen, if set, is the address of /metrics, /healthz and /readyz.

@@ -34,5 +34,7 @@ func (s *server) identityFile() string { return s.Kubeconfig + ".identity" }
 // and a leader that is being ended can release its lock, which spares its successor the wait.
 func (s *server) concernsNoUnit(info *apirequest.Info) bool {
 	createsLease := info.Verb == "create" && info.APIGroup == coordinationv1.GroupName
-	return !info.IsResourceRequest || createsLease || leases.IsLeader(s.assignments.Configuration(), info.GroupResource(), info.Name)
+	isKopfPeering := info.Resource == "kopfpeerings" || info.Resource == "clusterkopfpeerings"
+	return !info.IsResourceRequest || createsLease || isKopfPeering ||
+		leases.IsLeader(s.assignments.Configuration(), info.GroupResource(), info.Name)
 }

@@ -15,7 +15,7 @@ import (
 
 // handler is the whole filter chain. A request passes the last wrapper first.
 func (s *server) handler(identity *credentials.Identity) http.Handler {
-	handler := identity.WithCaller(s.router())
+	handler := identity.WithCaller(s.restarter.WithClients(s.router(), s.concernsNoUnit))
 	handler = s.metrics.WithRequests(handler)
 	return apirequest.WithInfo(handler)
 }

@@ -17,6 +17,7 @@ import (
 	"shardgate.dev/shardgate/internal/admin"
 	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/proxy/internal/credentials"
+	"shardgate.dev/shardgate/proxy/internal/restart"
 )
 
 // stopWithin is how long a stopping proxy waits for its writes. If one is still unanswered
@@ -40,6 +41,10 @@ func (s *server) run(ctx context.Context, address netip.AddrPort) error {
 	})
 	group.Go(func() error {
 		err := s.registration.Run(groupCtx)
+		if cause := s.restarter.Close(); cause != nil {
+			s.Log.Warn("keeping the Lease, so that no unit is handed over while the operator runs", "cause", cause)
+			return err
+		}
 		leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWithin)
 		defer cancel()
 		if err := s.registration.Leave(leaving); err != nil {
@@ -76,11 +81,14 @@ func (s *server) run(ctx context.Context, address netip.AddrPort) error {
 
 // serve writes the operator's kubeconfig, and answers its requests until ctx ends.
 func (s *server) serve(ctx context.Context, address netip.AddrPort, listening *atomic.Bool) error {
-	identity, listener, err := credentials.Listen(ctx, address, s.Kubeconfig+".identity")
+	identity, listener, err := credentials.Listen(ctx, address, s.identityFile())
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
+	if err := s.restarter.Start(); err != nil {
+		return fmt.Errorf("recording the operator's processes: %w", err)
+	}
 	if s.ServiceAccountDir != "" {
 		if err := identity.WriteServiceAccount(s.ServiceAccountDir, s.Namespace); err != nil {
 			return fmt.Errorf("writing the service account files: %w", err)
@@ -95,6 +103,7 @@ func (s *server) serve(ctx context.Context, address netip.AddrPort, listening *a
 	httpServer := &http.Server{
 		Handler:           s.handler(identity),
 		BaseContext:       func(net.Listener) context.Context { return ctx }, // Its end closes watches and streams, but not writes.
+		ConnContext:       restart.ConnContext,
 		ReadHeaderTimeout: 30 * time.Second,
 		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 	}

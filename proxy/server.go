@@ -18,6 +18,7 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/limits"
 	"shardgate.dev/shardgate/proxy/internal/metrics"
 	"shardgate.dev/shardgate/proxy/internal/registration"
+	"shardgate.dev/shardgate/proxy/internal/restart"
 	"shardgate.dev/shardgate/proxy/internal/singletons"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/view"
@@ -37,6 +38,7 @@ type server struct {
 	fence        *fence.Fence
 	reads        *view.Server
 	registration *registration.Registration
+	restarter    *restart.Restarter
 	// admission is nil unless the proxy routes admission calls.
 	admission       *admission.Server
 	admissionReport atomic.Pointer[proxylease.Admission]
@@ -59,6 +61,9 @@ func newServer(ctx context.Context, options Options) (*server, error) {
 		s.resolver.Relink(links, s.assignments)
 		s.views.ExpireAll()
 	}, s.Log)
+	if err := s.prepareRestarts(); err != nil {
+		return nil, err
+	}
 
 	if s.upstream, err = upstream.New(config); err != nil {
 		return nil, err
@@ -123,6 +128,7 @@ func (s *server) report() proxylease.Report {
 	report.Features = append(report.Features, proxylease.FeatureLimits)
 	report.Breaker, report.Refusals = s.fence.Breaker.Report(), s.fence.Refusals()
 	report.Rewrites, report.HiddenReads = s.fence.Rewrites.Report(), s.reads.HiddenReads.Report()
+	report.Restart = s.restarter.Report()
 	if operator := report.Operator; operator != nil {
 		s.views.Activity.Describe(operator)
 		s.leases.Describe(operator)

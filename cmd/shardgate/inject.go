@@ -92,6 +92,7 @@ Use it where the controller's webhook cannot be used. Otherwise ` + "`shardgate 
 	flags.StringVar(&options.Image, "image", "", "Shardgate's container `image`")
 	flags.BoolVar(&options.Rename, "rename", false, "Add the shard to the workload's name and selector, so that it can run beside the original")
 	flags.BoolVar(&options.InCluster, "in-cluster", false, "Give the operator the proxy's token in place of its own, which also redirects clients that ignore KUBECONFIG")
+	flags.BoolVar(&options.RestartOperator, "restart-operator", false, "Let the proxy end the operator's process, for rules that say handover: Restart")
 	flags.BoolVar(&remove, "remove", false, "Undo an earlier inject")
 	flags.StringSliceVar(&options.Workloads, "workload", nil, "`Names` of the operator's Deployments or StatefulSets, if the input has several")
 	flags.StringVar(&options.Container, "container", "", "`Name` of the operator's container, if its Pod has several")

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -24,6 +25,10 @@ operator then acts with the proxy's credentials, and sees only the units of this
 With the --admission flags, the proxy also answers the calls to the operator's webhooks, and has each
 judged by the shard that owns the object.
 
+With --restart-operator, which rules with "handover: Restart" need, the proxy ends every process
+that has read or written objects through it whenever a unit leaves the shard, and when the proxy
+stops or restarts. That includes kubectl. Run the operator under something that starts it again.
+
 The proxy exits with 1 if it finds that etcd has been restored, so run it under something that
 starts it again.`,
 		Example: `  shardgate proxy --rules eck --shard canary --write-kubeconfig /tmp/canary/kubeconfig &
@@ -32,6 +37,12 @@ starts it again.`,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if a.readsKubeconfig(options.Kubeconfig) {
 				return usageErrorf("--write-kubeconfig %s is the kubeconfig that the proxy itself reads: name another file, and set KUBECONFIG to it for the operator alone", options.Kubeconfig)
+			}
+			if options.StopTimeout <= 0 {
+				return usageErrorf("--stop-timeout must be above 0")
+			}
+			if namespace, name, _ := strings.Cut(options.Pod, "/"); options.Pod != "" && (namespace == "" || name == "") {
+				return usageErrorf("--pod %q: write NAMESPACE/NAME", options.Pod)
 			}
 			if err := options.Admission.Validate(); err != nil {
 				return usageErrorf("%v", err)
@@ -52,6 +63,9 @@ starts it again.`,
 	flags.StringVar(&options.ServiceAccountDir, "write-service-account", "", "`Folder` that also gets token, ca.crt and namespace, for operators that ignore KUBECONFIG")
 	flags.StringVar(&options.FrozenConfigMaps, "frozen-configmaps", "", "`File` with the snapshot that upgrade begin has taken. Its ConfigMaps are shown in place of the live ones")
 	flags.StringVar(&options.Listen, "listen", "127.0.0.1:6444", "Loopback `address` to serve on. Port 0 picks a free one")
+	flags.BoolVar(&options.RestartOperator, "restart-operator", false, "End the operator's process when a unit leaves the shard, if the rules say handover: Restart. Linux only")
+	flags.DurationVar(&options.StopTimeout, "stop-timeout", proxy.DefaultStopTimeout, "How long that process has between SIGTERM and SIGKILL")
+	flags.StringVar(&options.Pod, "pod", "", "`NAMESPACE/NAME` of the Pod that the proxy and the operator run in, if any")
 	admission := &options.Admission
 	flags.StringVar(&admission.Name, "admission-name", "", "`Name` of the operator's webhook server, the same in every shard. Alone, it says that this version has none")
 	flags.StringVar(&admission.Listen, "admission-listen", "", "`Address` that the webhook's Service targets, such as :9443")

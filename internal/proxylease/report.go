@@ -64,6 +64,8 @@ type Report struct {
 	Operator *Operator `json:"operator,omitempty"`
 	// Admission is nil unless the proxy takes part in routing admission calls.
 	Admission *Admission `json:"admission,omitempty"`
+	// Restart is nil in the report of a proxy that does not know `handover: Restart`.
+	Restart *Restart `json:"restart,omitempty"`
 	// Features are those that the proxy implements.
 	Features []Feature `json:"features,omitempty"`
 	// Breaker is nil unless the shard has a limit on destructive writes.

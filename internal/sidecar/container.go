@@ -14,6 +14,8 @@ import (
 // Proxy says which image a sidecar runs, and which shard it serves.
 type Proxy struct {
 	Rules, Shard, SystemNamespace, Image string
+	// Restarts lets the proxy end the operator's process, which `handover: Restart` needs.
+	Restarts bool
 }
 
 // Labels returns the labels by which commands and Prometheus find the Pods of the proxy's shard.
@@ -34,6 +36,7 @@ func Of(pod *corev1.PodSpec) (proxy Proxy, found bool) {
 			flags[name] = value
 		}
 		proxy = Proxy{Rules: flags["--rules"], Shard: flags["--shard"], SystemNamespace: flags["--system-namespace"], Image: container.Image}
+		_, proxy.Restarts = flags[restartFlag]
 		return proxy, proxy.Rules != ""
 	}
 	return Proxy{}, false

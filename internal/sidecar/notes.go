@@ -14,6 +14,10 @@ func Notes(template *corev1.PodTemplateSpec, changes Changes) []string {
 		notes = append(notes, fmt.Sprintf("container %s sets HTTPS_PROXY. Unless the operator is written in Go, "+
 			"add 127.0.0.1 to NO_PROXY, so that it can reach its sidecar", changes.Container))
 	}
+	if !changes.InCluster {
+		notes = append(notes, fmt.Sprintf("container %s keeps its service account's token, so a client of it that ignores KUBECONFIG "+
+			"goes around the proxy, and sees and writes every unit. --in-cluster prevents that", changes.Container))
+	}
 	if changes.SetUser {
 		notes = append(notes, fmt.Sprintf("container %s now runs as user %d, so that it can read the proxy's kubeconfig. "+
 			"Set its runAsUser to choose another, or pass --keep-user on OpenShift", changes.Container, DefaultUser))

@@ -47,6 +47,9 @@ type Changes struct {
 	SetSysctl bool `json:"setSysctl,omitempty"`
 	// SetAliases says that the names of the kubernetes Service were pointed at the proxy.
 	SetAliases bool `json:"setAliases,omitempty"`
+	// SetSharedProcesses says that shareProcessNamespace was turned on, from SharedProcesses or from its default.
+	SetSharedProcesses bool  `json:"setSharedProcesses,omitempty"`
+	SharedProcesses    *bool `json:"sharedProcesses,omitempty"`
 	// MovedPort is set if the operator's webhook server has given its port to the proxy.
 	MovedPort *MovedPort `json:"movedPort,omitempty"`
 }
@@ -90,6 +93,9 @@ func Add(object jsonobject.Object, proxy Proxy, settings rules.OperatorPods, adm
 	}
 	in.takeServicePort()
 	in.raiseGrace()
+	if proxy.Restarts {
+		in.allowRestarts()
+	}
 	if admissionName != "" {
 		err = in.routeAdmission(admissionName, proxy.Image)
 	}
@@ -108,6 +114,7 @@ func Remove(object jsonobject.Object, changes Changes) error {
 		restoreToken(pod, operator, sidecar)
 	}
 	releaseServicePort(pod, changes)
+	restoreProcessNamespace(pod, changes)
 	if changes.MovedPort != nil {
 		changes.MovedPort.undo(operator)
 	}

@@ -38,6 +38,8 @@ type Options struct {
 
 	// InCluster replaces the operator's token, which also redirects clients that ignore KUBECONFIG.
 	InCluster bool
+	// RestartOperator lets the proxy end the operator's process, which `handover: Restart` needs.
+	RestartOperator bool
 	// Rename makes a copy that can run beside the original.
 	Rename bool
 	// KeepUser sets no user ID, for platforms that give one to all containers of a Pod.
@@ -144,7 +146,7 @@ func addTo(stream *stream, w workload, account *grants.Account, chain []*grants.
 			return nil, err
 		}
 	}
-	proxy := sidecar.Proxy{Rules: options.Rules, Shard: options.Shard, SystemNamespace: options.SystemNamespace, Image: options.Image}
+	proxy := sidecar.Proxy{Rules: options.Rules, Shard: options.Shard, SystemNamespace: options.SystemNamespace, Image: options.Image, Restarts: options.RestartOperator}
 	if r.Changes, err = sidecar.Add(w.template(), proxy, options.settings(), routeAs); err != nil {
 		return nil, err
 	}

@@ -111,6 +111,7 @@ func (t *Tracker) update(next Assignment, version uint64) {
 	if previous.samePlacement(&next) {
 		return
 	}
+	t.dismissForLoss(&previous, &next)
 	switch had, has := previous.givenTo(t.shard), next.givenTo(t.shard); {
 	case has && !t.loaded:
 		r.guard = t.relistGuard

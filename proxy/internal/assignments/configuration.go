@@ -38,14 +38,16 @@ func (t *Tracker) Configure(config *rules.Configuration) {
 	}
 	if previous == nil || !equality.Semantic.DeepEqual(previous.Links, config.Links) {
 		t.epoch++
+		clientsAreNew := t.dismissForLinks(previous)
 		t.keepNewKindsShown(previous)
 		t.relink(config.Links)
-		if t.views.NeedsRelist() {
+		if t.views.NeedsRelist() && !clientsAreNew {
 			t.beginRelist()
 		}
 	} else if previous.DefaultShard != config.DefaultShard {
 		t.epoch++
 	}
+	t.dismissAfterDrain(previous)
 	t.writableChanged.signal()
 	t.NotifyReportChanged()
 }

@@ -47,13 +47,14 @@ func (t *Tracker) Report() proxylease.Report {
 		return proxylease.Report{}
 	}
 	var draining, opening, unread []string
+	operatorLingers := t.restarter.Awaiting()
 	for ref, r := range t.pending {
 		switch {
 		case r.stage == rootShown:
 			unread = append(unread, r.name)
 		case !r.draining:
 			opening = append(opening, r.name)
-		case r.stage != elsewhere || t.writesByRoot[ref] > 0:
+		case r.stage != elsewhere || t.writesByRoot[ref] > 0 || operatorLingers:
 			draining = append(draining, r.name)
 		}
 	}

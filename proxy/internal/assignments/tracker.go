@@ -22,6 +22,7 @@ type Ref = ownership.Ref
 type Tracker struct {
 	shard         string
 	views         Views
+	restarter     Restarter
 	relink        func(rules.Links)
 	log           *slog.Logger
 	reportChanged chan struct{}
@@ -40,6 +41,8 @@ type Tracker struct {
 	pending map[Ref]*root    // the shard's roots that are draining, or that the operator has not read yet
 	reached uint64           // the resourceVersion up to which the assignments have been applied
 	loaded  bool             // The first list of assignments has been applied.
+
+	specHandover rules.HandoverMode // from the spec, and so perhaps unknown to the controller
 
 	synced     bool      // The assignments have been read since the proxy Lease was last created.
 	validUntil time.Time // when the fences shut, unless the proxy Lease is renewed
@@ -60,7 +63,7 @@ type Tracker struct {
 func New(shard string, views Views, relink func(rules.Links), log *slog.Logger) *Tracker {
 	lifetime, stop := context.WithCancel(context.Background())
 	return &Tracker{
-		shard: shard, views: views, relink: relink, log: log,
+		shard: shard, views: views, restarter: noRestarter{}, relink: relink, log: log,
 		reportChanged: make(chan struct{}, 1), retries: retries{due: map[retry]retryWindow{}},
 		lifetime: lifetime, stop: stop,
 		roots: map[Ref]*root{}, units: map[string]*unit{}, pending: map[Ref]*root{},

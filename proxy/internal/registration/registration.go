@@ -176,6 +176,7 @@ func (r *Registration) configurationFeed() listwatch.Feed[*rules.ShardRules, *ru
 		Source: r.source("shardrules", fields.OneTermEqualSelector("metadata.name", r.Rules)),
 		Keep: func(stored *rules.ShardRules) (*rules.Configuration, error) {
 			r.specShards.Store(&stored.Spec.Shards)
+			r.Assignments.NoteSpec(stored.Spec.Handover)
 			return stored.Status.Configuration, nil
 		},
 		Replace: func(all []*rules.Configuration, _ uint64) {

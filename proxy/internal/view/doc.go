@@ -13,6 +13,7 @@
 //
 //	stream.mu       one connection's output; held during I/O
 //	the Tracker's   in package assignments; held while it calls Handovers and Registry.ExpireAll
+//	the Restarter's in package restart; never held while it calls Registry.ExpireAll
 //	watchFile.mu    the file of watched queries; held while that is written
 //	store.mu        the set of views, and the life cycle of each
 //	view.mu         one view's objects; two are held at once only under store.mu

@@ -157,6 +157,9 @@ func (s *stream) injectFetched(event *wire.Event, more bool) bool {
 		}
 		round.exhaustedAt = exhaustedAt
 	}
+	if out == watch.Deleted {
+		s.Assignments.BeforeHiding(s.info.Resource, event.Meta.Namespace, event.Meta.Name)
+	}
 	if out != "" {
 		if s.fetching != nil {
 			delete(s.fetching.remaining, e)

@@ -126,6 +126,9 @@ func (s *stream) relayEvent(ctx context.Context, event *wire.Event) error {
 		s.series.Hidden.Inc()
 		return nil
 	}
+	if out == watch.Deleted && event.Type != watch.Deleted {
+		s.Assignments.BeforeHiding(s.info.Resource, event.Meta.Namespace, event.Meta.Name)
+	}
 	s.series.Delivered.Inc()
 	s.resumePointBehind = false
 	return s.send(out, event.Object)

@@ -28,6 +28,8 @@ type Circumstances struct {
 	Now time.Time
 	// Lacks names what a shard needs before units can move to it, such as "a live proxy of canary". It is empty if the shard is ready.
 	Lacks func(shard string) string
+	// LacksForRestart is like Lacks, for what both shards of a move need under `handover: Restart`. It is nil under Live.
+	LacksForRestart func(shard string) string
 	// Accepts says whether a shard may be given a unit with these versions.
 	Accepts func(shard string, unit rules.Facts) bool
 	// Released reports whether every proxy of the losing shard has acknowledged this version of a draining assignment, and so
@@ -49,7 +51,12 @@ func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 	step := Step{Specs: make([]*rules.ShardAssignmentSpec, len(members))}
 	target := judged.Target
 	places := slices.Repeat([]units.Placement{target}, len(members))
-	if target.Shard != "" && c.Lacks(target.Shard) != "" && slices.ContainsFunc(members, func(m units.Member) bool { return hasShard(m) && leaves(m, target) }) {
+	if c.LacksForRestart != nil {
+		if step.Awaited = awaitedForRestart(members, target, c); step.Awaited != "" {
+			c.Lacks = func(string) string { return step.Awaited } // Gathering the roots elsewhere meanwhile would be a move too.
+			places = placesWhileWaiting(members, judged, target.WaitingReason(step.Awaited), c)
+		}
+	} else if target.Shard != "" && c.Lacks(target.Shard) != "" && slices.ContainsFunc(members, func(m units.Member) bool { return hasShard(m) && leaves(m, target) }) {
 		step.Awaited = c.Lacks(target.Shard)
 		places = placesWhileWaiting(members, judged, target.WaitingReason(step.Awaited), c)
 	}

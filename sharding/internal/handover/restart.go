@@ -1,13 +1,14 @@
 package handover
 
 import (
+	"cmp"
 	"slices"
 
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-// awaitedForRestart is what a move waits for under `handover: Restart`, given what its target lacks.
-func awaitedForRestart(members []units.Member, target units.Placement, targetLacks string, c Circumstances) string {
+// awaitedForRestart says what keeps a move from starting under `handover: Restart`. It is empty if nothing does.
+func awaitedForRestart(members []units.Member, target units.Placement, c Circumstances) string {
 	leaving := slices.DeleteFunc(slices.Clone(members), func(m units.Member) bool { return !hasShard(m) || !leaves(m, target) })
 	if len(leaving) == 0 {
 		return ""
@@ -22,8 +23,9 @@ func awaitedForRestart(members []units.Member, target units.Placement, targetLac
 			return lacks
 		}
 	}
-	if targetLacks != "" {
-		return targetLacks
+	if target.Shard == "" {
+		return ""
 	}
-	return c.LacksForRestart(target.Shard) // Otherwise the unit could not come back.
+	// The target must be able to restart too, or the unit could not come back.
+	return cmp.Or(c.Lacks(target.Shard), c.LacksForRestart(target.Shard))
 }

@@ -99,7 +99,8 @@ func (p *Proxies) update(edit func(proxies.ByLease)) {
 
 	changed := sets.KeySet(before).SymmetricDifference(sets.KeySet(live))
 	for name, shard := range live {
-		if !slices.Equal(shard.Watches, before[name].Watches) || shard.HasClient() != before[name].HasClient() {
+		if !slices.Equal(shard.Watches, before[name].Watches) || shard.HasClient() != before[name].HasClient() ||
+			shard.LacksForRestart() != before[name].LacksForRestart() {
 			changed.Insert(name)
 		}
 	}

@@ -35,10 +35,14 @@ func (inv *Inventory) judge(active ActiveRules, override units.Override) *units.
 // Circumstances returns what the next step of a handover depends on, besides the assignments.
 func (inv *Inventory) Circumstances(active ActiveRules) handover.Circumstances {
 	live := inv.Proxies.State().Live
-	return handover.Circumstances{
+	circumstances := handover.Circumstances{
 		Now: time.Now(), Released: inv.Drains.Released, Accepts: active.Policy.Accepts,
 		Lacks: func(shard string) string { return live[shard].Lacks(shard) },
 	}
+	if active.Policy.Operator.Handover == rules.HandoverRestart {
+		circumstances.LacksForRestart = func(shard string) string { return live[shard].LacksForRestart() }
+	}
+	return circumstances
 }
 
 // Snapshot returns every unit, for rollouts to decide on. It returns nil while the rules are invalid

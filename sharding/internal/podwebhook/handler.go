@@ -90,6 +90,9 @@ func (a admitter) inject(ctx context.Context, rulesName, namespace string, objec
 	if proxy.Shard, err = shardFor(spec, rulesName, settings, pod); err != nil {
 		return err
 	}
+	if policy, err := spec.Compile(); err == nil { // The handover may come from a preset.
+		proxy.Restarts = policy.Operator.Handover == rules.HandoverRestart
+	}
 	if _, err := sidecar.Add(object, proxy, settings, sidecar.AdmissionName(settings)); err != nil {
 		return fmt.Errorf("cannot add the proxy to this Pod: %w", err)
 	}

@@ -33,7 +33,7 @@ func (r *Reconciler) releaseFromList(ctx context.Context) (reconcile.Result, err
 	}
 	state := inv.Proxies.State()
 	for _, drain := range pending {
-		if _, outstanding := countAnswers(drain, slices.Values(listed), state); outstanding == 0 {
+		if _, outstanding := r.countAnswers(drain, slices.Values(listed), state); outstanding == 0 {
 			inv.Drains.Release(drain)
 		}
 	}
@@ -52,17 +52,21 @@ func (r *Reconciler) releaseFromWatch() {
 	pending, _ := r.inventory.Drains.List()
 	state := r.inventory.Proxies.State()
 	for _, drain := range pending {
-		if acknowledged, outstanding := countAnswers(drain, maps.Values(state.All), state); acknowledged > 0 && outstanding == 0 {
+		if acknowledged, outstanding := r.countAnswers(drain, maps.Values(state.All), state); acknowledged > 0 && outstanding == 0 {
 			r.inventory.Drains.Release(drain)
 		}
 	}
 }
 
 // countAnswers counts the proxies of the shard that an assignment is being taken from.
-func countAnswers(drain *rules.ShardAssignment, all iter.Seq[*proxies.Proxy], state inventory.ProxyState) (acknowledged, outstanding int) {
+func (r *Reconciler) countAnswers(drain *rules.ShardAssignment, all iter.Seq[*proxies.Proxy], state inventory.ProxyState) (acknowledged, outstanding int) {
+	// A deleted root has nothing left that an operator could be at work on.
+	needsRestart := r.restarts() && drain.Spec.Deleted == nil
 	for proxy := range all {
 		switch {
 		case proxy.Shard != drain.Spec.Shard:
+		case needsRestart && proxy.RestartObstacle() != "": // Its answer would not show that the operator has ended.
+			outstanding++
 		case proxy.Report.Drained(drain) && state.Trusts(proxy):
 			acknowledged++
 		default:

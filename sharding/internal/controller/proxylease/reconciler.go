@@ -49,11 +49,14 @@ type Reconciler struct {
 	inventory     *inventory.Inventory
 	queue         controller.Queue[task]
 	lists, checks controller.Throttle
+	// podChecks has when each Pod was last looked for. Only the task deleteSilent uses it.
+	podChecks map[string]time.Time
 }
 
 // New returns a reconciler that collects work from the inventory, and does it once it is started.
 func New(inv *inventory.Inventory, options Options) *Reconciler {
 	r := &Reconciler{Options: options, inventory: inv, queue: controller.NewQueue[task]("proxylease/"+inv.Name, readGap, resyncEvery)}
+	r.podChecks = map[string]time.Time{}
 	r.lists.Enqueue = func() { r.queue.Add(releaseFromList) }
 	r.checks.Enqueue = func() { r.queue.Add(checkReports) }
 	inv.Handlers.DrainStarted = r.lists.Soon
@@ -97,7 +100,11 @@ func (r *Reconciler) Reconcile(ctx context.Context, t task) (result reconcile.Re
 func (r *Reconciler) deleteSilent(ctx context.Context) (reconcile.Result, error) {
 	r.inventory.Proxies.Expire()
 	var failure error
-	for _, lease := range r.inventory.Proxies.State().All.Silent(time.Now()) {
+	all := r.inventory.Proxies.State().All
+	for _, lease := range all.Silent(time.Now()) {
+		if !r.mayWaitOut(ctx, all, all[lease.Name]) {
+			continue
+		}
 		if err := controller.DeleteVersion(ctx, r.Cluster, lease); err == nil {
 			r.Log.Warn("waited out a silent proxy", "lease", lease.Name, "shard", lease.Labels[proxylease.ShardLabel])
 		} else if !controller.IsStale(err) {

@@ -127,7 +127,8 @@ func (d *decision) readiness(object *rules.ShardRules, s state) (reason, message
 	case d.rules.Configuration == nil:
 		return reasonJudging, "loading"
 	case d.rules.Configuration.Draining:
-		return s.drainingReadiness(d.rules)
+		reason, message = s.drainingReadiness(d.rules)
+		return s.withRestarts(d.rules.Configuration, reason, message)
 	case !s.units.Applied(d.rules):
 		return reasonJudging, "judging the units"
 	}
@@ -137,7 +138,8 @@ func (d *decision) readiness(object *rules.ShardRules, s state) (reason, message
 			return reasonBreakerTripped, tripped.Message
 		}
 	}
-	return s.unitsReadiness(d.rules.Configuration.Shards, adoption.Describe(d.rules.Configuration, d.status.Adoption))
+	reason, message = s.unitsReadiness(d.rules.Configuration.Shards, adoption.Describe(d.rules.Configuration, d.status.Adoption))
+	return s.withRestarts(d.rules.Configuration, reason, message)
 }
 
 func (s state) drainingReadiness(active inventory.ActiveRules) (reason, message string) {

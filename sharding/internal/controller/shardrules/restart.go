@@ -1,0 +1,30 @@
+package shardrules
+
+import (
+	"time"
+
+	"shardgate.dev/shardgate/rules"
+)
+
+const reasonCannotRestart = "CannotRestart"
+
+// withRestarts completes the reason and the message of the Ready condition under `handover: Restart`.
+func (s state) withRestarts(configuration *rules.Configuration, reason, message string) (string, string) {
+	if configuration.Handover != rules.HandoverRestart {
+		return reason, message
+	}
+	switch reason {
+	case reasonMoving, reasonChangingLinks, reasonChangingDefault:
+		drains := func(shard string) bool { return configuration.Draining || s.units.Moving[shard] > 0 }
+		if awaited := s.proxies.All.AwaitedForRestart(drains, time.Now()); awaited != "" {
+			message += ": waiting for " + awaited
+		}
+	case reasonPlaced: // Users should learn of it before the move that they need, which may be an abort.
+		for _, name := range configuration.Shards {
+			if lacks := s.proxies.Live[name].LacksForRestart(); lacks != "" {
+				return reasonCannotRestart, "no unit can leave or enter shard " + name + ": waiting for " + lacks
+			}
+		}
+	}
+	return reason, message
+}
