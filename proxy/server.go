@@ -122,13 +122,14 @@ const maxReportedSplits = 20
 
 // report collects what the proxy tells the controller in its Lease.
 func (s *server) report() proxylease.Report {
+	follows := s.assignments.Restarts() // It is read first, so that it holds for every drain that the report acknowledges.
 	report := s.assignments.Report()
 	report.Watches, report.Acquired = s.views.Activity.Watches(), s.leases.Acquired()
 	report.Admission = s.admissionReport.Load()
 	report.Features = append(report.Features, proxylease.FeatureLimits)
 	report.Breaker, report.Refusals = s.fence.Breaker.Report(), s.fence.Refusals()
 	report.Rewrites, report.HiddenReads = s.fence.Rewrites.Report(), s.reads.HiddenReads.Report()
-	report.Restart = s.restarter.Report()
+	report.Restart = s.restarter.Report(follows)
 	if operator := report.Operator; operator != nil {
 		s.views.Activity.Describe(operator)
 		s.leases.Describe(operator)

@@ -3,6 +3,8 @@ package proxylease
 // Restart is what a proxy reports for `handover: Restart`. Such a proxy acknowledges a drain only
 // once every process that may have known the unit has ended.
 type Restart struct {
+	// InForce says that the proxy has read that setting. Until then it would show its operator a move as a deletion.
+	InForce bool `json:"inForce,omitempty"`
 	// Obstacle, if not empty, says why the proxy cannot restart its operator, and what to do about it.
 	Obstacle string `json:"obstacle,omitempty"`
 	// Stopping has the IDs of the processes that the proxy is ending.

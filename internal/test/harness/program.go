@@ -1,13 +1,17 @@
 package harness
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"regexp"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"time"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/internal/test/binaries"
 	"shardgate.dev/shardgate/internal/test/process"
 )
@@ -98,6 +102,30 @@ func (p *Program) Start(t T) {
 	t.Helper()
 	Check(t, p.Process.Start())
 	p.exitExpected.Store(false)
+}
+
+// KeepRunning starts the program again whenever it has ended, as a kubelet would, until the returned function is called.
+func (p *Program) KeepRunning(t T) (stop func()) {
+	p.exitExpected.Store(true)
+	ctx, cancel := context.WithCancel(t.Context())
+	var supervisor sync.WaitGroup
+	supervisor.Go(func() {
+		for pause.For(ctx, 100*time.Millisecond) {
+			if p.Running() {
+				continue
+			}
+			if err := p.Process.Start(); err != nil {
+				t.Errorf("starting %s again: %v", p.name, err)
+				return
+			}
+		}
+	})
+	stop = func() {
+		cancel()
+		supervisor.Wait()
+	}
+	t.Cleanup(stop)
+	return stop
 }
 
 // Stop sends SIGTERM, and returns the exit code.

@@ -28,7 +28,17 @@ func (t *Tracker) UseRestarter(restarter Restarter) { t.restarter = restarter }
 func (t *Tracker) NoteSpec(handover rules.HandoverMode) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.specHandover = handover
+	if t.specHandover != handover {
+		t.specHandover = handover
+		t.NotifyReportChanged()
+	}
+}
+
+// Restarts says whether the Tracker follows `handover: Restart`.
+func (t *Tracker) Restarts() bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.restarts()
 }
 
 func (t *Tracker) restarts() bool {

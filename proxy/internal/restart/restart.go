@@ -217,10 +217,10 @@ func (r *Restarter) dismissedPIDs() (pids []int) {
 }
 
 // Report returns the Restarter's part of the report in the proxy Lease.
-func (r *Restarter) Report() *proxylease.Restart {
+func (r *Restarter) Report(inForce bool) *proxylease.Restart {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	report := &proxylease.Restart{Obstacle: r.obstacle(), Place: r.place, Pod: r.Pod}
+	report := &proxylease.Restart{InForce: inForce, Obstacle: r.obstacle(), Place: r.place, Pod: r.Pod}
 	if r.Enabled {
 		report.Stopping = r.dismissedPIDs()
 	}

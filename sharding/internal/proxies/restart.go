@@ -22,10 +22,14 @@ func (p *Proxy) String() string {
 
 // RestartObstacle says why the proxy cannot take part in `handover: Restart`. It is empty if it can.
 func (p *Proxy) RestartObstacle() string {
-	if p.Report.Restart == nil {
+	switch restart := p.Report.Restart; {
+	case restart == nil:
 		return "it is of an older release: upgrade it"
+	case restart.Obstacle == "" && !restart.InForce:
+		return "it has yet to read the setting"
+	default:
+		return restart.Obstacle
 	}
-	return p.Report.Restart.Obstacle
 }
 
 // LacksForRestart names what the shard needs before units can move from it or to it under `handover: Restart`.
