@@ -2,8 +2,11 @@ package sidecar
 
 import (
 	"path"
+	"slices"
 	"strconv"
 	"strings"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"shardgate.dev/shardgate/internal/jsonobject"
 )
@@ -66,4 +69,9 @@ func restoreToken(pod, operator, sidecar jsonobject.Object) {
 	}
 	operator.Put("volumeMounts", "name", tokenVolume, nil)
 	pod.Put("volumes", "name", tokenVolume, nil)
+}
+
+// KeepsToken reports whether the operator of an injected Pod still has its own token, and so a way around the proxy.
+func KeepsToken(pod *corev1.PodSpec) bool {
+	return !slices.ContainsFunc(pod.Volumes, func(volume corev1.Volume) bool { return volume.Name == tokenVolume })
 }

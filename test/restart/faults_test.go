@@ -101,7 +101,7 @@ func TestNothingMovesUntilBothProxiesCanRestart(t *testing.T) {
 	f.giveToCanary(t, "a")
 	for _, shard := range []string{stable, canary} {
 		f.waitMessage(t, "the proxy of "+shard)
-		f.WaitShard(t, f.rules, f.database("a"), stable)
+		f.expectTimers(t, "a", stable)
 		proxy := f.proxies[shard]
 		proxy.Stop(t)
 		proxy.Args = append(proxy.Args, "--restart-operator")
@@ -147,4 +147,19 @@ func TestShardsSwapUnits(t *testing.T) {
 	f.expectMoved(t)
 	f.expectTimers(t, "b", canary, stable)
 	f.expectActors(t, "delete", "b")
+}
+
+func TestOperatorIsRestartedAfterAWriteThatItWillNotTryAgain(t *testing.T) {
+	f := newFleet(t, rules.HandoverRestart, "--restart-operator")
+	f.startWithTwo(t)
+	// A change of the default shard shuts every fence until all proxies have drained, and the paused one holds that up.
+	f.proxies[canary].Pause()
+	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) {
+		spec.DefaultShard, spec.Rules = canary, []rules.Rule{{Name: stable, Shard: stable, Match: named("a", "b")}}
+	})
+	f.proxies[stable].WaitLog(t, `"draining":true`)
+	harness.Check(t, f.Client.Delete(t.Context(), f.database("a")))
+	f.operators[stable].WaitLog(t, "giving up on a")
+	f.proxies[canary].Resume()
+	f.waitGone(t, "a")
 }

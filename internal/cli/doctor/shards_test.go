@@ -5,8 +5,10 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"shardgate.dev/shardgate/internal/sidecar"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -33,6 +35,25 @@ func TestAShardWithoutAClientIsAProblemOnceItsOperatorHasHadTimeToStart(t *testi
 		e.reportNoClient(&rules.ShardRules{}, rules.ShardStatus{Name: "canary", Units: c.units, NoClientSince: &metav1.Time{Time: time.Now().Add(-c.absent)}})
 		if len(e.Findings) != 1 || e.Findings[0].Level != c.want {
 			t.Errorf("with %d units after %v: got %+v, want a %s", c.units, c.absent, e.Findings, c.want)
+		}
+	}
+}
+
+// An operator with two clients has one that uses the proxy, so nothing else shows that the other goes around it.
+func TestAnOperatorThatKeepsItsTokenIsReported(t *testing.T) {
+	for _, keepToken := range []bool{false, true} {
+		object := map[string]any{"spec": map[string]any{"containers": []any{map[string]any{"name": "manager"}}}}
+		if _, err := sidecar.Add(object, sidecar.Proxy{Rules: "rook", Shard: "stable"}, rules.OperatorPods{KeepToken: keepToken}, ""); err != nil {
+			t.Fatal(err)
+		}
+		pod, err := sidecar.Decode(object)
+		if err != nil {
+			t.Fatal(err)
+		}
+		var e examination
+		e.checkPod(&rules.ShardRules{ObjectMeta: metav1.ObjectMeta{Name: "rook"}}, &corev1.Pod{Spec: pod.Spec})
+		if reported := len(e.Findings) == 1 && strings.Contains(e.Findings[0].Remedy, "--in-cluster"); reported != keepToken {
+			t.Errorf("with keepToken %t: got %+v", keepToken, e.Findings)
 		}
 	}
 }

@@ -111,6 +111,10 @@ func (e *examination) checkPod(r *rules.ShardRules, pod *corev1.Pod) {
 	if _, selected := r.Spec.PodSettings(r.Name, pod.Namespace, &corev1.PodTemplateSpec{ObjectMeta: pod.ObjectMeta, Spec: pod.Spec}); selected && !injected {
 		e.add("proxies", Problem, "delete the Pod, so that its workload creates one that passes the webhook", "Pod %s has no proxy, so it can write to every unit of %s", name, r.Name)
 	}
+	if proxy.Rules == r.Name && sidecar.KeepsToken(&pod.Spec) {
+		e.add("proxies", Warning, "unless you know that all its clients follow KUBECONFIG, "+replaceTokenRemedy(r),
+			"the operator in Pod %s keeps its own token, so a client of it that ignores KUBECONFIG can write to every unit", name)
+	}
 	started := slices.ContainsFunc(pod.Status.InitContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == sidecar.Name && s.Started != nil && *s.Started })
 	if mesh, annotation, late := sidecar.LateMesh(&pod.Spec); late && proxy.Rules == r.Name && !started {
 		e.add("network", Problem, fmt.Sprintf(`give the Pod template the annotation %s: "true"`, annotation),

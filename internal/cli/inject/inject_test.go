@@ -124,9 +124,10 @@ func TestAddIsIdempotentAndRemoveUndoesIt(t *testing.T) {
 			"      securityContext: {sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: '0'}]}\n"),
 	}
 	for name, input := range inputs {
-		for flags := range 16 {
+		for flags := range 32 {
 			options := defaults()
 			options.Rename, options.InCluster, options.KeepUser = flags&1 != 0, flags&2 != 0, flags&4 != 0
+			options.RestartOperator = flags&16 != 0
 			options.AnyPort, options.Workloads = flags&8 != 0, []string{"operator"}
 			once := add(t, input, options)
 			if diff := cmp.Diff(once, add(t, once, options)); diff != "" {

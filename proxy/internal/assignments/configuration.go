@@ -47,7 +47,7 @@ func (t *Tracker) Configure(config *rules.Configuration) {
 	} else if previous.DefaultShard != config.DefaultShard {
 		t.epoch++
 	}
-	t.dismissAfterDrain(previous)
+	t.dismissAfterOutage()
 	t.writableChanged.signal()
 	t.NotifyReportChanged()
 }

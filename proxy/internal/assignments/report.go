@@ -11,6 +11,7 @@ func (t *Tracker) LeaseRenewed(sent time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.validUntil = sent.Add(proxylease.FenceAfter)
+	t.dismissAfterOutage()
 }
 
 // MarkSynced records that the configuration and the assignments have been read since the proxy Lease was created.
@@ -18,6 +19,7 @@ func (t *Tracker) MarkSynced() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.synced = true
+	t.dismissAfterOutage()
 	t.writableChanged.signal()
 	t.NotifyReportChanged()
 }

@@ -76,10 +76,22 @@ func (t *Tracker) dismissForLinks(previous *rules.Configuration) (clientsAreNew 
 	return t.restarts() && t.restarter.CanRestart()
 }
 
-// dismissAfterDrain restarts an operator whose writes were all refused while the configuration drained,
-// because some, such as those built on kopf, never try a refused write again.
-func (t *Tracker) dismissAfterDrain(previous *rules.Configuration) {
-	if t.restarts() && t.restarter.CanRestart() && previous != nil && previous.Draining && !t.config.Draining {
-		t.restarter.Dismiss("its writes were fenced while the rules changed")
+// NoteOutage records that a write was refused because every fence was shut, through no fault of its own.
+func (t *Tracker) NoteOutage() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.refusedInOutage = true
+	t.dismissAfterOutage()
+}
+
+// dismissAfterOutage restarts an operator that had such a write refused, once the fences are open again.
+// Some operators, such as those built on kopf, never try a refused write again.
+func (t *Tracker) dismissAfterOutage() {
+	if !t.refusedInOutage || !t.serving() || !t.writable() {
+		return
+	}
+	t.refusedInOutage = false
+	if t.restarts() && t.restarter.CanRestart() {
+		t.restarter.Dismiss("a write of its was refused while every fence was shut")
 	}
 }

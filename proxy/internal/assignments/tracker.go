@@ -42,7 +42,8 @@ type Tracker struct {
 	reached uint64           // the resourceVersion up to which the assignments have been applied
 	loaded  bool             // The first list of assignments has been applied.
 
-	specHandover rules.HandoverMode // from the spec, and so perhaps unknown to the controller
+	refusedInOutage bool               // see NoteOutage
+	specHandover    rules.HandoverMode // from the spec, and so perhaps unknown to the controller
 
 	synced     bool      // The assignments have been read since the proxy Lease was last created.
 	validUntil time.Time // when the fences shut, unless the proxy Lease is renewed

@@ -86,7 +86,7 @@ func (w *write) tryDefinition() (*http.Response, error) {
 	}
 
 	response, err := upstream.Send(w.Upstream.Multiplexed, w.dryRunRequest(ctx, runtime.ContentTypeJSON))
-	if lacksStoredVersion(err) {                                                                          // Not even a dry run would succeed, so the answer is the CRD as it is.
+	if lacksStoredVersion(err) { // Not even a dry run would succeed, so the answer is the CRD as it is.
 		w.logDropped()
 		response = &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}}
 		upstream.SetBody(response, live.object)

@@ -105,6 +105,9 @@ func (w *write) check(in intent, at assignments.Snapshot) error {
 	if refused == nil {
 		return nil
 	}
+	if refused.reason == reasonLapsed || refused.reason == reasonRelinking {
+		w.Assignments.NoteOutage()
+	}
 	if refused.reason == reasonSplit && w.stored != nil {
 		w.splits.note(w.object(), in.roots())
 		w.Assignments.NotifyReportChanged()
