@@ -41,3 +41,13 @@ func TestTheProxyReachesTheAPIServerAsTheOperatorDid(t *testing.T) {
 		t.Errorf("with 127.0.0.1 exempt, the notes are %q", notes)
 	}
 }
+
+func TestAKeptTokenIsNoted(t *testing.T) {
+	for _, inCluster := range []bool{false, true} {
+		options := defaults()
+		options.InCluster = inCluster
+		if notes := strings.Join(must(Add(read(fixture(t)), options)).Notes, "\n"); strings.Contains(notes, "--in-cluster") == inCluster {
+			t.Errorf("in-cluster %t: the notes are %q", inCluster, notes)
+		}
+	}
+}

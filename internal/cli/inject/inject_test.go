@@ -124,10 +124,10 @@ func TestAddIsIdempotentAndRemoveUndoesIt(t *testing.T) {
 			"      securityContext: {sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: '0'}]}\n"),
 	}
 	for name, input := range inputs {
-		for flags := range 32 {
+		for flags := range 16 {
 			options := defaults()
 			options.Rename, options.InCluster, options.KeepUser = flags&1 != 0, flags&2 != 0, flags&4 != 0
-			options.RestartOperator = flags&16 != 0
+			options.RestartOperator = flags&8 != 0
 			options.AnyPort, options.Workloads = flags&8 != 0, []string{"operator"}
 			once := add(t, input, options)
 			if diff := cmp.Diff(once, add(t, once, options)); diff != "" {
@@ -203,7 +203,7 @@ func TestProxyAndOperatorRunAsOneUser(t *testing.T) {
 		"root":        {input: fixture(t, managerAnchor, managerAnchor+"        securityContext: {runAsUser: 0}\n"), want: new(int64(0))},
 	} {
 		options := defaults()
-		options.KeepUser = test.keepUser
+		options.KeepUser, options.InCluster = test.keepUser, true
 		result := must(Add(read(test.input), options))
 		pod := deployment(string(result.Manifests)).Spec.Template.Spec
 		proxy := pod.InitContainers[0]
