@@ -28,8 +28,10 @@ release-binaries:
 	done
 
 # Runs all tests. RACE=1 adds the race detector, which needs a C compiler.
+# The slow packages spend much of their time waiting for leases and Pods, so more of them run than there are cores.
+TEST_PACKAGES ?= 4
 test: tools
-	go test $(if $(RACE),-race) -count=1 -timeout=30m ./...
+	go test $(if $(RACE),-race) -p $(TEST_PACKAGES) -count=1 -timeout=30m ./...
 
 # Measures against a real API server for about 35 minutes, and prints tables. BENCH='-only list,latency' passes flags.
 bench:

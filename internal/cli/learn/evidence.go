@@ -42,7 +42,7 @@ type kind struct {
 	rules.GroupKind
 	crd     *apiextensionsv1.CustomResourceDefinition
 	version *apiextensionsv1.CustomResourceDefinitionVersion
-	// granted says how RBAC shows that the operator reconciles it.
+	// granted says how RBAC shows that the operator reconciles it. It is empty if RBAC only lets it watch.
 	granted string
 	objects map[types.NamespacedName]*object
 }

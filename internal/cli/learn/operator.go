@@ -50,13 +50,17 @@ func (e *evidence) readOperator(ctx context.Context, workloads []Workload) error
 			e.created = append(e.created, k)
 		}
 	}
+	if len(e.kinds) == 0 { // Some operators report nothing.
+		e.kinds = slices.DeleteFunc(slices.Clone(e.installed), func(k *kind) bool { return !granted.allow(k.Group, k.crd.Spec.Names.Plural, "watch") })
+		e.created = slices.DeleteFunc(e.created, func(k *kind) bool { return slices.Contains(e.kinds, k) })
+	}
 	switch {
 	case len(e.kinds) > 0:
 		return e.readLocks(ctx, workloads, granted)
 	case granted.allowEveryGroup():
 		return fmt.Errorf("%s may write every kind, so its roles do not tell which it reconciles: bind it to the operator's own role, or describe it by hand", workloads[0].Name)
 	}
-	return fmt.Errorf("%s reconciles no custom resource: no role of its service account lets it both watch an installed CRD and write that kind's status. "+
+	return fmt.Errorf("%s reconciles no custom resource: no role of its service account lets it watch an installed CRD. "+
 		"Check that this is the operator's workload, and that its CRDs are installed", workloads[0].Name)
 }
 

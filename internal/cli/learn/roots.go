@@ -1,6 +1,7 @@
 package learn
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,8 +13,10 @@ import (
 )
 
 func (e *evidence) rootLine(k *kind) Line[rules.GroupKind] {
-	line := Line[rules.GroupKind]{Value: k.GroupKind, Why: Why{Evidence: fmt.Sprintf("%s. The cluster has %d.", k.granted, len(k.objects))}}
-	if len(k.objects) == 0 {
+	line := Line[rules.GroupKind]{Value: k.GroupKind, Why: Why{Evidence: fmt.Sprintf("%s. The cluster has %d.", cmp.Or(k.granted, "The operator may watch them"), len(k.objects))}}
+	if k.granted == "" {
+		line.Doubt = "It may not write their status, so it may only read them."
+	} else if len(k.objects) == 0 {
 		line.Doubt = "With no object to look at, its child labels are unknown."
 	}
 	return line
