@@ -148,9 +148,12 @@ func expectSequence(t *testing.T, what string, want []string, read func() []stri
 	})
 }
 
-func (f *fleet) starts(t *testing.T, shard string) int {
+// expectStarts waits until a shard's operator has been started so many times, and no more.
+func (f *fleet) expectStarts(t *testing.T, shard string, want int) {
 	t.Helper()
-	return len(slices.DeleteFunc(f.actors(t, "start", "-"), func(actor string) bool { return actor != shard }))
+	expectSequence(t, "the starts", slices.Repeat([]string{shard}, want), func() []string {
+		return slices.DeleteFunc(f.actors(t, "start", "-"), func(actor string) bool { return actor != shard })
+	})
 }
 
 // delete deletes a Database, and waits until it has gone.

@@ -44,6 +44,26 @@ func TestLiveMoveLeavesATimerRunningAndProvokesACleanUp(t *testing.T) {
 	})
 }
 
+// No handler is refused in either mode, because a root is shown only once its fence is open.
+func TestHandlersThatAreTriedOnceSucceedInALiveMove(t *testing.T) {
+	f := newFleet(t, rules.HandoverLive)
+	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) { spec.Settle = &metav1.Duration{Duration: 3 * time.Second} })
+	f.startOperators(t, "--kopf")
+	f.expectHandlersToSucceed(t)
+}
+
+func (f *fleet) expectHandlersToSucceed(t *testing.T) {
+	t.Helper()
+	f.create(t, stable, "first") // The others are created while the operator watches.
+	f.create(t, stable, batch...)
+	deleted := f.database("a")
+	f.WaitReconciled(t, stable, deleted)
+	f.giveToCanary(t, "a", "b")
+	f.WaitShard(t, f.rules, deleted, canary)
+	f.delete(t, "a")
+	f.waitHandled(t, canary, "b")
+}
+
 // abortThenComplete moves a batch, aborts, and then moves everything. It tells expectOwners which shards have had a Database so far.
 func (f *fleet) abortThenComplete(t *testing.T, expectOwners func(name string, shards ...string)) {
 	t.Helper()
@@ -72,11 +92,9 @@ func (f *fleet) abortThenComplete(t *testing.T, expectOwners func(name string, s
 	f.waitPhase(t, rollout, rules.PhaseAborted)
 	expect(batch, stable, canary, stable)
 	expect(last, stable)
-	for _, shard := range []string{stable, canary} {
-		if starts := f.starts(t, shard); starts != 2 {
-			t.Errorf("%s has lost one batch, and was started %d times, want 2", shard, starts)
-		}
-	}
+	// Each shard has lost one batch.
+	f.expectStarts(t, stable, 2)
+	f.expectStarts(t, canary, 2)
 
 	f.Patch(t, rollout, `{"spec": {"abort": null, "attempt": 2, "steps": [{"percent": 100}]}}`)
 	f.waitPhase(t, rollout, rules.PhaseCompleted)
@@ -88,9 +106,7 @@ func (f *fleet) abortThenComplete(t *testing.T, expectOwners func(name string, s
 	f.delete(t, "a")
 	f.expectActors(t, "delete", "a", canary)
 	f.create(t, canary, "newer")
-	if starts := f.starts(t, canary); starts != 2 {
-		t.Errorf("canary was started %d times, want 2", starts)
-	}
+	f.expectStarts(t, canary, 2)
 }
 
 func (f *fleet) waitPhase(t *testing.T, rollout *rules.ShardRollout, phase rules.RolloutPhase) {

@@ -236,7 +236,7 @@ func (p *planner) finalStep() bool { return int(p.Status.Step) == len(p.Spec.Ste
 
 // admit adds units that are due to status.inFlight, until maxInFlight is reached. That starts their moves.
 func (p *planner) admit(remaining stepWork) {
-	if p.blockingFlight() != nil {
+	if p.blockingFlight() != nil || p.awaitsBatch() {
 		return
 	}
 	free, group := p.maxInFlight(), remaining.firstGroup

@@ -130,6 +130,13 @@ func (p *planner) blockingFlight() *flight {
 	return &p.flights[i]
 }
 
+// awaitsBatch says whether further moves wait for the listed ones to end. They do under `handover: Restart`, where units
+// that leave one by one would each cost From's operator a restart.
+func (p *planner) awaitsBatch() bool {
+	return p.Fleet.Policy.Operator.Handover == rules.HandoverRestart &&
+		slices.ContainsFunc(p.flights, func(f flight) bool { return f.State != rules.FlightStarting && !f.waitsWhileBusy() })
+}
+
 // ProgressDeadline returns spec.progressDeadline, or its default.
 func ProgressDeadline(spec *rules.ShardRolloutSpec) time.Duration {
 	return duration(spec.ProgressDeadline, defaultProgressDeadline)
