@@ -146,6 +146,8 @@ func (c change) verdict() result.Verdict {
 	return verdict
 }
 
+func (c change) isHarmful() bool { return c.verdict().Compare(result.Changes) > 0 }
+
 func lowersReplicas(f field) bool {
 	before, _ := f.before.(int64)
 	after, _ := f.after.(int64) // Many kinds leave out a zero.

@@ -111,7 +111,7 @@ func among(names []string, items map[string]any) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return items[name] == nil })
 }
 
-// mapStrings returns a copy of a JSON value in which each string has been replaced.
+// mapStrings returns a copy of a JSON value in which each string has been replaced, keys included.
 func mapStrings(value any, replace func(string) string) any {
 	switch value := value.(type) {
 	case string:
@@ -124,8 +124,8 @@ func mapStrings(value any, replace func(string) string) any {
 		return items
 	case map[string]any:
 		fields := make(map[string]any, len(value))
-		for name, item := range value {
-			fields[name] = mapStrings(item, replace)
+		for _, name := range slices.Sorted(maps.Keys(value)) { // Two keys may become one.
+			fields[replace(name)] = mapStrings(value[name], replace)
 		}
 		return fields
 	}

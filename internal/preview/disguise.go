@@ -65,20 +65,21 @@ func disguise(root *unstructured.Unstructured) {
 	}
 }
 
-// stillLeads says whether the operator has yet to write the observedGeneration, as it does at the end of a reconcile.
-// That of the status counts. If there is none, that of any condition does.
-func stillLeads(root *unstructured.Unstructured) (leads bool) {
+// isUnobserved says whether the operator has yet to write the observedGeneration, as it does at the end of a reconcile.
+// That of the status counts. If there is none, that of any condition does. stored is the real root's generation.
+func isUnobserved(root *unstructured.Unstructured, stored int64) (unobserved bool) {
+	leadsOrLags := func(observed int64) bool { return observed > generationLead || observed > 0 && observed < stored }
 	if observed, has := statusOf(root)["observedGeneration"].(int64); has {
-		return observed > generationLead
+		return leadsOrLags(observed)
 	}
 	for _, condition := range conditionsOf(root) {
 		observed, _ := condition["observedGeneration"].(int64)
 		if observed == root.GetGeneration() {
 			return false
 		}
-		leads = leads || observed > generationLead
+		unobserved = unobserved || leadsOrLags(observed)
 	}
-	return leads
+	return unobserved
 }
 
 // removeDisguise undoes what the operator has left of a disguise, so that it is not taken for a change.

@@ -38,8 +38,9 @@ type fleet struct {
 type unit struct{ roots []*root }
 
 type root struct {
-	ref  rules.RootReference
-	unit *unit
+	ref        rules.RootReference
+	unit       *unit
+	generation int64
 	// awaited is false for a root whose silence means nothing, such as a task that has ended.
 	awaited bool
 	// kindHasStatus says that the operator writes a status for this kind, which is then the proof of a reconcile.
@@ -81,7 +82,7 @@ func readFleet(ctx context.Context, options Options) (*fleet, error) {
 func (f *fleet) readUnits(ctx context.Context, options Options) error {
 	all, withStatus := map[rules.RootReference]*root{}, sets.New[rules.GroupKind]()
 	groups, err := sharding.GroupRoots(ctx, options.Config, f.policy, func(ref rules.RootReference, object *unstructured.Unstructured) {
-		all[ref] = &root{ref: ref, observesGeneration: observesGeneration(object), healthy: f.isHealthy(ref.GroupKind, object)}
+		all[ref] = &root{ref: ref, generation: object.GetGeneration(), observesGeneration: observesGeneration(object), healthy: f.isHealthy(ref.GroupKind, object)}
 		if len(statusOf(object)) > 0 {
 			withStatus.Insert(ref.GroupKind)
 		}
@@ -166,6 +167,8 @@ func (f *fleet) hides(key overlay.Key, object metav1.Object) bool {
 type place struct {
 	units   []*unit
 	leftOut bool
+	// unknown is set if the object's links could not be read.
+	unknown bool
 }
 
 func (f *fleet) placeOf(targets []rules.RootReference) (p place) {

@@ -22,11 +22,14 @@ func judge(found *result.Result, fleet *fleet, next, running *outcome) {
 		for _, change := range judged.Changes {
 			judged.Verdict = result.Worst(judged.Verdict, change.Verdict)
 		}
-		// An operator that restarts Pods stops to wait for them. One that cannot reach its database stops in either version.
-		explained := judged.Verdict.Compare(result.Changes) > 0 || running != nil && running.stoppedHalfway(unit)
-		if judged.Reason == "" && next.stoppedHalfway(unit) && !explained {
+		// An operator that restarts Pods has reason to stop, since it waits for them.
+		if judged.Reason == "" && next.stoppedHalfway(unit) && judged.Verdict.Compare(result.Changes) <= 0 {
 			judged.Reason = "the operator began to reconcile it, and did not get as far as writing observedGeneration"
+			if running != nil && running.stoppedHalfway(unit) {
+				judged.Reason = "both versions stop before the end of its reconcile, perhaps because they cannot reach its database"
+			}
 		}
+		judged.Caveats = caveats(unit, judged.Verdict, next, baseline[unit])
 		if judged.Reason != "" {
 			judged.Verdict = result.Worst(judged.Verdict, result.Inconclusive)
 		}
@@ -44,12 +47,27 @@ func judge(found *result.Result, fleet *fleet, next, running *outcome) {
 	})
 }
 
+// caveats says what a unit's verdict leaves out, or may overstate.
+func caveats(u *unit, verdict result.Verdict, next *outcome, running []change) (caveats []string) {
+	if slices.ContainsFunc(running, change.isHarmful) && slices.ContainsFunc(next.changes[u], change.isHarmful) {
+		caveats = append(caveats, "the running version would do harm too")
+	}
+	if next.deferred.Has(u) {
+		caveats = append(caveats, "a restart is put off (RequiresUpdate)")
+	}
+	if next.unhealthy.Has(u) && verdict.Compare(result.Changes) <= 0 {
+		caveats = append(caveats, "reported as not healthy, so steps may be missing")
+	}
+	return caveats
+}
+
 func objectOf(r *root) result.Object {
 	return result.Object{Group: r.ref.Group, Kind: r.ref.Kind, Namespace: r.ref.Namespace, Name: r.ref.Name}
 }
 
 // subtract divides the next version's changes into its own and those that the running version makes too. It divides an
-// update field by field.
+// update field by field. A restart or a loss is always its own: the running version may do the same whenever it starts,
+// and an upgrade is such a start.
 func subtract(next, running []change) (own, common []result.Change) {
 	type identity struct {
 		object result.Object
@@ -69,6 +87,8 @@ func subtract(next, running []change) (own, common []result.Change) {
 		ownPart.fields = slices.DeleteFunc(slices.Clone(c.fields), other.makes)
 		commonPart.fields = slices.DeleteFunc(slices.Clone(c.fields), func(f field) bool { return !other.makes(f) })
 		switch {
+		case c.isHarmful() && (len(ownPart.fields) == 0 || ownPart.verdict() != c.verdict()):
+			own = append(own, c.report())
 		case both && len(ownPart.fields) == 0:
 			common = append(common, c.report())
 		case c.action == result.Update && len(commonPart.fields) > 0:

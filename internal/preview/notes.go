@@ -53,14 +53,12 @@ func notes(found *result.Result, fleet *fleet, options Options, next, running *o
 	} else {
 		add(len(running.incomplete) > 0, "The preview of the running version is incomplete for %s, so changes that it would make too may be counted against the next one.",
 			countUnits(len(running.incomplete)))
-		add(slices.ContainsFunc(found.Units, hasHarmfulBaseline),
-			"Both versions would restart or destroy something, which the verdicts leave out. See the baseline of each unit, and find out why the running version has not done it.")
+		add(running.doesHarm(),
+			"The running version would restart or destroy something too. It may do so whenever it starts, or only when it cannot reach a database. The verdicts count all such harm by the next version.")
 	}
 	add(true, "The preview ended once the operator had changed nothing for %s. What it does on a longer timer, or by calling a database, is not shown.", options.Quiet)
 	return notes
 }
-
-func hasHarmfulBaseline(unit result.Unit) bool { return slices.ContainsFunc(unit.Baseline, isHarmful) }
 
 func isHarmful(change result.Change) bool { return change.Verdict != result.Changes }
 

@@ -3,6 +3,7 @@ package preview
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -21,8 +22,6 @@ type outcome struct {
 	// unhealthy has the units with a healthy root that the version made unhealthy. deferred has those with a root whose
 	// status says that changes wait for the user's leave.
 	unhealthy, deferred sets.Set[*unit]
-	// secretValues has those of the Secrets that the version wrote, before and after.
-	secretValues sets.Set[string]
 	// restless says that objects were still changing at the end.
 	restless bool
 }
@@ -31,7 +30,7 @@ func (t *trial) outcome(ctx context.Context, end ending) (*outcome, error) {
 	t.record.close()
 	o := &outcome{
 		record: t.record, changes: map[*unit][]change{}, incomplete: map[*unit]string{},
-		unhealthy: sets.New[*unit](), deferred: sets.New[*unit](), secretValues: sets.New[string](),
+		unhealthy: sets.New[*unit](), deferred: sets.New[*unit](),
 	}
 	o.restless = end.reason == "" && end.at.Sub(o.lastActivity) < t.options.Quiet
 	for written := range t.overlay.Written() {
@@ -45,8 +44,13 @@ func (t *trial) outcome(ctx context.Context, end ending) (*outcome, error) {
 		o.add(written, place)
 	}
 
-	rejected := sets.New[*unit]()
+	for _, refused := range o.refusedHarm {
+		o.addChange(refused.change, refused.place)
+	}
+
+	rejected, rejectedUnknown := sets.New[*unit](), false
 	for _, place := range o.rejected {
+		rejectedUnknown = rejectedUnknown || place.unknown
 		rejected.Insert(place.units...)
 	}
 	for _, unit := range t.fleet.units {
@@ -55,6 +59,8 @@ func (t *trial) outcome(ctx context.Context, end ending) (*outcome, error) {
 			o.incomplete[unit] = end.reason
 		case rejected.Has(unit):
 			o.incomplete[unit] = "the API server refused one of the operator's writes"
+		case rejectedUnknown:
+			o.incomplete[unit] = "the API server refused a write to an object that could belong to any unit"
 		case !o.reconciled.Has(unit):
 			o.incomplete[unit] = "the operator gave no sign of having reconciled it"
 		case end.at.Sub(o.lastChange[unit]) < t.options.Quiet:
@@ -80,15 +86,28 @@ func (o *outcome) add(written overlay.Written, place place) {
 			net = worst
 		}
 	}
-	if net.action == "" || place.leftOut {
+	o.addChange(net, place)
+}
+
+func (o *outcome) addChange(c change, place place) {
+	if c.action == "" || place.leftOut {
 		return
 	}
 	for _, unit := range place.units {
-		o.changes[unit] = append(o.changes[unit], net)
+		o.changes[unit] = append(o.changes[unit], c)
 	}
 	if len(place.units) == 0 {
-		o.changes[nil] = append(o.changes[nil], net)
+		o.changes[nil] = append(o.changes[nil], c)
 	}
+}
+
+func (o *outcome) doesHarm() bool {
+	for _, changes := range o.changes {
+		if slices.ContainsFunc(changes, change.isHarmful) {
+			return true
+		}
+	}
+	return false
 }
 
 // readRoot takes the preview's own edits out of a root, and notes what its status says.

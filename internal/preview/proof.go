@@ -15,7 +15,7 @@ func (r *record) takeProof(write overlay.Write, step change, place place) {
 	written := r.fleet.rootAt(write.Key)
 	wroteStatus := write.Subresource == "status" || slices.ContainsFunc(step.fields, field.inStatus)
 	if written != nil && wroteStatus {
-		if r.halfway.Delete(written); stillLeads(write.After) {
+		if r.halfway.Delete(written); isUnobserved(write.After, written.generation) {
 			r.halfway.Insert(written)
 		}
 	}

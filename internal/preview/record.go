@@ -45,12 +45,17 @@ type record struct {
 	worst map[overlay.Key]change
 	// rejected has the objects whose last write the API server refused.
 	rejected map[rejection]place
+	// refusedHarm has the deletes and evictions that would have restarted or destroyed something, and that the API server
+	// refused. The operator's own permissions, or a later attempt, may get them through.
+	refusedHarm map[overlay.Key]placedChange
 	// refusals counts by all other fields.
 	refusals map[result.Refusal]int
 	// rootVersions has the API version in which the operator reads each root kind.
 	rootVersions map[schema.GroupResource]string
 	// secretReads has the Secrets, and the collections of them, that the operator has read.
 	secretReads sets.Set[overlay.Key]
+	// secretValues has the values that it has given to Secrets, or has tried to.
+	secretValues sets.Set[string]
 	// otherLeases names the first few Leases that the operator read before it reconciled anything, and that the rules lack.
 	otherLeases sets.Set[string]
 }
@@ -61,12 +66,17 @@ type rejection struct {
 	status bool
 }
 
+type placedChange struct {
+	change
+	place place
+}
+
 func newRecord(fleet *fleet) *record {
 	return &record{
 		fleet: fleet, proven: sets.New[*root](), reconciled: sets.New[*unit](), lastChange: map[*unit]time.Time{},
 		halfway: sets.New[*root](), cleared: sets.New[*root](), provoked: sets.New[*unit](), worst: map[overlay.Key]change{}, rejected: map[rejection]place{},
 		refusals: map[result.Refusal]int{}, rootVersions: map[schema.GroupResource]string{},
-		secretReads: sets.New[overlay.Key](), otherLeases: sets.New[string](),
+		refusedHarm: map[overlay.Key]placedChange{}, secretReads: sets.New[overlay.Key](), secretValues: sets.New[string](), otherLeases: sets.New[string](),
 	}
 }
 
@@ -124,28 +134,32 @@ func (r *record) housekeeping(write overlay.Write) {
 }
 
 func (r *record) wrote(write overlay.Write, place place) {
+	step := r.fleet.stepOf(write)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if write.GroupResource == secrets && (write.Err != nil || step.action != "") {
+		r.secretValues.Insert(valuesOf(write.After)...)
+	}
 	if place.leftOut {
 		return
 	}
-	var step change
-	if write.Err == nil {
-		step = r.fleet.changeOf(write.Before, write.After)
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	r.writes++
 	target := rejection{write.Key, write.Subresource == "status"}
 	if r.countFailure(write) {
+		place.unknown = len(place.units) == 0 && write.Before == nil && write.After == nil
 		r.rejected[target] = place
+		if step.isHarmful() {
+			r.refusedHarm[write.Key] = placedChange{step, place}
+		}
 	}
 	if write.Err != nil {
 		return
 	}
 	delete(r.rejected, target)
-	r.takeProof(write, step, place)
-	if write.Subresource == "eviction" && step.action == result.Delete {
-		step.action = result.Evict
+	if removes(write) {
+		delete(r.refusedHarm, write.Key)
 	}
+	r.takeProof(write, step, place)
 	if verdict := step.verdict(); verdict.Compare(result.Worst(result.Changes, r.worst[write.Key].verdict())) > 0 {
 		r.worst[write.Key] = step
 	}
@@ -158,4 +172,20 @@ func (r *record) wrote(write overlay.Write, place place) {
 			}
 		}
 	}
+}
+
+func removes(write overlay.Write) bool {
+	return write.Verb == "delete" || write.Subresource == "eviction"
+}
+
+// stepOf returns what one write has changed. Of those that have failed, it knows only what a delete or an eviction would have.
+func (f *fleet) stepOf(write overlay.Write) change {
+	if write.Err != nil && !removes(write) {
+		return change{}
+	}
+	step := f.changeOf(write.Before, write.After)
+	if write.Subresource == "eviction" && step.action == result.Delete {
+		step.action = result.Evict
+	}
+	return step
 }

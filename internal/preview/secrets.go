@@ -6,7 +6,10 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -108,19 +111,33 @@ func readSecrets(ctx context.Context, config *rest.Config, reads sets.Set[overla
 	return nil
 }
 
-// valuesOf returns a Secret's values, both decoded and as they are stored. The Secret may be nil.
+// valuesOf returns a Secret's values, in each form that an operator commonly copies them in. The Secret may be nil.
 func valuesOf(secret *unstructured.Unstructured) (values []string) {
+	for _, encoded := range dataOf(secret) {
+		decoded, _ := base64.StdEncoding.DecodeString(encoded) // What is not Base64 yields no value.
+		if value := strings.TrimSpace(string(decoded)); len(value) >= minLength && value != "true" && value != "false" {
+			inJSON, quoted := string(encode(value)), strconv.Quote(value)
+			values = append(values, value, encoded, inJSON[1:len(inJSON)-1], quoted[1:len(quoted)-1],
+				url.QueryEscape(value), url.PathEscape(value), strings.TrimPrefix(url.UserPassword("", value).String(), ":"))
+		}
+	}
+	slices.Sort(values)
+	return slices.Compact(values)
+}
+
+// dataOf returns a Secret's data as the API server would store it, with its stringData merged in. The Secret may be nil.
+func dataOf(secret *unstructured.Unstructured) map[string]string {
 	if secret == nil {
 		return nil
 	}
 	data, _, _ := unstructured.NestedStringMap(secret.Object, "data")
-	for _, encoded := range data {
-		decoded, _ := base64.StdEncoding.DecodeString(encoded) // The API server has encoded it.
-		if value := strings.TrimSpace(string(decoded)); len(value) >= minLength && value != "true" && value != "false" {
-			values = append(values, value, encoded)
-		}
+	texts, _, _ := unstructured.NestedStringMap(secret.Object, "stringData")
+	merged := map[string]string{}
+	maps.Copy(merged, data)
+	for key, text := range texts {
+		merged[key] = base64.StdEncoding.EncodeToString([]byte(text))
 	}
-	return values
+	return merged
 }
 
 // editTexts replaces each string of the result that comes from the content of an object.
@@ -133,6 +150,7 @@ func editTexts(found *result.Result, replace func(string) string) {
 	editChanges := func(changes []result.Change) {
 		for _, change := range changes {
 			for i, field := range change.Fields {
+				change.Fields[i].Path = replace(field.Path) // It has the keys of maps, and the names of items.
 				change.Fields[i].Before, change.Fields[i].After = editValue(field.Before), editValue(field.After)
 			}
 		}

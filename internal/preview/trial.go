@@ -119,6 +119,13 @@ func (t *trial) assume(ctx context.Context, object *unstructured.Unstructured) e
 	case resource.Namespaced && object.GetNamespace() == "":
 		return errors.New("it has no namespace: set metadata.namespace")
 	}
+	if resource.GroupResource() == secrets {
+		object = object.DeepCopy()
+		if err := unstructured.SetNestedStringMap(object.Object, dataOf(object), "data"); err != nil {
+			return err
+		}
+		delete(object.Object, "stringData")
+	}
 	return t.overlay.Assume(ctx, resource.GroupResource().WithVersion(kind.Version), object)
 }
 

@@ -3,8 +3,12 @@ package preview
 import (
 	"context"
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
+	"net/url"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"shardgate.dev/shardgate/internal/preview"
+	"shardgate.dev/shardgate/internal/preview/report"
 	"shardgate.dev/shardgate/internal/preview/result"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
@@ -108,8 +113,9 @@ func TestVerdictsOfWhatAnOperatorWrites(t *testing.T) {
 		"a refused write is mended":         {next: []call{replicas(-1), replicas(4), done}, want: result.Changes},
 		"silence after a first write":       {next: []call{replicas(4)}, want: result.Inconclusive, reason: "no sign"},
 		"a reconcile that does not end":     {next: []call{unreachable(1, 1)}, running: []call{done}, want: result.Inconclusive, reason: "observedGeneration"},
-		"both versions miss their database": {next: []call{unreachable(1, 1)}, running: []call{unreachable(2, 2)}, want: result.Unchanged},
-		"both change the template alike":    {next: []call{image("two"), replicas(4), done}, running: []call{image("two"), done}, want: result.Changes},
+		"both versions miss their database": {next: []call{unreachable(1, 1)}, running: []call{unreachable(2, 2)}, want: result.Inconclusive, reason: "both versions"},
+		"both add a replica":                {next: []call{replicas(4), done}, running: []call{replicas(4), done}, want: result.Unchanged},
+		"both change the template alike":    {next: []call{image("two"), replicas(4), done}, running: []call{image("two"), done}, want: result.Restarts},
 		"each has its own template":         {next: []call{image("three"), done}, running: []call{image("two"), done}, want: result.Restarts},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -132,6 +138,46 @@ func TestVerdictsOfWhatAnOperatorWrites(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestHarmCountsAlthoughTheRunningVersionDoesItToo(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.settle(t, observed)
+	f.Create(t, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "shared"}})
+	version := f.calling(
+		call{"DELETE", f.path("statefulsets/orders"), "", ""}, call{"DELETE", f.path("secrets/shared"), "", ""}, f.setStatus("orders", observed),
+		f.setStatus("users", `{"observedGeneration":1,"conditions":[{"type":"RequiresUpdate","status":"True"}]}`),
+	)
+	options := f.options(version)
+	options.Running = &version
+
+	found := run(t, options)
+
+	expectVerdicts(t, found, map[string]result.Verdict{"orders": result.Destroys, "users": result.Unchanged})
+	if len(found.Shared) != 1 || found.Shared[0].Verdict != result.Destroys {
+		t.Errorf("the shared Secret is not destroyed, in %s", asJSON(t, found))
+	}
+	var text strings.Builder
+	harness.Check(t, report.Text(&text, found))
+	for _, row := range []string{`/orders +destroys +the running version would do harm too`, `/users +unchanged +.*RequiresUpdate`} {
+		if !regexp.MustCompile(row).MatchString(text.String()) {
+			t.Errorf("no row matches %q:\n%s", row, &text)
+		}
+	}
+}
+
+func TestAnObservedGenerationThatGoesOnLaggingIsNoProof(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	f.settle(t, observed)
+	for _, root := range []*unstructured.Unstructured{f.orders, f.users} {
+		f.Patch(t, root, `{"spec":{"source":{"name":"edited"}}}`)
+	}
+
+	found := run(t, f.options(f.calling(f.setStatus("orders", observed), f.setStatus("users", `{"observedGeneration":2}`))))
+
+	expectVerdicts(t, found, map[string]result.Verdict{"orders": result.Inconclusive, "users": result.Changes})
 }
 
 func TestAnOperatorThatNeverRestsIsInconclusiveForThatUnit(t *testing.T) {
@@ -187,8 +233,16 @@ func TestTheResultHasNoValueOfASecret(t *testing.T) {
 		})
 	}
 	encoded := base64.StdEncoding.EncodeToString([]byte(fresh))
+	const passing, refused = "passing-password", "refused-password"
+	copies, err := json.Marshal(map[string]string{
+		"passing": passing, "refused": refused, stored: "as a key", "url": url.QueryEscape(untouched), "quoted": strconv.Quote(untouched),
+	})
+	harness.Check(t, err)
 	found := run(t, f.options(f.calling(
 		call{"GET", f.path("secrets/read"), "", ""},
+		f.patch("secrets/written", `{"stringData":{"password":"`+passing+`"}}`),
+		call{"POST", f.path("secrets"), "", `{"metadata":{"name":"Invalid"},"stringData":{"password":"` + refused + `"}}`},
+		call{"POST", f.path("configmaps"), "", `{"metadata":{"name":"copies"},"data":` + string(copies) + `}`},
 		f.patch("secrets/written", `{"metadata":{"annotations":null},"data":{"password":"`+encoded+`"}}`),
 		call{"POST", f.path("configmaps"), "", fmt.Sprintf(`{"metadata":{"name":"settings"},"data":{"url":%q,"b":%q}}`, "db://user:"+untouched+"@host", encoded)},
 		call{"POST", f.path("configmaps"), "", `{"metadata":{"name":"invalid","labels":{"a":"` + fresh + `!"}}}`},
@@ -196,7 +250,7 @@ func TestTheResultHasNoValueOfASecret(t *testing.T) {
 	)))
 
 	text := asJSON(t, found)
-	for _, value := range []string{stored, "touched", fresh, encoded, base64.StdEncoding.EncodeToString([]byte(stored))} {
+	for _, value := range []string{stored, "touched", passing, refused, fresh, encoded, base64.StdEncoding.EncodeToString([]byte(stored))} {
 		if strings.Contains(text, value) {
 			t.Errorf("the result has %q: %s", value, text)
 		}
@@ -218,6 +272,9 @@ func TestAVersionSeesTheObjectsThatComeWithIt(t *testing.T) {
 		if text := string(list); strings.Count(text, `"data":{"new":"2"}`) != 2 || strings.Contains(text, `"old"`) {
 			t.Errorf("the operator listed %s: %v", list, err)
 		}
+		if secret, err := (call{"GET", f.path("secrets/license"), "", ""}).send(ctx, config); !strings.Contains(string(secret), `"data":{"key":"dGV4dA=="}`) {
+			t.Errorf("the operator read %s: %v", secret, err)
+		}
 		for _, c := range []call{f.patch("configmaps/images", `{"data":{"own":"3"}}`), f.setStatus("orders", observed), f.setStatus("users", observed)} {
 			_, _ = c.send(ctx, config)
 		}
@@ -227,6 +284,9 @@ func TestAVersionSeesTheObjectsThatComeWithIt(t *testing.T) {
 			"apiVersion": "v1", "kind": "ConfigMap", "metadata": map[string]any{"namespace": f.namespace, "name": name}, "data": map[string]any{"new": "2"},
 		}})
 	}
+	version.Applied = append(version.Applied, &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "v1", "kind": "Secret", "metadata": map[string]any{"namespace": f.namespace, "name": "license"}, "stringData": map[string]any{"key": "text"},
+	}})
 
 	found := run(t, f.options(version))
 
@@ -239,24 +299,39 @@ func TestAPermissionThatTheUserLacksIsReported(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t)
 	f.settle(t, observed)
-	options := f.options(f.calling(
-		call{"GET", f.path("secrets"), "", ""}, call{"DELETE", f.path("statefulsets/orders"), "", ""},
-		f.setStatus("orders", observed), f.setStatus("users", observed),
-	))
-	options.Config = f.ServiceAccount(t, f.namespace, "reader",
+	config := f.ServiceAccount(t, f.namespace, "reader",
 		rbacv1.PolicyRule{APIGroups: []string{f.Group}, Resources: []string{"*"}, Verbs: []string{"*"}},
-		rbacv1.PolicyRule{APIGroups: []string{"apps", "apiregistration.k8s.io"}, Resources: []string{"*"}, Verbs: []string{"get"}},
+		rbacv1.PolicyRule{APIGroups: []string{"apps", "apiregistration.k8s.io"}, Resources: []string{"*"}, Verbs: []string{"get", "patch"}},
 	)
 	harness.Eventually(t, "the role is in force", func() error {
-		_, err := call{"GET", f.path("databases"), "", ""}.send(t.Context(), options.Config)
+		_, err := call{"GET", f.path("databases"), "", ""}.send(t.Context(), config)
 		return err
 	})
+	for refusal, test := range map[string]struct {
+		calls         []call
+		orders, users result.Verdict
+	}{
+		"list secrets": {[]call{{"GET", f.path("secrets"), "", ""}}, result.Unchanged, result.Unchanged},
+		// The operator's own role may allow the delete, and a later write that succeeds does not make up for it.
+		"delete statefulsets.apps": {
+			[]call{{"DELETE", f.path("statefulsets/orders"), "", ""}, f.patch("statefulsets/orders", `{}`)}, result.Destroys, result.Unchanged,
+		},
+		// These objects cannot be read, so they may belong to any unit.
+		"delete persistentvolumeclaims":           {[]call{{"DELETE", f.path("persistentvolumeclaims/data"), "", ""}}, result.Inconclusive, result.Inconclusive},
+		"deletecollection persistentvolumeclaims": {[]call{{"DELETE", f.path("persistentvolumeclaims"), "", ""}}, result.Inconclusive, result.Inconclusive},
+	} {
+		t.Run(refusal, func(t *testing.T) {
+			t.Parallel()
+			options := f.options(f.calling(append(test.calls, f.setStatus("orders", observed), f.setStatus("users", observed))...))
+			options.Config = config
 
-	found := run(t, options)
+			found := run(t, options)
 
-	expectVerdicts(t, found, map[string]result.Verdict{"orders": result.Inconclusive, "users": result.Unchanged})
-	if r := found.Refusals; len(r) != 2 || r[0].Verb+" "+r[0].Resource != "list secrets" || r[1].Verb+" "+r[1].Resource != "delete statefulsets.apps" {
-		t.Errorf("the refusals are %+v", r)
+			expectVerdicts(t, found, map[string]result.Verdict{"orders": test.orders, "users": test.users})
+			if r := found.Refusals; len(r) != 1 || r[0].Verb+" "+r[0].Resource != refusal {
+				t.Errorf("the refusals are %+v", r)
+			}
+		})
 	}
 }
 

@@ -102,6 +102,7 @@ func (o *Overlay) serveDeleteCollection(ctx context.Context, w http.ResponseWrit
 	if err != nil {
 		return err
 	}
+	reported := false
 	_, err = list.each(ctx, 0, func(key Key, _ []byte) error {
 		if key.Namespace != req.key.Namespace {
 			return apierrors.NewMethodNotSupported(key.GroupResource, "deletecollection in all namespaces")
@@ -109,12 +110,15 @@ func (o *Overlay) serveDeleteCollection(ctx context.Context, w http.ResponseWrit
 		one := *req
 		one.verb, one.key = "delete", key
 		if _, err := o.write(ctx, &one); !apierrors.IsNotFound(err) {
+			reported = err != nil
 			return err
 		}
 		return nil
 	})
 	if err == nil {
 		writeJSON(w, http.StatusOK, encodeStatus(metav1.Status{Status: metav1.StatusSuccess}))
+	} else if !reported && !req.dryRun && o.options.Wrote != nil {
+		o.options.Wrote(ctx, Write{Key: req.key, Verb: req.verb, Err: err})
 	}
 	return err
 }

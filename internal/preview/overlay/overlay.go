@@ -44,6 +44,7 @@ type Options struct {
 }
 
 // Write is one attempt of the client to change an object. Its objects must not be changed.
+// A deletecollection is a delete of each object. If they cannot be listed, it is one failed write whose key has no name.
 type Write struct {
 	Key
 	Verb, Subresource string

@@ -94,6 +94,7 @@ func summaryOf(unit result.Unit) string {
 			order[i] = fmt.Sprintf("%s (%d)", text, counts[text])
 		}
 	}
+	order = slices.Concat(unit.Caveats, order)
 	if unit.Reason != "" {
 		order = slices.Insert(order, 0, unit.Reason)
 	}

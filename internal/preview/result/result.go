@@ -61,9 +61,11 @@ type Unit struct {
 	// Reason says why the preview of the unit is incomplete. Units with the same reason form one finding, so it
 	// does not name the unit.
 	Reason string `json:"reason,omitempty"`
-	// Changes are those of the next version alone.
+	// Caveats say, in a few words each, what the verdict leaves out or may overstate.
+	Caveats []string `json:"caveats,omitempty"`
+	// Changes are those of the next version alone, and all its restarts and losses.
 	Changes []Change `json:"changes"`
-	// Baseline lists the changes that the running version would make too. They do not count towards the verdict.
+	// Baseline lists the other changes, which the running version would make too. They do not count towards the verdict.
 	Baseline []Change `json:"baseline,omitempty"`
 }
 
