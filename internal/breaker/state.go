@@ -57,13 +57,15 @@ type Delete struct {
 	UID string `json:"uid,omitempty"`
 	// Root is set if the object is a root.
 	Root *rules.RootReference `json:"root,omitempty"`
+	// TakesRoots is set for a Namespace or a CRD, with which Kubernetes may delete any number of roots.
+	TakesRoots bool `json:"takesRoots,omitempty"`
 }
 
 // Batch stands for several deletes, none of which was later than Until.
 type Batch struct {
 	Count int       `json:"count"`
 	Until time.Time `json:"until"`
-	// Roots says that one of them was that of a root.
+	// Roots says that one of them was that of a root, or may have taken roots with it.
 	Roots bool `json:"roots,omitempty"`
 }
 
@@ -122,7 +124,7 @@ func (s *State) Release(id string) bool {
 // MayHaveDeleted says whether the shard itself may have deleted a root, in which case it is not the user who is deleting it.
 func (s State) MayHaveDeleted(root rules.RootReference, limit Limit, now time.Time) bool {
 	s = s.at(limit, now)
-	return slices.ContainsFunc(s.Deletes, func(d Delete) bool { return d.Root != nil && *d.Root == root }) ||
+	return slices.ContainsFunc(s.Deletes, func(d Delete) bool { return d.TakesRoots || d.Root != nil && *d.Root == root }) ||
 		slices.ContainsFunc(s.Earlier, func(b Batch) bool { return b.Roots })
 }
 
@@ -153,5 +155,5 @@ func (s *State) batchOldest(limit Limit) {
 		i, s.Earlier = len(s.Earlier), append(s.Earlier, Batch{Until: until})
 	}
 	s.Earlier[i].Count++
-	s.Earlier[i].Roots = s.Earlier[i].Roots || oldest.Root != nil
+	s.Earlier[i].Roots = s.Earlier[i].Roots || oldest.Root != nil || oldest.TakesRoots
 }

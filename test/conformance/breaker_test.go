@@ -1,6 +1,7 @@
 package conformance_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -176,6 +177,25 @@ func TestTheBreakerLeavesOutWhatTheUserDeletes(t *testing.T) {
 	for _, r := range []request{f.removeSecret("finalized-2"), f.removeSecret("gone-2"), remove(f.widgets("nested")), f.removeSecret("nested-1")} {
 		f.stable.expect(t, r, http.StatusOK)
 	}
+}
+
+func TestTheBreakerCountsCleanUpAfterTheShardHasDeletedTheCRD(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, withBreaker(2, time.Hour), func(spec *rules.ShardRulesSpec) { spec.Shards[0], spec.Shards[1] = spec.Shards[1], spec.Shards[0] })
+	root := f.root(t, "mine", f.stable)
+	f.Patch(t, root, `{"metadata":{"finalizers":["example.com/hold"]}}`)
+	f.secrets(t, "mine", "first", "second")
+
+	f.stable.expect(t, remove(definition{f.kind}.path()), http.StatusOK)
+	harness.Eventually(t, "the root is being deleted", func() error {
+		if err := f.Client.Get(t.Context(), client.ObjectKeyFromObject(root), root); err != nil || root.GetDeletionTimestamp() != nil {
+			return err
+		}
+		return errors.New("it has no deletionTimestamp")
+	})
+
+	f.stable.expect(t, f.removeSecret("first"), http.StatusOK)
+	checkMentions(t, f.stable.refuses(t, f.removeSecret("second"), http.StatusConflict), "breaker")
 }
 
 func TestTheBreakerCountsWhatMayHaveCommitted(t *testing.T) {

@@ -23,8 +23,10 @@ var destructive = []schema.GroupResource{
 	volumeClaims, corev1.Resource("persistentvolumes"), secrets,
 	appsv1.Resource("statefulsets"), appsv1.Resource("deployments"), appsv1.Resource("daemonsets"), appsv1.Resource("replicasets"),
 	corev1.Resource("replicationcontrollers"),
-	corev1.Resource("namespaces"), definitions,
+	namespaces, definitions,
 }
+
+var namespaces = corev1.Resource("namespaces")
 
 // pace delays a write that has been accepted, if the shard is over its rate. After a delay, the write
 // is resolved and decided again. No Lease waits, since the rules may fail to list one that an operator leads by.
@@ -74,6 +76,7 @@ func (w *write) askBreaker(ctx context.Context, in intent) (*limits.Reservation,
 	}
 	// What was read counts only if the delete is tied to that object, since another may take its name.
 	next, pinned := breaker.Delete{Object: w.object().Reported().String()}, pin(w.submitted.deleteOptions.Preconditions, w.stored)
+	next.TakesRoots = w.GroupResource() == namespaces || w.GroupResource() == definitions
 	if pinned != nil && pinned.UID != nil {
 		next.UID = string(*pinned.UID)
 	}
