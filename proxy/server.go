@@ -82,6 +82,7 @@ func newServer(ctx context.Context, options Options) (*server, error) {
 		Breaker:  limits.NewBreaker(options.Rules, coordination.Leases(options.SystemNamespace), s.assignments, s.metrics, s.Log),
 		Pacer:    limits.NewPacer(s.assignments, s.metrics),
 		Rewrites: gaps.NewRewrites(s.assignments), ShardsByAge: func() []string { return s.registration.ShardsByAge() },
+		ShardsInUse: func(ctx context.Context) ([]string, error) { return s.registration.ShardsInUse(ctx) },
 	}
 
 	// Reads show the shard's copies of singletons, and its frozen ConfigMaps. The fence must see the stored objects.

@@ -99,3 +99,22 @@ func TestAnOlderShardCannotUndoANewerOnesCRD(t *testing.T) {
 		})
 	}
 }
+
+func TestAShardThatIsNotInUseHoldsNoCRDBack(t *testing.T) {
+	t.Parallel()
+	f, d := planFleet(t, sharedCluster(t)), newDefinition()
+	f.stable = readyShard(t, f.LaunchProxy(t, f.rules, harness.Stable))
+	f.stable.expect(t, apply(d.path(), encode(d.with("a", "b"))), http.StatusCreated)
+
+	// The operator is upgraded in place, while the rules list a later shard that is empty.
+	harness.Eventually(t, "the CRD is applied", func() error { // The API server is still writing the CRD's status.
+		return f.stable.answers(t.Context(), apply(d.path(), encode(d.with("a", "c"))), http.StatusOK)
+	})
+	d.checkFields(t, f, "a", "c")
+
+	// The first write of that shard is protected, however soon it comes.
+	f.canary = readyShard(t, f.LaunchProxy(t, f.rules, harness.Canary))
+	f.canary.expect(t, apply(d.path(), encode(d.with("a", "new"))), http.StatusOK)
+	f.stable.expect(t, apply(d.path(), encode(d.with("a", "c"))), http.StatusOK)
+	d.checkFields(t, f, "a", "new")
+}

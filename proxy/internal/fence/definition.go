@@ -2,10 +2,13 @@ package fence
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +17,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"shardgate.dev/shardgate/internal/ownership"
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 )
@@ -23,21 +27,55 @@ var definitions = apiextensionsv1.Resource("customresourcedefinitions")
 // definitionAttempts bounds the retries for a CRD that keeps changing. The client then gets a conflict.
 const definitionAttempts = 5
 
-// mayUndoDefinition says whether this is a change of a CRD by any shard but the newest.
-// A CRD that the rules list as a singleton is left to the default shard, as they ask.
-func (w *write) mayUndoDefinition() bool {
-	if w.GroupResource() != definitions || w.Subresource != "" || w.Verb == "create" || w.submitted.dryRun ||
-		ownership.IsSingleton(w.config.Singletons, definitions, "", w.name) {
-		return false
-	}
+// inUseWithin is how long a write to a CRD waits for the controller to notice a new shard.
+const inUseWithin = 30 * time.Second
+
+// changesDefinition says whether this is a write to a CRD. One that the rules list as a singleton is left to the default shard, as they ask.
+func (w *write) changesDefinition() bool {
+	return w.GroupResource() == definitions && w.Subresource == "" && !w.submitted.dryRun && !ownership.IsSingleton(w.config.Singletons, definitions, "", w.name)
+}
+
+// otherShards returns the shards before and after this one in the spec.
+func (w *write) otherShards() (older, newer []string) {
 	shards := w.ShardsByAge()
-	return shards[len(shards)-1] != w.Assignments.Shard()
+	own := slices.Index(shards, w.Assignments.Shard())
+	return shards[:max(own, 0)], shards[own+1:]
+}
+
+// awaitInUse holds a shard's write to a CRD until the status shows that shard. An older one reads the status
+// after the CRD, and so cannot see this write and yet believe that no newer version exists.
+func (w *write) awaitInUse(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, inUseWithin)
+	defer cancel()
+	for ctx.Err() == nil {
+		if inUse, _ := w.ShardsInUse(ctx); slices.Contains(inUse, w.Assignments.Shard()) { // A read that fails is tried again.
+			return nil
+		}
+		pause.For(ctx, 250*time.Millisecond)
+	}
+	return apierrors.NewServiceUnavailable(fmt.Sprintf(
+		"shardgate: shard %q may not write a CRD until the status of its rules shows its proxy: check that `shardgate controller` runs", w.Assignments.Shard()))
+}
+
+func (w *write) newerShardIsInUse(ctx context.Context) (bool, error) {
+	inUse, err := w.ShardsInUse(ctx)
+	_, newer := w.otherShards()
+	return slices.ContainsFunc(newer, func(shard string) bool { return slices.Contains(inUse, shard) }), err
 }
 
 // writeDefinition keeps an older version from undoing a newer one's CRD. Operators that apply their CRDs at each start
 // would otherwise have the API server prune the newer version's fields from every object. They exit on an error,
 // so such a write becomes a dry run, which seems to succeed.
 func (w *write) writeDefinition() (*http.Response, error) {
+	older, newer := w.otherShards()
+	if len(older) > 0 {
+		if err := w.awaitInUse(w.request.Context()); err != nil {
+			return nil, err
+		}
+	}
+	if len(newer) == 0 || w.Verb == "create" {
+		return w.run()
+	}
 	for attempt := 1; ; attempt++ {
 		one := *w
 		one.request = w.request.Clone(w.request.Context())
@@ -102,7 +140,11 @@ func (w *write) tryDefinition() (*http.Response, error) {
 	case before.ResourceVersion != after.ResourceVersion:
 		return nil, errDefinitionChanged
 	case !onlyAdds(before.Spec, after.Spec):
-		return w.runAsDryRun()
+		if inUse, err := w.newerShardIsInUse(ctx); err != nil {
+			return nil, err
+		} else if inUse {
+			return w.runAsDryRun()
+		}
 	}
 	return w.runForVersion(before.ResourceVersion)
 }

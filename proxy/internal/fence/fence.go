@@ -41,6 +41,8 @@ type Fence struct {
 	Rewrites *gaps.Rewrites
 	// ShardsByAge returns the shards from the oldest version to the newest.
 	ShardsByAge func() []string
+	// ShardsInUse reads which shards have a unit or a proxy.
+	ShardsInUse func(context.Context) ([]string, error)
 	// Singletons holds the shard's own copies of the singletons that only the default shard stores.
 	Singletons singletons.Copies
 
@@ -119,7 +121,7 @@ func (w *write) writeObject() (*http.Response, error) {
 	switch {
 	case w.isForeignSingleton():
 		return w.writeSingleton(w.run)
-	case w.mayUndoDefinition():
+	case w.changesDefinition():
 		return w.writeDefinition()
 	}
 	return w.run()

@@ -107,6 +107,22 @@ func (r *Registration) ShardsByAge() []string {
 	return slices.SortedFunc(slices.Values(r.Assignments.Configuration().Shards), func(a, b string) int { return position(a) - position(b) })
 }
 
+// ShardsInUse returns the shards that have a unit or a proxy, as the stored status says at this moment.
+func (r *Registration) ShardsInUse(ctx context.Context) ([]string, error) {
+	var stored rules.ShardRules
+	if err := r.api.Get().Resource("shardrules").Name(r.Rules).Do(ctx).Into(&stored); err != nil {
+		// The cause is not wrapped, since a client would take its status for that of its own request.
+		return nil, errors.New("reading the status of the rules: " + err.Error())
+	}
+	var inUse []string
+	for _, shard := range stored.Status.Shards {
+		if shard.Units > 0 || shard.LiveProxies > 0 {
+			inUse = append(inUse, shard.Name)
+		}
+	}
+	return inUse, nil
+}
+
 // Run joins, and joins again after each lapse, until ctx ends. It fails only if the first attempt does, or if etcd
 // has been restored. After a restore only a new process will do: it reads everything afresh, and makes its operator do so too.
 func (r *Registration) Run(ctx context.Context) error {
