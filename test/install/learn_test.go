@@ -38,24 +38,25 @@ metadata: {name: neighbour-leader, namespace: NAMESPACE}
 spec: {holderIdentity: queues-exporter-7d9c6b5f4-x2k8p_5b1f}
 `
 
-// queueFleet has one name for objects of several kinds, as quick starts do. An ownerReference gets the UID of the last object of its kind.
+// queueFleet has one name for objects of several kinds, as quick starts do. The label tier is copied from a spec, so it would not
+// hold for the next Broker. An ownerReference gets the UID of the last object of its kind.
 const queueFleet = `
 - {apiVersion: GROUP/v1, kind: Policy, metadata: {name: strict}}
-- {apiVersion: GROUP/v1, kind: Broker, metadata: {name: main}, spec: {policyRef: {name: strict}, tier: main}, status: {phase: Running, observedGeneration: 1}}
+- {apiVersion: GROUP/v1, kind: Broker, metadata: {name: main}, spec: {policyRef: {name: strict}, tier: gold}, status: {phase: Running, observedGeneration: 1}}
 - {apiVersion: GROUP/v1, kind: Queue, metadata: {name: main}, spec: {broker: {name: main}}, status: {conditions: [{type: Ready, status: "True"}]}}
 - {apiVersion: GROUP/v1, kind: Ring, metadata: {name: ring, ownerReferences: [{apiVersion: GROUP/v1, kind: Broker, name: main}]}}
 - {apiVersion: v1, kind: ConfigMap, metadata: {name: members, ownerReferences: [{apiVersion: GROUP/v1, kind: Ring, name: ring}]}}
 - {apiVersion: v1, kind: Secret, metadata: {name: password, labels: {GROUP/broker: main}}, stringData: {password: confidential}}
-- {apiVersion: v1, kind: ConfigMap, metadata: {name: settings, labels: {instance-of: main, app.kubernetes.io/managed-by: NAMESPACE}, ownerReferences: [{apiVersion: GROUP/v1, kind: Broker, name: main}]}}
-- {apiVersion: v1, kind: Secret, metadata: {name: certificate, labels: {instance-of: main, app.kubernetes.io/managed-by: NAMESPACE}}}
-- {apiVersion: v1, kind: Secret, metadata: {name: users-own, labels: {instance-of: main, app.kubernetes.io/managed-by: Helm}}}
+- {apiVersion: v1, kind: ConfigMap, metadata: {name: settings, labels: {instance-of: main, tier: gold, vendor: NAMESPACE}, ownerReferences: [{apiVersion: GROUP/v1, kind: Broker, name: main}]}}
+- {apiVersion: v1, kind: Secret, metadata: {name: certificate, labels: {instance-of: main, tier: gold, vendor: NAMESPACE}}}
+- {apiVersion: v1, kind: Secret, metadata: {name: users-own, labels: {instance-of: main}}}
 `
 
 const learnedQueues = `
 roots:
 - group: GROUP
   kind: Broker
-  childLabels: [{name: GROUP/broker}, {name: instance-of, when: {app.kubernetes.io/managed-by: NAMESPACE}}]
+  childLabels: [{name: GROUP/broker}, {name: instance-of, when: {vendor: NAMESPACE}}]
   healthy: self.status.phase == "Running" && self.status.observedGeneration == self.metadata.generation
 - {group: GROUP, kind: Queue, references: [{path: spec.broker, kind: Broker}]}
 owners: [{group: GROUP, kind: Ring}]
@@ -112,6 +113,7 @@ func TestLearnDescribesAnOperatorThatItHasNeverMet(t *testing.T) {
 
 	learned.Name = namespace
 	cluster.CreateRules(t, &learned)
+	cluster.WaitPlaced(t, learned.Name)
 	doctor := func() string { return cluster.Shardgate(t, "doctor", learned.Name).Stdout }
 	if report := doctor(); !strings.Contains(report, "no object that seems to be a unit's counts as shared") {
 		t.Errorf("doctor finds fault with what was learned:\n%s", report)
@@ -119,8 +121,9 @@ func TestLearnDescribesAnOperatorThatItHasNeverMet(t *testing.T) {
 	cluster.EditRules(t, learned.Name, func(spec *rules.ShardRulesSpec) {
 		spec.Owners, spec.Roots[0].ChildLabels, spec.Roots[1].References = nil, nil, nil
 	})
+	cluster.WaitPlaced(t, learned.Name)
 	report := doctor()
-	for _, want := range []string{"Secret NAMESPACE/password", `add {"name":"GROUP/broker"} to the childLabels of Broker`, "ConfigMap NAMESPACE/members", "spec.owners", "spec.broker of Queue is no reference"} {
+	for _, want := range []string{"Secret NAMESPACE/password", `add {"name":"GROUP/broker"} to the childLabels of Broker`, "ConfigMap NAMESPACE/members", "spec.owners", "in spec.broker, and they are in different units"} {
 		if !strings.Contains(report, fill(want)) || strings.Contains(report, "users-own") {
 			t.Errorf("doctor does not say %q, or names the user's Secret:\n%s", fill(want), report)
 		}

@@ -2,6 +2,9 @@ package doctor
 
 import (
 	"context"
+	"errors"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"shardgate.dev/shardgate/internal/cli/learn"
 	"shardgate.dev/shardgate/rules"
@@ -12,8 +15,16 @@ func (e *examination) checkDescription(ctx context.Context, r *rules.ShardRules)
 	if _, err := r.Spec.Compile(); err != nil {
 		return // checkRules has reported it.
 	}
-	gaps, doubts, err := learn.Review(ctx, e.client, &r.Spec)
-	if err != nil {
+	var assignments rules.ShardAssignmentList
+	listErr := e.client.List(ctx, &assignments, client.MatchingLabels{rules.RulesLabel: r.Name})
+	leads := map[rules.RootReference]rules.RootReference{}
+	for _, a := range assignments.Items {
+		if leads[a.Spec.Root] = a.Spec.Root; a.Spec.Unit != nil {
+			leads[a.Spec.Root] = a.Spec.Unit.Lead
+		}
+	}
+	gaps, doubts, err := learn.Review(ctx, e.client, &r.Spec, leads)
+	if err := errors.Join(listErr, err); err != nil {
 		e.unchecked("description", "the description in "+r.Name, err)
 		return
 	}

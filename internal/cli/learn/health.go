@@ -58,5 +58,5 @@ func health(k *kind) Line[string] {
 	if observes {
 		tests = append(tests, "self.status.observedGeneration == self.metadata.generation")
 	}
-	return Line[string]{strings.Join(tests, " && "), Why{"Live objects have these values.", "Only their wording says that they mean healthy."}}
+	return Line[string]{strings.Join(tests, " && "), Why{Evidence: "Live objects have these values.", Doubt: "Only their wording says that they mean healthy."}}
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -32,7 +34,7 @@ func (e *evidence) childLabels() map[*kind][]Line[rules.ChildLabel] {
 	lines := map[*kind][]Line[rules.ChildLabel]{}
 	linked := map[*object]bool{}
 	accept := func(c *candidate, doubt string) {
-		lines[c.kind] = append(lines[c.kind], Line[rules.ChildLabel]{c.ChildLabel, Why{e.evidenceFor(c), doubt}})
+		lines[c.kind] = append(lines[c.kind], Line[rules.ChildLabel]{c.ChildLabel, Why{Evidence: e.evidenceFor(c), Doubt: doubt}})
 		for _, o := range c.matched {
 			linked[o] = true
 		}
@@ -130,22 +132,44 @@ func (e *evidence) narrowed(label rules.ChildLabel, carriers []*object) (found [
 		if len(made) == 0 {
 			continue
 		}
-		var best *candidate
+		// A value that a user has written into a root would not hold for the next root.
+		written := sets.New[string]()
+		for _, root := range k.objects {
+			written.Insert(root.Name).Insert(slices.Collect(maps.Values(root.labels))...)
+			mentions := map[string][]mention{}
+			collectMentions(root, "spec", root.fields.Object["spec"], mentions)
+			for _, m := range slices.Concat(slices.Collect(maps.Values(mentions))...) {
+				written.Insert(m.name)
+			}
+		}
+		var best []*candidate
 		for _, key := range append([]string{managedByLabel}, sortedKeys(made[0].labels)...) {
-			value, has := made[0].labels[key]
-			if !has || k.find(made[0].Namespace, value) != nil || slices.ContainsFunc(made, func(o *object) bool { return o.labels[key] != value }) {
+			values := sets.New[string]()
+			for _, o := range made {
+				values.Insert(o.labels[key])
+			}
+			if values.Has("") || written.HasAny(values.UnsortedList()...) {
 				continue
 			}
-			label.When = map[string]string{key: value}
-			if c := e.try(label, k, carriers); c.fits() && (best == nil || len(c.carriers) < len(best.carriers)) {
-				best = c
+			var ways []*candidate
+			for _, value := range sets.List(values) {
+				label.When = map[string]string{key: value}
+				ways = append(ways, e.try(label, k, carriers))
+			}
+			if !slices.ContainsFunc(ways, func(c *candidate) bool { return !c.fits() }) && (best == nil || cmp.Or(reach(ways)-reach(best), len(ways)-len(best)) < 0) {
+				best = ways
 			}
 		}
-		if best != nil {
-			found = append(found, best)
-		}
+		found = append(found, best...)
 	}
 	return found
+}
+
+func reach(candidates []*candidate) (objects int) {
+	for _, c := range candidates {
+		objects += len(c.carriers)
+	}
+	return objects
 }
 
 func (e *evidence) try(label rules.ChildLabel, k *kind, carriers []*object) *candidate {

@@ -28,6 +28,8 @@ type Why struct {
 	Evidence string `json:"evidence,omitempty"`
 	// Doubt is set if the line is a guess, or may be incomplete. It says what to check.
 	Doubt string `json:"doubt,omitempty"`
+	// pairs are the live roots that a reference joins.
+	pairs [][2]rules.RootReference
 }
 
 // Line is one value of a description.

@@ -71,7 +71,7 @@ func (e *evidence) guessLocks(w Workload, locks []lock, granted permissions) (fo
 		if slices.Contains(rule.APIGroups, coordinationv1.GroupName) && grantsAny(rule.Verbs, "update") {
 			for _, name := range rule.ResourceNames {
 				found = true
-				e.addLock(name, Why{"A role lets the operator update a Lease of this name.", "No Pod of " + w.Name + " was seen to hold it."})
+				e.addLock(name, Why{Evidence: "A role lets the operator update a Lease of this name.", Doubt: "No Pod of " + w.Name + " was seen to hold it."})
 			}
 		}
 	}

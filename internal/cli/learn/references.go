@@ -97,6 +97,9 @@ func (e *evidence) reference(from *kind, path string, isObject bool, mentions []
 		case len(named) > 0 && (like > unlike || isReference || named[0].kind != ""):
 			score += 10
 			why.Evidence = fmt.Sprintf("%s names %s there.", named[0].from, target.find(named[0].namespace, named[0].name))
+			for _, m := range named {
+				why.pairs = append(why.pairs, [2]rules.RootReference{m.from.RootReference, target.find(m.namespace, m.name).RootReference})
+			}
 			if like == unlike && named[0].kind == "" {
 				why.Doubt = "Only the value tells the kind."
 			}

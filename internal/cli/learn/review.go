@@ -19,8 +19,8 @@ type Gap struct {
 }
 
 // Review makes the same inference as Learn for the root kinds of a ShardRules, and returns what its spec misses.
-// It also says what it could not read.
-func Review(ctx context.Context, c client.Client, spec *rules.ShardRulesSpec) (gaps []Gap, doubts []string, _ error) {
+// It also says what it could not read. leads has the lead of each root's unit.
+func Review(ctx context.Context, c client.Client, spec *rules.ShardRulesSpec, leads map[rules.RootReference]rules.RootReference) (gaps []Gap, doubts []string, _ error) {
 	policy, err := spec.Compile()
 	if err != nil {
 		return nil, nil, err
@@ -50,6 +50,11 @@ func Review(ctx context.Context, c client.Client, spec *rules.ShardRulesSpec) (g
 			shared = still
 		}
 	}
+	apart := func(pair [2]rules.RootReference) bool {
+		a, knownA := leads[pair[0]]
+		b, knownB := leads[pair[1]]
+		return knownA && knownB && a != b
+	}
 	d := e.describe()
 	for _, owner := range d.Owners {
 		more := *links.DeepCopy()
@@ -63,13 +68,10 @@ func Review(ctx context.Context, c client.Client, spec *rules.ShardRulesSpec) (g
 			more.Roots = append(more.Roots, rules.RootLinks{GroupKind: kind, ChildLabels: []rules.ChildLabel{label.Value}})
 			report(more, fmt.Sprintf("add %s to the childLabels of %s", inline(label.Value), kind.Kind))
 		}
-		declared := policy.Operator.Roots[slices.IndexFunc(policy.Operator.Roots, func(r rules.Root) bool { return r.GroupKind == kind })].References
 		for _, reference := range root.References {
-			if reference.Doubt == "" && !slices.ContainsFunc(declared, func(r rules.Reference) bool {
-				return r.Path == reference.Value.Path || r.Path == reference.Value.Path+".name"
-			}) {
+			if i := slices.IndexFunc(reference.pairs, apart); i >= 0 && reference.Doubt == "" {
 				gaps = append(gaps, Gap{
-					fmt.Sprintf("%s of %s is no reference, so two roots can be parted. %s", reference.Value.Path, kind.Kind, reference.Evidence),
+					fmt.Sprintf("%s names %s in %s, and they are in different units", reference.pairs[i][0], reference.pairs[i][1], reference.Value.Path),
 					fmt.Sprintf("add %s to the references of %s", inline(reference.Value), kind.Kind),
 				})
 			}
