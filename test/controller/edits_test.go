@@ -143,4 +143,27 @@ func testApprovalAcrossRestarts(t *testing.T, c *harness.Cluster) {
 	controller.Start(t)
 	s.waitShard(roots[3], canary)
 	s.waitEvent("UnitsMoving", "moves 3 units")
+	s.WaitPlaced(t, s.rules.Name)
+
+	// A restore from a backup drops the status, which had both the spec in force and the edit that waits.
+	dropStatus := func() {
+		controller.Stop(t)
+		current := &rules.ShardRules{}
+		harness.Check(t, s.Client.Get(t.Context(), client.ObjectKeyFromObject(s.rules), current))
+		current.Status = rules.ShardRulesStatus{}
+		harness.Check(t, s.Client.Status().Update(t.Context(), current))
+		controller.Start(t)
+	}
+	s.sendAll(stable)
+	s.waitPending(3)
+	dropStatus()
+	s.waitPending(3)
+	s.waitNotReady("AwaitingApproval", "3 from canary to stable", "no spec is in force")
+	s.sendAll(canary)
+	s.WaitRules(t, s.rules.Name, "has a spec in force again", func(status rules.ShardRulesStatus) bool { return status.LastGoodSpec != nil && status.PendingEdit == nil })
+	for _, root := range roots {
+		if spec := s.waitShard(root, canary).Spec; spec.Draining || len(spec.Moves) != 1 {
+			t.Errorf("%s has moved again: %+v", root.GetName(), spec)
+		}
+	}
 }

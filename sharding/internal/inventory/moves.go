@@ -16,6 +16,9 @@ import (
 // routesShown is how many pairs of shards a summary names.
 const routesShown = 5
 
+// everyShard is where a unit goes whose kinds stop being root kinds, because its roots become shared objects.
+const everyShard = "every shard"
+
 // Route is a pair of shards. The empty name stands for held.
 type Route struct{ From, To string }
 
@@ -28,16 +31,23 @@ type Moves struct {
 }
 
 // Moves compares two specs by judging the units under each. It needs every root kind of both to be watched, but neither spec
-// to be in force, so it also counts an edit that was made while no controller ran.
+// to be in force, so it also counts an edit that was made while no controller ran. If before is nil, it compares
+// the other spec with the assignments.
 func (inv *Inventory) Moves(before, after *rules.Policy, override units.Override) Moves {
+	if before == nil {
+		return inv.movesFromAssignments(after, override)
+	}
 	only := inv.affectedRoots(before, after)
+	moves := Moves{ByPins: Counts[Route]{}, ByRules: Counts[Route]{}}
 	earlier := map[rules.RootReference]*units.Unit{}
 	for _, unit := range inv.judgeAll(before, override, only) {
 		for _, root := range unit.Roots {
 			earlier[root] = unit
 		}
+		if !unit.New && !slices.ContainsFunc(unit.Roots, func(root rules.RootReference) bool { return after.IsRoot(root.GroupKind) }) {
+			moves.ByRules.add(Route{unit.Shard, everyShard}, 1)
+		}
 	}
-	moves := Moves{ByPins: Counts[Route]{}, ByRules: Counts[Route]{}}
 	for _, unit := range inv.judgeAll(after, override, only) {
 		for _, root := range unit.Roots {
 			assignment, was := inv.Assignments.Get(root), earlier[root]
@@ -59,6 +69,24 @@ func (inv *Inventory) Moves(before, after *rules.Policy, override units.Override
 	for kind, status := range inv.Roots.Kinds() {
 		if !status.Loaded && status.Err != nil && after.IsRoot(kind) {
 			moves.Unknown += inv.Assignments.ofKind(kind)
+		}
+	}
+	return moves
+}
+
+// movesFromAssignments counts the units that a policy takes from where they rest, other than by a pin.
+func (inv *Inventory) movesFromAssignments(policy *rules.Policy, override units.Override) Moves {
+	moves := Moves{ByRules: Counts[Route]{}}
+	for _, unit := range inv.judgeAll(policy, override, nil) {
+		assignment := inv.Assignments.Get(unit.Lead)
+		if assignment == nil || len(unit.Pins) > 0 {
+			continue
+		}
+		at := &assignment.Spec
+		// No owners have been followed yet, so a root that seems to be a unit of its own may be a part of another.
+		leads := at.Unit == nil || slices.Contains(unit.Roots, at.Unit.Lead)
+		if leads && at.Deleted == nil && !at.Draining && at.Shard != unit.Destination {
+			moves.ByRules.add(Route{at.Shard, unit.Destination}, 1)
 		}
 	}
 	return moves

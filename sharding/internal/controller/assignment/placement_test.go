@@ -121,3 +121,15 @@ func TestRandomEditsMoveWhatWasCountedAndMissNoUnit(t *testing.T) {
 		t.Error("no unit has ever failed over")
 	}
 }
+
+func TestAnEditThatDropsARootKindMovesItsUnits(t *testing.T) {
+	f := newFixture(t, 3)
+	before := f.routing("a")
+	f.inventory.Activate(before, nil)
+	f.settle(func() {})
+	spec := before.Policy.Spec.DeepCopy()
+	spec.Roots = []rules.Root{{GroupKind: rules.GroupKind{Group: widget.Group, Kind: "Gadget"}}}
+	if moves := f.inventory.Moves(before.Policy, f.compile(spec).Policy, nil); moves.Limited() != 3 {
+		t.Errorf("the edit gives 3 units to every shard, and counts as %+v", moves)
+	}
+}

@@ -16,7 +16,7 @@ import (
 // review is what becomes of one generation of a valid spec. It depends on nothing that the controller remembers: the spec in
 // force and the edit that waits are both in the status, and one write changes both.
 type review struct {
-	// policy comes into force. While the edit waits, it is the last good spec with the edit's pins.
+	// policy comes into force. While the edit waits, it is the last good spec with the edit's pins, or nil if there is none.
 	policy  *rules.Policy
 	pending *rules.PendingEdit
 	// moves are those that policy makes. They are cleared once they have been announced.
@@ -26,10 +26,11 @@ type review struct {
 // countMoves is [inventory.Inventory.Moves].
 type countMoves func(before, after *rules.Policy) inventory.Moves
 
-// reviewEdit applies spec.maxMovesPerEdit to the difference between the last good spec and the current one.
+// reviewEdit applies spec.maxMovesPerEdit to the difference between the last good spec and the current one. A restore from a
+// backup loses the last good spec, and the assignments then stand in for it, because an edit may have been waiting.
 func reviewEdit(object *rules.ShardRules, specs compiledSpecs, count countMoves) (*review, error) {
 	before, after := specs.lastGood, specs.current
-	if before == nil || equality.Semantic.DeepEqual(before.Spec, after.Spec) {
+	if before == nil && after.Spec.MaxMovesPerEdit == nil || before != nil && equality.Semantic.DeepEqual(before.Spec, after.Spec) {
 		return &review{policy: after}, nil
 	}
 	digest, err := placementDigest(after.Spec)
@@ -43,7 +44,9 @@ func reviewEdit(object *rules.ShardRules, specs compiledSpecs, count countMoves)
 	} else {
 		pending = nil
 	}
-	approved := earliest <= after.Spec.ApprovedGeneration && after.Spec.ApprovedGeneration <= object.Generation
+	// A restore makes the generations start again, so a value that the spec in force has too was meant for another edit.
+	leftOver := before != nil && before.Spec.ApprovedGeneration == after.Spec.ApprovedGeneration
+	approved := !leftOver && earliest <= after.Spec.ApprovedGeneration && after.Spec.ApprovedGeneration <= object.Generation
 	// A write of the status may have put this spec in force, and ended the wait, although its answer was lost.
 	approved = approved || equality.Semantic.DeepEqual(object.Status.LastGoodSpec, after.Spec)
 	exceeds := func(moves int32) bool {
@@ -52,10 +55,16 @@ func reviewEdit(object *rules.ShardRules, specs compiledSpecs, count countMoves)
 	// An edit that waits is not counted again, or it could come into force at any time, just because the fleet has shrunk.
 	if pending == nil || !exceeds(pending.Moves) {
 		moves := count(before, after)
-		if !exceeds(moves.Limited()) || placesAlike(before.Spec, digest) {
+		if !exceeds(moves.Limited()) || before != nil && placesAlike(before.Spec, digest) {
 			return &review{policy: after, moves: moves}, nil
 		}
 		pending = &rules.PendingEdit{Generation: object.Generation, Moves: moves.Limited(), Summary: summarize(moves), Digest: digest}
+		if before != nil && before.Spec.ApprovedGeneration == pending.Generation {
+			pending.Generation++ // Writing the value that is left over would approve nothing.
+		}
+	}
+	if before == nil {
+		return &review{pending: pending}, nil
 	}
 
 	spec := *before.Spec
@@ -94,9 +103,13 @@ func summarize(moves inventory.Moves) string {
 	return strings.TrimPrefix(summary, ", ")
 }
 
-func describePending(rulesName string, edit *rules.PendingEdit) string {
-	return fmt.Sprintf("generation %d would move %s (%s), which is more than maxMovesPerEdit, so only its pins are in force. Undo the edit, or approve it: "+
-		`kubectl patch shardrules %s --type merge -p '{"spec": {"approvedGeneration": %[1]d}}'`, edit.Generation, plural(int(edit.Moves), "unit", "units"), edit.Summary, rulesName)
+func describePending(rulesName string, status *rules.ShardRulesStatus) string {
+	edit, effect := status.PendingEdit, "only its pins are in force"
+	if status.LastGoodSpec == nil {
+		effect = "no spec is in force, since the status has no earlier one"
+	}
+	return fmt.Sprintf("generation %d would move %s (%s), which is more than maxMovesPerEdit, so %s. Undo the edit, or approve it: "+
+		`kubectl patch shardrules %s --type merge -p '{"spec": {"approvedGeneration": %[1]d}}'`, edit.Generation, plural(int(edit.Moves), "unit", "units"), edit.Summary, effect, rulesName)
 }
 
 // pendingPinWarnings reports the pins that cannot come into force before the rest of their edit.

@@ -17,7 +17,7 @@ const maxNote = 1024
 func (s *syncer) announce(before *rules.ShardRulesStatus) {
 	after := &s.object.Status
 	if edit := after.PendingEdit; edit != nil && (before.PendingEdit == nil || before.PendingEdit.Generation != edit.Generation) {
-		s.event(corev1.EventTypeWarning, reasonAwaitingApproval, describePending(s.object.Name, edit))
+		s.event(corev1.EventTypeWarning, reasonAwaitingApproval, describePending(s.object.Name, after))
 	}
 	for _, warning := range after.Warnings {
 		if !slices.ContainsFunc(before.Warnings, func(old rules.Warning) bool {

@@ -119,7 +119,7 @@ func (d *decision) readiness(object *rules.ShardRules, s state) (reason, message
 	case d.invalid != nil:
 		return reasonFor(d.invalid, reasonInvalid), d.invalid.Error()
 	case d.status.PendingEdit != nil:
-		return reasonAwaitingApproval, describePending(object.Name, d.status.PendingEdit)
+		return reasonAwaitingApproval, describePending(object.Name, &d.status)
 	case errors.Is(d.incomplete, units.ErrKindMissing):
 		return reasonKindMissing, d.incomplete.Error()
 	case d.incomplete != nil:
