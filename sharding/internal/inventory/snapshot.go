@@ -58,7 +58,11 @@ func (inv *Inventory) Snapshot() *units.Snapshot {
 	live, operators := inv.Proxies.State().Live, map[string]proxies.Operator{}
 	for name, shard := range live {
 		operators[name] = shard.Operator(name)
-		snapshot.Operators[name] = operators[name].Operator
+		operator := operators[name].Operator
+		if active.Configuration.Limits[name].Destructive != nil {
+			operator.BreakerUnknown = shard.BreakerUnknown()
+		}
+		snapshot.Operators[name] = operator
 	}
 	for _, record := range records {
 		unit := record.Unit

@@ -66,12 +66,14 @@ type Next struct {
 func Advance(rollout *rules.ShardRollout, state State, now time.Time) Next {
 	state.Rollouts = recoverAll(state.Rollouts)
 	p := &planner{State: state, ShardRollout: Recover(rollout).DeepCopy(), now: metav1.NewMicroTime(now.Truncate(time.Microsecond))}
+	// A controller of an earlier release drops status.attempt, so spec.attempt can seem to be raised when nothing was edited.
+	edited := p.Status.ObservedGeneration != p.Generation
 	p.Status.ObservedGeneration = p.Generation
-	if !p.startAgain() && !p.Status.Phase.Final() && !p.Status.Retired {
+	if !p.startAgain(edited) && !p.Status.Phase.Final() && !p.Status.Retired {
 		p.Status.ValidationMode = cmp.Or(p.Spec.ValidationMode, state.DefaultMode, rules.ValidationAuto)
 		p.report(p.run())
 		// An attempt that has waited for an abort starts now, so that nobody who follows the rollout sees it end.
-		p.startAgain()
+		p.startAgain(true)
 	}
 	if p.Status.Phase.Final() {
 		p.retire()

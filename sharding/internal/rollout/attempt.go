@@ -11,14 +11,14 @@ import (
 func (p *planner) attemptIsAsked() bool { return p.Spec.Attempt > p.Status.Attempt }
 
 // startAgain acts on a raised spec.attempt, and reports whether the rollout is back at step 1. A value counts once, also if it is
-// turned down, so that a rollout never starts by itself long after it was asked to.
-func (p *planner) startAgain() bool {
+// turned down, so that a rollout never starts by itself long after it was asked to. Unless mayAct is set, it is turned down.
+func (p *planner) startAgain(mayAct bool) bool {
 	if !p.attemptIsAsked() || (p.Status.Aborting && !p.Status.Phase.Final() && !p.Status.Retired) {
 		return false
 	}
 	p.Status.Attempt = p.Spec.Attempt
 	unseen := p.Status.Sequence == 0 && p.Status.Phase == ""
-	if unseen || p.Spec.Abort || p.DeletionTimestamp != nil || p.Status.Phase == rules.PhaseCompleted {
+	if !mayAct || unseen || p.Spec.Abort || p.DeletionTimestamp != nil || p.Status.Phase == rules.PhaseCompleted {
 		return false
 	}
 	if later := p.successor(); later != nil && p.Status.Phase == rules.PhaseAborted {

@@ -53,6 +53,7 @@ func TestNoAttemptFollowsALaterRollout(t *testing.T) {
 	w.start(`{to: v3, steps: [{percent: 100}]}`)
 	w.after(10, "Completed", 0)
 	w.rollouts[0].Spec.Abort, w.rollouts[0].Spec.Attempt = false, 1
+	w.rollouts[0].Generation++
 	w.run(10)
 	w.expectIn("v3", "a")
 	w.expect(w.rollouts[0].Status.Phase == rules.PhaseAborted && w.rollouts[0].Status.Attempt == 1, "the attempt is turned down for good")
@@ -80,4 +81,23 @@ func TestATrippedBreakerFailsTheRollout(t *testing.T) {
 			w.after(30, "Completed", 3)
 		})
 	}
+}
+
+func TestNoUnitMovesWhileTheBreakerIsUnknown(t *testing.T) {
+	w := newWorld(t, fleetOf(2)...)
+	w.operator.BreakerUnknown = "the proxy cannot count"
+	w.start(`{steps: [{percent: 100}]}`)
+	w.after(30, "HealthUnknown", 0)
+	w.says("the proxy cannot count")
+	w.operator.BreakerUnknown = ""
+	w.after(30, "Completed", 2)
+}
+
+func TestAnAttemptThatAnOlderControllerForgotIsNotRepeated(t *testing.T) {
+	w := newWorld(t, fleetOf(2)...)
+	w.answer = func(string) rules.AnalysisOutcome { return rules.AnalysisFailed }
+	w.start(`{attempt: 1, onFailure: Abort, steps: [{percent: 100}], analysis: [{name: smoke, webhook: {url: "http://checks.invalid"}}]}`)
+	w.after(40, "Aborted", 0)
+	w.latest().Status.Attempt = 0
+	w.after(4, "Aborted", 0)
 }

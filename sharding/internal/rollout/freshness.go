@@ -35,6 +35,9 @@ func (p *planner) healthUnknown() string {
 		return fmt.Sprintf("the controller cannot refresh the units' health: %v", p.Confirmation.Err)
 	case outdated != "":
 		return fmt.Sprintf("the proxy of %s in %s is too old to tell whether its operator is alive: upgrade that proxy", p.Spec.To, outdated)
+	// A version whose deletes are refused without being counted leaves its units healthy, and would pass every gate.
+	case p.Fleet.Operators[p.Spec.To].BreakerUnknown != "":
+		return fmt.Sprintf("the breaker of %s cannot be relied on, because %s", p.Spec.To, p.Fleet.Operators[p.Spec.To].BreakerUnknown)
 	}
 	return ""
 }

@@ -118,4 +118,6 @@ type Operator struct {
 	Outdated string
 	// Tripped, if not empty, describes the trip of the shard's breaker.
 	Tripped string
+	// BreakerUnknown, if not empty, says why the shard's breaker might not trip, or a trip might not be reported.
+	BreakerUnknown string
 }
