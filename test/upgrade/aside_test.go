@@ -6,7 +6,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"shardgate.dev/shardgate/internal/breaker"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
 )
@@ -17,7 +22,9 @@ func testSetAside(t *testing.T, cluster *harness.Cluster) {
 	o.start()
 	description := o.description()
 	description.Spec.MaxMovesPerEdit = new(int32(1))
-	description.Spec.Shards = []rules.Shard{{Name: "old", Limits: &rules.ShardLimits{WritesPerSecond: new(int32(100))}}}
+	description.Spec.Shards = []rules.Shard{{Name: "old", Limits: &rules.ShardLimits{
+		WritesPerSecond: new(int32(100)), Destructive: &rules.DestructiveLimit{Max: 100, Per: metav1.Duration{Duration: time.Hour}},
+	}}}
 	description.Spec.DefaultShard = "old"
 	o.Create(t, description)
 	o.run(o.adoptArgs()...)
@@ -35,6 +42,12 @@ func testSetAside(t *testing.T, cluster *harness.Cluster) {
 	if limits := o.rules().Spec.Shards[1].Limits; limits == nil || *limits.WritesPerSecond != 100 {
 		t.Errorf("the new shard has the limits %+v, want those of the old", limits)
 	}
+	tripped := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: harness.SystemNamespace, Name: breaker.LeaseName(o.name, "next")}}
+	harness.Check(t, breaker.State{Trip: &breaker.Trip{At: time.Now(), Refused: "secrets shop/password"}}.Write(tripped, o.name, "next"))
+	o.Create(t, tripped)
+	o.refuses(1, "shardgate breaker reset "+o.name+" --shard next", finish...)
+	o.run("breaker", "reset", o.name, "--shard", "next")
+
 	o.setVersion("2.0.0")
 	orders, users := o.databases[0], o.databases[1]
 	preview := filepath.Join(t.TempDir(), "preview.json")

@@ -32,6 +32,9 @@ func (c Cluster) Finish(ctx context.Context, name string) (*Plan, error) {
 		if err := c.checkNoneSetAside(ctx, r, rollouts); err != nil {
 			return nil, err
 		}
+		if err := c.checkBreaker(ctx, r); err != nil {
+			return nil, err
+		}
 		if err := c.checkRolledOver(ctx, r, rollouts, originals); err != nil {
 			return nil, err
 		}
@@ -96,8 +99,6 @@ func (c Cluster) checkRolledOver(ctx context.Context, r *recordedRules, rollouts
 		return fmt.Errorf("the old shard %s still has %s: see why with `shardgate rollout status %s`, or give up with %s", r.From, rollout.DescribeUnits(leads), rollouts[completed].Name, cancel)
 	case len(leads) > 0:
 		return fmt.Errorf("the old shard %s still has %s: move them with `shardgate rollout start %s`, or give up with %s", r.From, rollout.DescribeUnits(leads), r.Name, cancel)
-	case slices.ContainsFunc(r.Status.Shards, func(shard rules.ShardStatus) bool { return shard.Name == r.To && shard.BreakerTripped }):
-		return fmt.Errorf("the breaker of the new shard has tripped: mend the operator and run `shardgate breaker reset %s --shard %s`, or give up with %s", r.Name, r.To, cancel)
 	case active >= 0:
 		return fmt.Errorf("rollout %s has not completed (%s): wait with `shardgate rollout status %[1]s --wait`, or give up with %[3]s", rollouts[active].Name, rollout.Message(&rollouts[active]), cancel)
 	}
