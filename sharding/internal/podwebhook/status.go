@@ -3,6 +3,7 @@ package podwebhook
 import (
 	"context"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -48,10 +49,18 @@ func injectingCondition(object *rules.ShardRules, writeErr error) metav1.Conditi
 		condition.Reason, condition.Message = "PodsRemoved", errPodsRemoved(object.Name).Error()
 	case invalid != nil:
 		condition.Reason, condition.Message = "Invalid", "the webhook follows the last valid spec, if there was one: "+invalid.Error()
+	case podsAwaitApproval(object):
+		condition.Reason, condition.Message = "AwaitingApproval", "the webhook follows the spec in force, and spec.pods waits with an edit: see the condition Ready"
 	default:
 		condition.Status, condition.Reason, condition.Message = metav1.ConditionTrue, "Configured", "new Pods of spec.pods get a proxy"
 	}
 	return condition
+}
+
+// podsAwaitApproval says whether the webhook selects other Pods than a valid spec asks for.
+func podsAwaitApproval(object *rules.ShardRules) bool {
+	followed, err := usableSpec(object)
+	return err == nil && !equality.Semantic.DeepEqual(followed.Pods, object.Spec.Pods)
 }
 
 func (r *reconciler) editFinalizers(ctx context.Context, object *rules.ShardRules, edit func(client.Object, string) bool) error {
