@@ -86,12 +86,12 @@ func newRolloutVerb(a *app, verb, short string, maker actionMaker) *cobra.Comman
 
 // newRolloutVerbWithPreview makes a command that can also give the rollout another preview, as of a mended version.
 func newRolloutVerbWithPreview(a *app, verb, short string, action rollout.Action) *cobra.Command {
-	var file string
+	var flags previewFileFlags
 	cmd := newRolloutVerb(a, verb, short, func(ctx context.Context, kube client.Client, args []string) (rollout.Action, error) {
-		if file == "" {
+		if flags.file == "" {
 			return action, nil
 		}
-		found, err := result.ReadFile(file, a.In)
+		found, err := flags.read(a.In)
 		if err != nil {
 			return nil, err
 		}
@@ -108,12 +108,30 @@ func newRolloutVerbWithPreview(a *app, verb, short string, action rollout.Action
 			return action(r)
 		}, err
 	})
-	addPreviewFlag(cmd, &file)
+	flags.add(cmd)
 	return cmd
 }
 
-func addPreviewFlag(cmd *cobra.Command, file *string) {
-	cmd.Flags().StringVar(file, "preview", "", `Output of "shardgate preview -o json" as a `+"`file`"+`, or - for standard input. Unchanged units go first, and those that it destroys wait to be allowed`)
+type previewFileFlags struct {
+	file        string
+	allowShared bool
+}
+
+// read returns nil if no file is named.
+func (f *previewFileFlags) read(stdin io.Reader) (*result.Result, error) {
+	if f.file == "" {
+		return nil, nil
+	}
+	found, err := result.ReadFile(f.file, stdin)
+	if err != nil || f.allowShared {
+		return found, err
+	}
+	return found, rollout.CheckShared(found)
+}
+
+func (f *previewFileFlags) add(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&f.allowShared, "allow-shared", false, "Take a --preview in which the new version destroys an object that belongs to no unit")
+	cmd.Flags().StringVar(&f.file, "preview", "", `Output of "shardgate preview -o json" as a `+"`file`"+`, or - for standard input. Unchanged units go first, and those that it destroys wait to be allowed`)
 	_ = cmd.MarkFlagFilename("preview", "json", "yaml")
 }
 

@@ -9,13 +9,13 @@ import (
 
 	"shardgate.dev/shardgate/internal/cli/rollout"
 	"shardgate.dev/shardgate/internal/cli/upgrade"
-	"shardgate.dev/shardgate/internal/preview/result"
 	"shardgate.dev/shardgate/rules"
 )
 
 // startFlags describe a new ShardRollout.
 type startFlags struct {
-	steps, preview                     string
+	steps                              string
+	preview                            previewFileFlags
 	last                               []string
 	manual                             bool
 	maxInFlight                        uint16
@@ -46,11 +46,9 @@ This waits until the new version runs, lets its shard admit no other image, and 
 			if err != nil {
 				return err
 			}
-			var preview *result.Result
-			if start.preview != "" {
-				if preview, err = result.ReadFile(start.preview, a.In); err != nil {
-					return err
-				}
+			preview, err := start.preview.read(a.In)
+			if err != nil {
+				return err
 			}
 			makePlan := func(ctx context.Context, cluster upgrade.Cluster) (*upgrade.Plan, error) {
 				return cluster.Start(ctx, args[0], spec, preview)
@@ -76,7 +74,7 @@ This waits until the new version runs, lets its shard admit no other image, and 
 	cmd.Flags().Uint16Var(&start.maxInFlight, "max-in-flight", 1, "`Number` of units that may have moved without having been healthy for --min-healthy")
 	cmd.Flags().DurationVar(&start.minHealthy, "min-healthy", 30*time.Second, "How long a moved unit must stay healthy. Set it above the time that the new version takes to start changing a unit")
 	cmd.Flags().DurationVar(&start.progressDeadline, "progress-deadline", 30*time.Minute, "How long one unit may take to become healthy before the rollout pauses")
-	addPreviewFlag(cmd, &start.preview)
+	start.preview.add(cmd)
 	cmd.Flags().BoolVar(&wait, "wait", false, waitUsage)
 	flags.add(cmd)
 	return cmd

@@ -67,6 +67,11 @@ func TestARolloutFollowsAPreview(t *testing.T) {
 	rollout := f.start(`{paused: true, maxInFlight: 2, steps: [{percent: 100}]}`)
 	resume := []string{"rollout", "resume", rollout.GetName(), "--wait", "--timeout=150s", "--preview"}
 	contains(t, f.shardgate(exitError, append(resume, save("elsewhere"))...), "no verdict on any unit")
+	shared := filepath.Join(t.TempDir(), "shared.json")
+	harness.Check(t, os.WriteFile(shared, []byte(`{"units": [{"kind": "Database", "name": "other", "verdict": "unchanged"}],
+		"shared": [{"kind": "Secret", "namespace": "shop", "name": "ca", "action": "delete", "verdict": "destroys"}]}`), 0o600))
+	contains(t, f.shardgate(exitError, append(resume, shared)...), "destroys Secret shop/ca", "--allow-shared")
+	contains(t, f.shardgate(exitError, append(resume, shared, "--allow-shared")...), "no verdict on any unit")
 	contains(t, f.shardgate(exitPaused, append(resume, save(f.namespace))...), "would destroy a part of 1 unit", "1/2 moved", "shardgate rollout allow")
 	f.history.expect([]string{v1}, "doomed")
 

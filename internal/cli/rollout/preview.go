@@ -38,10 +38,27 @@ func PackPreview(ctx context.Context, c client.Reader, rulesName string, found *
 	if len(unknown) > 0 {
 		notes = append(notes, fmt.Sprintf("the preview has no verdict on %s, which the rollout moves after those that restart", DescribeUnits(unknown)))
 	}
-	if i := slices.IndexFunc(found.Shared, func(change result.Change) bool { return change.Verdict == result.Destroys }); i >= 0 {
-		notes = append(notes, fmt.Sprintf("the new version would destroy %s, which belongs to no unit, so the rollout cannot protect it", found.Shared[i].Object))
+	if object := destroyedShared(found); object != nil {
+		notes = append(notes, fmt.Sprintf("the new version would destroy %s, which belongs to no unit, so the rollout cannot protect it", object))
 	}
 	return preview, notes, nil
+}
+
+// CheckShared refuses a preview that destroys a shared object. Any unit's move may set that off, so passing some units
+// over would only seem to prevent it.
+func CheckShared(found *result.Result) error {
+	if object := destroyedShared(found); object != nil {
+		return fmt.Errorf("the preview says that the new version destroys %s, which belongs to no unit, so a rollout cannot protect it: "+
+			"mend the new version, or add --allow-shared", object)
+	}
+	return nil
+}
+
+func destroyedShared(found *result.Result) *result.Object {
+	if i := slices.IndexFunc(found.Shared, func(change result.Change) bool { return change.Verdict == result.Destroys }); i >= 0 {
+		return &found.Shared[i].Object
+	}
+	return nil
 }
 
 // DescribeUnits counts some units, and names the first. There must be one.
