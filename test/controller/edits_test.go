@@ -160,7 +160,9 @@ func testApprovalAcrossRestarts(t *testing.T, c *harness.Cluster) {
 	s.waitPending(3)
 	s.waitNotReady("AwaitingApproval", "3 from canary to stable", "no spec is in force")
 	s.sendAll(canary)
-	s.WaitRules(t, s.rules.Name, "has a spec in force again", func(status rules.ShardRulesStatus) bool { return status.LastGoodSpec != nil && status.PendingEdit == nil })
+	s.WaitRules(t, s.rules.Name, "has a spec in force again", func(status rules.ShardRulesStatus) bool {
+		return status.LastGoodSpec != nil && status.PendingEdit == nil
+	})
 	for _, root := range roots {
 		if spec := s.waitShard(root, canary).Spec; spec.Draining || len(spec.Moves) != 1 {
 			t.Errorf("%s has moved again: %+v", root.GetName(), spec)
