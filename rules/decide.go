@@ -68,12 +68,19 @@ func (p *Policy) Decide(facts Facts) (Decision, error) {
 	return decide("", "", "held")
 }
 
+// minFailoverUnderRestart is longer than the kubelet's longest back-off. With less, the restart that a move causes could
+// count as a failure, and shards would hand their units back and forth for ever.
+const minFailoverUnderRestart = 6 * time.Minute
+
 // Failover returns a rule's failoverAfter and the shards of its spread, the best for a unit first. It returns 0 if the rule
 // has no failover.
 func (p *Policy) Failover(rule string, lead RootReference) (after time.Duration, shards []string) {
 	for i := range p.Spec.Rules {
 		if r := &p.Spec.Rules[i]; r.FailoverAfter != nil && r.Name == rule {
-			return r.FailoverAfter.Duration, r.candidates(lead)
+			if after = r.FailoverAfter.Duration; p.Operator.Handover == HandoverRestart {
+				after = max(after, minFailoverUnderRestart)
+			}
+			return after, r.candidates(lead)
 		}
 	}
 	return 0, nil

@@ -7,6 +7,8 @@ type Restart struct {
 	InForce bool `json:"inForce,omitempty"`
 	// Obstacle, if not empty, says why the proxy cannot restart its operator, and what to do about it.
 	Obstacle string `json:"obstacle,omitempty"`
+	// CutOff, if not empty, says why the proxy refuses its operator's requests until someone acts.
+	CutOff string `json:"cutOff,omitempty"`
 	// Stopping has the IDs of the processes that the proxy is ending.
 	Stopping []int `json:"stopping,omitempty"`
 	// Place is the same for a proxy and its successor, which takes over the duty to end the operator.

@@ -50,6 +50,8 @@ type Changes struct {
 	// SetSharedProcesses says that shareProcessNamespace was turned on, from SharedProcesses or from its default.
 	SetSharedProcesses bool  `json:"setSharedProcesses,omitempty"`
 	SharedProcesses    *bool `json:"sharedProcesses,omitempty"`
+	// SetGroup says that the operator had no runAsGroup.
+	SetGroup bool `json:"setGroup,omitempty"`
 	// MovedPort is set if the operator's webhook server has given its port to the proxy.
 	MovedPort *MovedPort `json:"movedPort,omitempty"`
 }
@@ -79,7 +81,8 @@ func Add(object jsonobject.Object, proxy Proxy, settings rules.OperatorPods, adm
 	}
 	in.pod = object.At("spec")
 	in.operator = in.pod.Find("containers", "name", in.changes.Container)
-	if in.sidecar, err = runtime.DefaultUnstructuredConverter.ToUnstructured(proxyContainer(proxy, in.settings, in.shareUser())); err != nil {
+	user := in.shareUser()
+	if in.sidecar, err = runtime.DefaultUnstructuredConverter.ToUnstructured(proxyContainer(proxy, in.settings, user)); err != nil {
 		return Changes{}, err
 	}
 
@@ -94,7 +97,7 @@ func Add(object jsonobject.Object, proxy Proxy, settings rules.OperatorPods, adm
 	in.takeServicePort()
 	in.raiseGrace()
 	if proxy.Restarts {
-		in.allowRestarts()
+		in.allowRestarts(user)
 	}
 	if admissionName != "" {
 		err = in.routeAdmission(admissionName, proxy.Image)
@@ -124,6 +127,9 @@ func Remove(object jsonobject.Object, changes Changes) error {
 	pod.Put("initContainers", "name", Name, nil)
 	pod.Put("volumes", "name", Name, nil)
 	pod.Put("volumes", "name", snapshotVolume, nil)
+	if changes.SetGroup {
+		operator.Set(nil, "securityContext", "runAsGroup")
+	}
 	if changes.SetUser {
 		operator.Set(nil, "securityContext", "runAsUser")
 	}

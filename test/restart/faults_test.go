@@ -104,6 +104,9 @@ func TestNothingMovesUntilBothProxiesCanRestart(t *testing.T) {
 		f.expectTimers(t, "a", stable)
 		proxy := f.proxies[shard]
 		proxy.Stop(t)
+		if shard == stable { // Its operator is still running, so the move must go on waiting.
+			f.waitMessage(t, "the last one could not end its operator")
+		}
 		proxy.Args = append(proxy.Args, "--restart-operator")
 		proxy.Start(t)
 	}
@@ -162,4 +165,14 @@ func TestOperatorIsRestartedAfterAWriteThatItWillNotTryAgain(t *testing.T) {
 	f.operators[stable].WaitLog(t, "giving up on a")
 	f.proxies[canary].Resume()
 	f.waitGone(t, "a")
+}
+
+func TestStatusShowsAnOperatorThatIsCutOff(t *testing.T) {
+	f := newFleet(t, rules.HandoverRestart)
+	f.startWithTwo(t)
+	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) { spec.Roots[0].ChildLabels = nil })
+	f.waitMessage(t, "refuses every request")
+	f.EditRules(t, f.rules, func(spec *rules.ShardRulesSpec) { spec.Handover = rules.HandoverLive })
+	f.waitMessage(t, "restart both")
+	f.expectActors(t, "delete", "a")
 }

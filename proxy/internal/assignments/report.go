@@ -49,7 +49,7 @@ func (t *Tracker) Report() proxylease.Report {
 		return proxylease.Report{}
 	}
 	var draining, opening, unread []string
-	operatorLingers := t.restarter.Awaiting()
+	operatorLingers := t.restarts() && t.restarter.Awaiting()
 	for ref, r := range t.pending {
 		switch {
 		case r.stage == rootShown:

@@ -23,6 +23,8 @@ const (
 	maxBatchWait   = 30 * time.Second
 )
 
+const identityRemedy = "run the operator as the proxy's user and group, in its process namespace, and with no capability that the proxy lacks"
+
 var errDismissed = errors.New("this process is cut off, because the operator must restart (handover: Restart)")
 
 // connection remembers who is behind a connection. Its requests come one at a time, so it needs no lock.
@@ -46,7 +48,7 @@ func ConnContext(ctx context.Context, conn net.Conn) context.Context {
 func (r *Restarter) WithClients(next http.Handler, exempt func(*apirequest.Info) bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		ctx := request.Context()
-		if !exempt(apirequest.From(ctx)) {
+		if !exempt(apirequest.From(ctx)) || r.seeksOperator() {
 			conn, _ := ctx.Value(connectionKey{}).(*connection)
 			c, err := r.admit(ctx, conn)
 			if err != nil {
@@ -68,9 +70,11 @@ func (r *Restarter) WithClients(next http.Handler, exempt func(*apirequest.Info)
 func (r *Restarter) admit(ctx context.Context, conn *connection) (*client, error) {
 	if r.Enabled && conn.peer == (process{}) {
 		peer, err := r.procs.peerOf(conn, r.processes())
+		if ctx.Err() == nil { // A client that has hung up cannot be found either.
+			r.noteIdentified(err == nil)
+		}
 		if err != nil {
-			err = fmt.Errorf("--restart-operator cannot find the process behind this connection (%w): "+
-				"run the operator as the proxy's user, and in its process namespace", err)
+			err = fmt.Errorf("--restart-operator cannot find the process behind this connection (%w): %s", err, identityRemedy)
 			if ctx.Err() == nil {
 				r.Log.Warn("refusing a client", "cause", err)
 			}
@@ -87,6 +91,22 @@ func (r *Restarter) admit(ctx context.Context, conn *connection) (*client, error
 			return nil, ctx.Err()
 		}
 	}
+}
+
+func (r *Restarter) noteIdentified(found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.unidentified == found {
+		r.unidentified = !found
+		r.ReportChanged()
+	}
+}
+
+// seeksOperator says whether any request must count, because a replica that stands by makes only exempt ones.
+func (r *Restarter) seeksOperator() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.unrecorded
 }
 
 func (r *Restarter) processes() []process {

@@ -72,6 +72,8 @@ type Restarter struct {
 	// unrecorded is set while an earlier proxy that kept no file may have had a client which has not been seen yet.
 	unrecorded    bool
 	lastDismissal time.Time
+	// unidentified is set if the process behind the latest connection could not be found.
+	unidentified bool
 }
 
 // New returns a Restarter that has dismissed the clients of the proxy's predecessor. It cannot know what they were
@@ -221,8 +223,13 @@ func (r *Restarter) Report(inForce bool) *proxylease.Restart {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	report := &proxylease.Restart{InForce: inForce, Obstacle: r.obstacle(), Place: r.place, Pod: r.Pod}
-	if r.Enabled {
-		report.Stopping = r.dismissedPIDs()
+	switch dismissed := r.dismissedPIDs(); {
+	case !r.Enabled && len(dismissed) > 0:
+		report.CutOff = "the operator must restart, and the proxy lacks --restart-operator: restart both"
+	case r.unidentified && len(r.clients) == 0:
+		report.CutOff = "the proxy cannot find the operator's process: " + identityRemedy
+	case r.Enabled:
+		report.Stopping = dismissed
 	}
 	return report
 }
@@ -232,7 +239,7 @@ func (r *Restarter) obstacle() string {
 	case !r.Enabled:
 		return "it lacks --restart-operator: delete its Pod if the webhook adds the proxy, or else pass that flag to `shardgate inject` or `shardgate proxy`"
 	case r.unrecorded:
-		return "the proxy before it kept no record of the operator's process: start the operator, or let it reconnect"
+		return "the proxy before it kept no record of the operator's process: start the operator, or restart it"
 	}
 	return ""
 }

@@ -35,6 +35,17 @@ type ProxyState struct {
 	highestVersion uint64
 	// outdated names the Leases whose reports were found to date from before a restore of etcd.
 	outdated sets.Set[string]
+	// unrestartable has the shards whose latest live proxies could not end their operators.
+	unrestartable sets.Set[string]
+}
+
+// LacksForRestart is proxies.Shard.LacksForRestart for a shard that may have no live proxy.
+// The operator of a proxy that could not end it may outlive that proxy.
+func (s ProxyState) LacksForRestart(name string) string {
+	if shard, isLive := s.Live[name]; isLive || !s.unrestartable.Has(name) {
+		return shard.LacksForRestart()
+	}
+	return "a proxy of " + name + " with --restart-operator, because the last one could not end its operator (if that has ended, set handover to Live)"
 }
 
 // Trusts says whether a proxy's report can be about the assignments as they are stored. After a restore of etcd,
@@ -92,6 +103,12 @@ func (p *Proxies) update(edit func(proxies.ByLease)) {
 	edit(all)
 	live := all.Live(time.Now())
 	p.state.All, p.state.Live = all, live
+	p.state.unrestartable = p.state.unrestartable.Clone()
+	for name, shard := range live {
+		if p.state.unrestartable.Delete(name); shard.CannotRestart() {
+			p.state.unrestartable.Insert(name)
+		}
+	}
 	if len(all) > 0 {
 		p.state.LastSeen = time.Now()
 	}

@@ -34,13 +34,14 @@ func (inv *Inventory) judge(active ActiveRules, override units.Override) *units.
 
 // Circumstances returns what the next step of a handover depends on, besides the assignments.
 func (inv *Inventory) Circumstances(active ActiveRules) handover.Circumstances {
-	live := inv.Proxies.State().Live
+	state := inv.Proxies.State()
+	live := state.Live
 	circumstances := handover.Circumstances{
 		Now: time.Now(), Released: inv.Drains.Released, Accepts: active.Policy.Accepts,
 		Lacks: func(shard string) string { return live[shard].Lacks(shard) },
 	}
 	if active.Policy.Operator.Handover == rules.HandoverRestart {
-		circumstances.LacksForRestart = func(shard string) string { return live[shard].LacksForRestart() }
+		circumstances.LacksForRestart = state.LacksForRestart
 	}
 	return circumstances
 }

@@ -43,6 +43,11 @@ func (s Shard) LacksForRestart() (lacks string) {
 	return lacks
 }
 
+// CannotRestart says whether one of the shard's live proxies is unable to end its operator, whatever the rules say.
+func (s Shard) CannotRestart() bool {
+	return slices.ContainsFunc(s.Proxies, func(p *Proxy) bool { return p.Report.Restart == nil || p.Report.Restart.Obstacle != "" })
+}
+
 // Succeeded says whether a live proxy has taken the place of the given one, and with it the duty to end its operator.
 func (all ByLease) Succeeded(proxy *Proxy, now time.Time) bool {
 	own := proxy.Report.Restart

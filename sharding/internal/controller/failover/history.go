@@ -88,7 +88,10 @@ func (h history) returning(fleet *units.Snapshot, before sets.Set[rules.RootRefe
 	for home, leads := range due {
 		if !receiving.Has(home) {
 			slices.SortFunc(leads, func(a, b rules.RootReference) int { return strings.Compare(a.String(), b.String()) })
-			next.Insert(leads[:min(len(leads), max(minBatch, (sizes[home]+batches-1)/batches))]...)
+			if fleet.Policy.Operator.Handover != rules.HandoverRestart { // There each batch would restart the shards that stood in.
+				leads = leads[:min(len(leads), max(minBatch, (sizes[home]+batches-1)/batches))]
+			}
+			next.Insert(leads...)
 		}
 	}
 	return next

@@ -2,6 +2,7 @@ package proxylease
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -29,11 +30,17 @@ func (r *Reconciler) mayWaitOut(ctx context.Context, all proxies.ByLease, proxy 
 	switch restart := proxy.Report.Restart; {
 	case summary.Rules.Configuration == nil: // The handover is not known yet.
 		return restart == nil || restart.Place == ""
-	case !r.restarts(), all.Succeeded(proxy, time.Now()), summary.Judged && summary.Units[proxy.Shard] == 0:
+	case !r.restarts(), all.Succeeded(proxy, time.Now()), summary.Judged && summary.Units[proxy.Shard] == 0 && !r.drains(proxy.Shard):
 		return true
 	default:
 		return restart != nil && restart.Pod != "" && r.podHasEnded(ctx, restart.Pod)
 	}
+}
+
+// drains says whether a root is leaving the shard. A root that has just joined a unit elsewhere is not in the shard's count.
+func (r *Reconciler) drains(shard string) bool {
+	pending, _ := r.inventory.Drains.List()
+	return slices.ContainsFunc(pending, func(drain *rules.ShardAssignment) bool { return drain.Spec.Shard == shard })
 }
 
 // podHasEnded is false if the controller may not read Pods, which the chart allows only on request.

@@ -1,6 +1,7 @@
 package shardrules
 
 import (
+	"slices"
 	"time"
 
 	"shardgate.dev/shardgate/rules"
@@ -8,8 +9,16 @@ import (
 
 const reasonCannotRestart = "CannotRestart"
 
-// withRestarts completes the reason and the message of the Ready condition under `handover: Restart`.
+// withRestarts completes the reason and the message of the Ready condition for `handover: Restart`.
 func (s state) withRestarts(configuration *rules.Configuration, reason, message string) (string, string) {
+	// An operator stays cut off even if the rules go back to Live.
+	for _, name := range configuration.Shards {
+		for _, proxy := range s.proxies.Live[name].Proxies {
+			if restart := proxy.Report.Restart; restart != nil && restart.CutOff != "" && !slices.Contains(stalledReasons, reason) {
+				return reasonCannotRestart, proxy.String() + " refuses every request, because " + restart.CutOff
+			}
+		}
+	}
 	if configuration.Handover != rules.HandoverRestart {
 		return reason, message
 	}
