@@ -58,6 +58,9 @@ type Root struct {
 	GroupKind `json:",inline"`
 	// Optional lets the ShardRules be Ready while the kind is not installed. A preset's kinds are always optional.
 	Optional bool `json:"optional,omitempty"`
+	// Passive says that the operator does not watch this kind, and reads it only on behalf of another root of the unit.
+	// Such a root moves with its unit, and nothing waits for the operator to watch or to read it.
+	Passive bool `json:"passive,omitempty"`
 	// ChildLabels are the labels with which the operator marks an object as belonging to a root of this kind. Objects
 	// that an ownerReference links to the root need none.
 	ChildLabels []ChildLabel `json:"childLabels,omitempty"`

@@ -88,7 +88,7 @@ func compileRoot(rank int, root Root) (kind *rootKind, err error) {
 			}
 		}
 	}
-	kind = &rootKind{rank: rank}
+	kind = &rootKind{rank: rank, passive: root.Passive}
 	for _, reference := range root.References {
 		path, err := parsePath(reference.Path)
 		if err != nil {

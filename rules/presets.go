@@ -118,6 +118,7 @@ func (o *Operator) addRoot(root Root) {
 	}
 	known := &o.Roots[i]
 	known.Optional = known.Optional || root.Optional
+	known.Passive = known.Passive || root.Passive
 	known.ChildLabels = appendNew(known.ChildLabels, root.ChildLabels)
 	known.References = appendNew(known.References, root.References)
 	known.GroupBy = cmp.Or(root.GroupBy, known.GroupBy)

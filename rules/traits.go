@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
@@ -32,6 +33,7 @@ type Traits struct {
 // rootKind is a compiled Root.
 type rootKind struct {
 	rank       int
+	passive    bool
 	references []compiledReference
 	groupBy    fieldPath
 	healthy    *expression
@@ -45,6 +47,15 @@ type compiledReference struct {
 
 // IsRoot says whether a kind is a root kind.
 func (p *Policy) IsRoot(kind GroupKind) bool { return p.kinds[kind] != nil }
+
+// WithoutPassive returns those of the roots that an operator must watch.
+func (p *Policy) WithoutPassive(roots []RootReference) []RootReference {
+	isPassive := func(root RootReference) bool { return p.IsRoot(root.GroupKind) && p.kinds[root.GroupKind].passive }
+	if !slices.ContainsFunc(roots, isPassive) {
+		return roots
+	}
+	return slices.DeleteFunc(slices.Clone(roots), isPassive)
+}
 
 // Traits reads the traits of a root. IsRoot must hold for its kind.
 func (p *Policy) Traits(kind GroupKind, root *unstructured.Unstructured) Traits {

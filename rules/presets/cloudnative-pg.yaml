@@ -39,26 +39,31 @@ roots:
   - {path: spec.cluster, kind: Cluster}
   healthy: "true"
 
+# The instance managers reconcile these four. The operator lists them only when a Cluster goes.
 - group: postgresql.cnpg.io
   kind: Database
+  passive: true
   references:
   - {path: spec.cluster, kind: Cluster}
   healthy: "true"
 
 - group: postgresql.cnpg.io
   kind: DatabaseRole
+  passive: true
   references:
   - {path: spec.cluster, kind: Cluster}
   healthy: "true"
 
 - group: postgresql.cnpg.io
   kind: Publication
+  passive: true
   references:
   - {path: spec.cluster, kind: Cluster}
   healthy: "true"
 
 - group: postgresql.cnpg.io
   kind: Subscription
+  passive: true
   references:
   - {path: spec.cluster, kind: Cluster}
   healthy: "true"

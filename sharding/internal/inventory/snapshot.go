@@ -67,9 +67,9 @@ func (inv *Inventory) Snapshot() *units.Snapshot {
 	}
 	for _, record := range records {
 		unit := record.Unit
-		unit.Watched = func(shard string) bool { return live[shard].Watched(record.Roots) }
+		unit.Watched = func(shard string) bool { return live[shard].Watched(record.Reconciled) }
 		unit.MayWrite = live[unit.Shard].MayWrite(unit.Roots, inv.Assignments.Get)
-		unit.Unattended = operators[unit.Shard].Unattended(unit.Shard, unit.Roots, inv.Assignments.Get)
+		unit.Unattended = operators[unit.Shard].Unattended(unit.Shard, unit.Reconciled, inv.Assignments.Get)
 		// A record lags while a worker waits for a write, so the roots as they were last received count too.
 		unit.Healthy = unit.Healthy && inv.Roots.healthy(unit.Roots)
 		if unit.Apart != nil { // Removing a link at its other end does not have this unit judged again.

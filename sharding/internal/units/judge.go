@@ -159,7 +159,8 @@ func (j *Judge) describe(members []Member) Unit {
 	}
 	unit.Pins = j.Policy.PinsOn(unit.Roots...)
 	unit.Busy, unit.BusyError = describeBusy(members)
-	roots, watches := unit.Roots, j.Watches
+	unit.Reconciled = j.Policy.WithoutPassive(unit.Roots)
+	roots, watches := unit.Reconciled, j.Watches
 	unit.Watched = func(shard string) bool { return watches(shard, roots) }
 	return unit
 }

@@ -14,6 +14,8 @@ type Unit struct {
 	rules.Facts
 	// Roots lists the unit's roots, the lead first.
 	Roots []rules.RootReference
+	// Reconciled are the Roots that are not passive, so that an operator must watch and read them.
+	Reconciled []rules.RootReference
 	// Created is the creation time of the lead.
 	Created time.Time
 	// New means that none of the roots has an assignment yet.
@@ -43,7 +45,7 @@ type Unit struct {
 	// Doubt says why the unit cannot be judged, such as an expression that fails for it. The Override is not asked about such a
 	// unit.
 	Doubt error
-	// Watched says whether the live proxies of a shard report watches that cover every root.
+	// Watched says whether the live proxies of a shard report watches that cover every root in Reconciled.
 	Watched func(shard string) bool
 
 	// The fields below are not set yet when an Override sees the unit.

@@ -479,6 +479,11 @@ spec:
                       description: Optional lets the ShardRules be Ready while the
                         kind is not installed. A preset's kinds are always optional.
                       type: boolean
+                    passive:
+                      description: |-
+                        Passive says that the operator does not watch this kind, and reads it only on behalf of another root of the unit.
+                        Such a root moves with its unit, and nothing waits for the operator to watch or to read it.
+                      type: boolean
                     references:
                       description: References are the fields in which a root of this
                         kind names another root. The two then always share a shard.

@@ -135,6 +135,6 @@ func (r *Reconciler) finish(claim *inventory.Claim, p plan, err error) {
 	}
 	p.unit.Follow(claim.Members)
 	shard := r.inventory.Proxies.Shard(p.unit.Shard)
-	unwatched := len(shard.Watches) > 0 && !shard.Watched(p.unit.Roots)
+	unwatched := len(shard.Watches) > 0 && !shard.Watched(p.unit.Reconciled)
 	claim.Finish(&inventory.Record{Unit: p.unit, WriteError: err, StaleWrites: staleWrites, Unwatched: unwatched}, again)
 }
