@@ -47,6 +47,7 @@ func TestPresetsTellWhenARootIsBusy(t *testing.T) {
 		{"extendeddaemonset", "ExtendedDaemonSet", "state: Canary", "state: Canary Failed"},
 		{"cloudnative-pg", "Cluster", "phase: Failing over", "phase: Upgrading cluster"},
 		{"cloudnative-pg", "Backup", "phase: running", "phase: failed"},
+		{"zalando-postgres", "postgresql", "PostgresClusterStatus: Updating", "PostgresClusterStatus: UpdateFailed"},
 	} {
 		for status, want := range map[string]bool{c.busy: true, c.idle: false} {
 			if got := presetTraits(t, c.preset, c.kind, "status: {"+status+"}"); got.Busy != want || got.BusyError != nil {

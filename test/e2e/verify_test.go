@@ -72,15 +72,32 @@ func TestVerifyPassesACompleteDescription(t *testing.T) {
 	bystander := databases.New(cluster.Namespace(t, "shop"), "orders")
 	cluster.Create(t, bystander)
 	namespace := harness.UniqueName("scratch")
+	args := verifyArgs(t, databases, databases.Rules(), namespace, databases.New("", "sample"))
 
-	report := runVerify(t, cluster, 0, verifyArgs(t, databases, databases.Rules(), namespace, databases.New("", "sample")))
+	report := runVerify(t, cluster, 0, append(args, "-f", writeYAML(t, databases.New("", "second"))))
 
-	// The root, its StatefulSet and its password are built, and each move changes the first two.
-	if report.Verdict != verify.Passed || report.Objects != 3 || len(report.Steps) != 7 || report.Steps[2].Changes < 2 || report.Steps[3].Changes < 2 {
+	// Each root, its StatefulSet and its password are built, and each of the three moves changes the first two.
+	if report.Verdict != verify.Passed || report.Objects != 6 || len(report.Steps) != 8 ||
+		slices.ContainsFunc(report.Steps[2:5], func(step verify.StepResult) bool { return step.Changes < 2 }) {
 		t.Errorf("the report is %+v", report)
 	}
 	expectCleanedUp(t, cluster, databases, namespace)
 	expectUnchanged(t, cluster, bystander)
+}
+
+func TestVerifyRestartsAnOperatorThatCannotTakeALiveMove(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Shared(t)
+	cluster.Controller(t)
+	databases := cluster.NewDatabases(t)
+	described := databases.Rules()
+	described.Spec.Handover = rules.HandoverRestart
+
+	report := runVerify(t, cluster, 0, verifyArgs(t, databases, described, harness.UniqueName("scratch"), databases.New("", "sample")))
+
+	if notes := strings.Join(report.Notes, "\n"); !strings.Contains(notes, "the old version ended") || !strings.Contains(notes, "the new version ended") {
+		t.Errorf("the report is %+v", report)
+	}
 }
 
 func expectUnchanged(t *testing.T, cluster *harness.Cluster, objects ...client.Object) {

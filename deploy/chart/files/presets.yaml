@@ -52,3 +52,5 @@ prometheus-operator:
 - thanosrulers.monitoring.coreos.com
 rabbitmq:
 - rabbitmqclusters.rabbitmq.com
+zalando-postgres:
+- postgresqls.acid.zalan.do

@@ -14,6 +14,7 @@ import (
 
 	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/proxy"
+	"shardgate.dev/shardgate/rules"
 )
 
 const (
@@ -69,6 +70,7 @@ func (e *exercise) start(v *version) error {
 			err := proxy.Run(proxies, proxy.Options{
 				Config: config, Rules: e.rules.Name, Shard: v.shard, Kubeconfig: p.kubeconfig(), Namespace: e.Namespace,
 				Listen: "127.0.0.1:0", SystemNamespace: e.systemNamespace, Log: e.log,
+				RestartOperator: e.Operator.Handover == rules.HandoverRestart,
 			})
 			if proxies.Err() == nil {
 				e.abort(fmt.Errorf("the proxy of the %s version has stopped: %w", v.shard, err))
