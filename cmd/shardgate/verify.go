@@ -162,6 +162,9 @@ func printVerification(out io.Writer, report *verify.Report) error {
 	}
 	findings("TOLERATED", report.Tolerated)
 	findings("HARMED", report.Harmed)
+	for _, split := range report.Splits {
+		t.paragraph("Split: " + split)
+	}
 	for _, note := range report.Notes {
 		t.paragraph("Note: " + note)
 	}

@@ -16,6 +16,7 @@ roots:
   busy: self.?status.?PostgresClusterStatus.orValue('') in ['Creating', 'Updating']
 
 # It takes a DELETED event as the order to delete the cluster, with its volumes.
+# It also takes an ADDED event for a new cluster, so one that arrives is CreateFailed until the next resync_period.
 handover: Restart
 
 configMaps:

@@ -114,8 +114,11 @@ func expectUnchanged(t *testing.T, cluster *harness.Cluster, objects ...client.O
 func TestVerifyFailsWithoutChildLabelsAndHarmsOnlyItsSamples(t *testing.T) {
 	t.Parallel()
 	cluster := harness.NewCluster(t, controlplane.Options{})
-	cluster.Install(t)
 	databases := cluster.NewDatabases(t)
+	if result := cluster.Shardgate(t, verifyArgs(t, databases, databases.Rules(), "scratch", databases.New("", "sample"))...); !strings.Contains(result.Stderr, "does not have Shardgate's CRDs") {
+		t.Errorf("before Shardgate is installed, verify says: %s", result.Stderr)
+	}
+	cluster.Install(t)
 	// With no child label in the rules this password is a shared object, which the operator would delete if it saw it.
 	password := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
 		Namespace: cluster.Namespace(t, "shop"), Name: "orders-password", Labels: map[string]string{databases.ChildLabel(): "orders"},
@@ -133,6 +136,24 @@ func TestVerifyFailsWithoutChildLabelsAndHarmsOnlyItsSamples(t *testing.T) {
 	}
 	expectCleanedUp(t, cluster, databases, namespace)
 	expectUnchanged(t, cluster, password, otherRules)
+}
+
+func TestVerifyFailsIfAnObjectIsSplitBetweenUnits(t *testing.T) {
+	t.Parallel()
+	cluster := harness.Shared(t)
+	cluster.Controller(t)
+	databases := cluster.NewDatabases(t)
+	described := databases.Rules()
+	described.Spec.Roots[0].ChildLabels = append(described.Spec.Roots[0].ChildLabels, rules.ChildLabel{Name: "example.com/replica"})
+	ofBoth := harness.Kind{Kind: "Secret"}.New("", "replication")
+	ofBoth.SetLabels(map[string]string{databases.ChildLabel(): "first", "example.com/replica": "second"})
+	args := verifyArgs(t, databases, described, harness.UniqueName("scratch"), databases.New("", "first"))
+
+	report := runVerify(t, cluster, 5, append(args, "-f", writeYAML(t, databases.New("", "second")), "-f", writeYAML(t, ofBoth)))
+
+	if len(report.Splits) != 1 || !strings.Contains(report.Splits[0], "/replication") || report.Steps[len(report.Steps)-1].Name != "move one" {
+		t.Errorf("the report is %+v", report)
+	}
 }
 
 func TestVerifyCleansUpAfterAnInterrupt(t *testing.T) {

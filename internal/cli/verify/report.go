@@ -7,7 +7,7 @@ type Verdict string
 const (
 	// Passed means that every step came to rest, and that nothing was harmed.
 	Passed Verdict = "passed"
-	// Failed means that an object was harmed.
+	// Failed means that an object was harmed, or split between the shards.
 	Failed Verdict = "failed"
 	// Inconclusive means that a step could not be completed, and that no harm was seen until then.
 	Inconclusive Verdict = "inconclusive"
@@ -24,6 +24,8 @@ type Report struct {
 	// Steps are those that were begun.
 	Steps  []StepResult `json:"steps"`
 	Harmed []Finding    `json:"harmed"`
+	// Splits describe the objects that were left between two shards, so that neither could write them.
+	Splits []string `json:"splits,omitempty"`
 	// Tolerated are findings that are no harm, or that Options.Ignore covers.
 	Tolerated []Finding `json:"tolerated,omitempty"`
 	// Notes say what limits the verdict, such as requests that were refused.

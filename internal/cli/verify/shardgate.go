@@ -116,10 +116,14 @@ func (e *exercise) readyCondition(ctx context.Context) (*metav1.Condition, error
 	case current.Status.Configuration == nil:
 		return nil, errors.New(ready.Message)
 	}
-	for _, split := range current.Status.Splits {
-		e.note(split)
-	}
 	return ready, nil
+}
+
+// readSplits returns the controller's descriptions of the objects that link to roots in both shards.
+func (e *exercise) readSplits(ctx context.Context) ([]string, error) {
+	var current rules.ShardRules
+	err := e.cluster.Get(ctx, client.ObjectKeyFromObject(e.rules), &current)
+	return current.Status.Splits, err
 }
 
 // checkShards returns an error unless every unit is where the rules put it, and each operator that was started leads,

@@ -62,6 +62,9 @@ func (e *exercise) runSteps(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if e.report.Splits, err = e.readSplits(ctx); err != nil {
+			return err
+		}
 		result := StepResult{Name: step.name, Seconds: int(time.Since(began).Seconds())}
 		for _, count := range e.observer.changesSince(began) {
 			result.Changes += count
@@ -71,7 +74,7 @@ func (e *exercise) runSteps(ctx context.Context) error {
 			e.report.Reason = fmt.Sprintf("step %q did not come to rest within %v: %v", step.name, e.Timeout, unfinished)
 		}
 		e.judgeStep(step.name, before, after, timedOut)
-		if e.report.Reason != "" || len(e.judge.harmed) > 0 {
+		if e.report.Reason != "" || len(e.judge.harmed)+len(e.report.Splits) > 0 {
 			break
 		}
 		before = after

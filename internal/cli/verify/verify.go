@@ -224,7 +224,7 @@ func (e *exercise) finalReport() *Report {
 	report.Namespace, report.Harmed, report.Tolerated = e.Namespace, append([]Finding{}, e.judge.harmed...), e.judge.tolerated
 	report.Notes = slices.Clone(report.Notes)
 	switch {
-	case len(report.Harmed) > 0:
+	case len(report.Harmed)+len(report.Splits) > 0:
 		report.Verdict = Failed
 	case report.Reason != "":
 		report.Verdict = Inconclusive
