@@ -144,9 +144,9 @@ func TestVerifyFailsIfAnObjectIsSplitBetweenUnits(t *testing.T) {
 	cluster.Controller(t)
 	databases := cluster.NewDatabases(t)
 	described := databases.Rules()
-	described.Spec.Roots[0].ChildLabels = append(described.Spec.Roots[0].ChildLabels, rules.ChildLabel{Name: "example.com/replica"})
+	described.Spec.Roots[0].ChildLabels = append(described.Spec.Roots[0].ChildLabels, rules.ChildLabel{Name: "example.com/source"}, rules.ChildLabel{Name: "example.com/replica"})
 	ofBoth := harness.Kind{Kind: "Secret"}.New("", "replication")
-	ofBoth.SetLabels(map[string]string{databases.ChildLabel(): "first", "example.com/replica": "second"})
+	ofBoth.SetLabels(map[string]string{"example.com/source": "first", "example.com/replica": "second"})
 	args := verifyArgs(t, databases, described, harness.UniqueName("scratch"), databases.New("", "first"))
 
 	report := runVerify(t, cluster, 5, append(args, "-f", writeYAML(t, databases.New("", "second")), "-f", writeYAML(t, ofBoth)))

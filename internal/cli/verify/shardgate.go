@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -119,23 +120,16 @@ func (e *exercise) readyCondition(ctx context.Context) (*metav1.Condition, error
 	return ready, nil
 }
 
-// readSplits returns the controller's descriptions of the objects that link to roots in both shards.
-func (e *exercise) readSplits(ctx context.Context) ([]string, error) {
-	var current rules.ShardRules
-	err := e.cluster.Get(ctx, client.ObjectKeyFromObject(e.rules), &current)
-	return current.Status.Splits, err
-}
-
 // checkShards returns an error unless every unit is where the rules put it, and each operator that was started leads,
 // has read its roots, and has no write pending that the guard has put off.
 func (e *exercise) checkShards(ctx context.Context) error {
-	var leases coordinationv1.LeaseList
-	if err := e.cluster.List(ctx, &leases, client.InNamespace(e.systemNamespace), client.MatchingLabels{rules.RulesLabel: e.rules.Name}); err != nil {
+	leases, err := e.proxyLeases(ctx)
+	if err != nil {
 		return err
 	}
 	for _, version := range []*version{e.old, e.new} {
 		working := 0
-		for _, lease := range leases.Items {
+		for _, lease := range leases {
 			report, _ := proxylease.Read(&lease) // A report that cannot be read has no operator.
 			operator := report.Operator
 			switch {
@@ -158,6 +152,40 @@ func (e *exercise) checkShards(ctx context.Context) error {
 		return errors.New(ready.Message)
 	}
 	return err
+}
+
+func (e *exercise) proxyLeases(ctx context.Context) ([]coordinationv1.Lease, error) {
+	var leases coordinationv1.LeaseList
+	err := e.cluster.List(ctx, &leases, client.InNamespace(e.systemNamespace), client.MatchingLabels{rules.RulesLabel: e.rules.Name})
+	return leases.Items, err
+}
+
+// readSplits returns the controller's descriptions of the objects that link to roots in both shards. A proxy reports
+// those only when it renews its Lease, so this waits until each has done that.
+func (e *exercise) readSplits(ctx context.Context) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
+	defer cancel()
+	earlier, err := e.proxyLeases(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var current rules.ShardRules
+	err = retry(ctx, func(ctx context.Context) error {
+		leases, err := e.proxyLeases(ctx)
+		if err := errors.Join(err, e.cluster.Get(ctx, client.ObjectKeyFromObject(e.rules), &current)); err != nil {
+			return err
+		}
+		for _, lease := range leases {
+			if slices.ContainsFunc(earlier, func(was coordinationv1.Lease) bool { return was.ResourceVersion == lease.ResourceVersion }) {
+				return fmt.Errorf("the proxy of Lease %s has stopped reporting", lease.Name)
+			}
+			if report, _ := proxylease.Read(&lease); len(report.Splits) > 0 && len(current.Status.Splits) == 0 {
+				return errors.New("a proxy reports split objects, which the controller has not described")
+			}
+		}
+		return nil
+	})
+	return current.Status.Splits, err
 }
 
 func isEmpty(pending proxylease.Pending) bool { return !pending.All && len(pending.Names) == 0 }

@@ -62,8 +62,10 @@ func (e *exercise) runSteps(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if e.report.Splits, err = e.readSplits(ctx); err != nil {
-			return err
+		if step.name == stepMoveOne { // Only then do both shards have units.
+			if e.report.Splits, err = e.readSplits(ctx); err != nil {
+				return err
+			}
 		}
 		result := StepResult{Name: step.name, Seconds: int(time.Since(began).Seconds())}
 		for _, count := range e.observer.changesSince(began) {
