@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,7 +19,19 @@ import (
 	"shardgate.dev/shardgate/internal/test/controlplane"
 	"shardgate.dev/shardgate/internal/test/harness"
 	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding"
 )
+
+// clusterWithALeader waits for the controller's Lease, because verify runs a controller of its own if it finds none.
+func clusterWithALeader(t *testing.T) *harness.Cluster {
+	t.Helper()
+	cluster := harness.Shared(t)
+	cluster.Controller(t)
+	harness.Eventually(t, "the controller leads", func() error {
+		return cluster.Client.Get(t.Context(), client.ObjectKey{Namespace: "shardgate-system", Name: sharding.ControllerLease}, &coordinationv1.Lease{})
+	})
+	return cluster
+}
 
 func writeYAML(t *testing.T, object client.Object) string {
 	t.Helper()
@@ -66,8 +79,7 @@ func expectCleanedUp(t *testing.T, cluster *harness.Cluster, databases harness.D
 
 func TestVerifyPassesACompleteDescription(t *testing.T) {
 	t.Parallel()
-	cluster := harness.Shared(t)
-	cluster.Controller(t)
+	cluster := clusterWithALeader(t)
 	databases := cluster.NewDatabases(t)
 	bystander := databases.New(cluster.Namespace(t, "shop"), "orders")
 	cluster.Create(t, bystander)
@@ -87,8 +99,7 @@ func TestVerifyPassesACompleteDescription(t *testing.T) {
 
 func TestVerifyRestartsAnOperatorThatCannotTakeALiveMove(t *testing.T) {
 	t.Parallel()
-	cluster := harness.Shared(t)
-	cluster.Controller(t)
+	cluster := clusterWithALeader(t)
 	databases := cluster.NewDatabases(t)
 	described := databases.Rules()
 	described.Spec.Handover = rules.HandoverRestart
@@ -140,8 +151,7 @@ func TestVerifyFailsWithoutChildLabelsAndHarmsOnlyItsSamples(t *testing.T) {
 
 func TestVerifyFailsIfAnObjectIsSplitBetweenUnits(t *testing.T) {
 	t.Parallel()
-	cluster := harness.Shared(t)
-	cluster.Controller(t)
+	cluster := clusterWithALeader(t)
 	databases := cluster.NewDatabases(t)
 	described := databases.Rules()
 	described.Spec.Roots[0].ChildLabels = append(described.Spec.Roots[0].ChildLabels, rules.ChildLabel{Name: "example.com/source"}, rules.ChildLabel{Name: "example.com/replica"})
@@ -158,8 +168,7 @@ func TestVerifyFailsIfAnObjectIsSplitBetweenUnits(t *testing.T) {
 
 func TestVerifyCleansUpAfterAnInterrupt(t *testing.T) {
 	t.Parallel()
-	cluster := harness.Shared(t)
-	cluster.Controller(t)
+	cluster := clusterWithALeader(t)
 	databases := cluster.NewDatabases(t)
 	namespace := cluster.Namespace(t, "scratch")
 	sample := databases.New("", "sample")
@@ -175,8 +184,7 @@ func TestVerifyCleansUpAfterAnInterrupt(t *testing.T) {
 
 func TestVerifySaysWhatIsMissing(t *testing.T) {
 	t.Parallel()
-	cluster := harness.Shared(t)
-	cluster.Controller(t)
+	cluster := clusterWithALeader(t)
 	databases := cluster.NewDatabases(t)
 	used := cluster.Namespace(t, "used")
 	settings := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: used, Name: "settings"}}

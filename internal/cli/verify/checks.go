@@ -141,6 +141,18 @@ func (e *exercise) findNeighbours(ctx context.Context) (systemNamespace string, 
 	return systemNamespace, nil
 }
 
+// checkOneController fails if the cluster's controller has started beside this run's own. Both would serve the same rules.
+func (e *exercise) checkOneController(ctx context.Context) error {
+	if e.systemNamespace != e.Namespace {
+		return nil
+	}
+	namespace, err := e.findNeighbours(ctx)
+	if namespace != "" {
+		return fmt.Errorf("a Shardgate controller has started in namespace %s meanwhile: run verify again, and it will use that one", namespace)
+	}
+	return err
+}
+
 // isHeld allows a minute for this machine's clock, and for a change of leader.
 func isHeld(lease *coordinationv1.Lease) bool {
 	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second

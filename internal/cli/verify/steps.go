@@ -58,6 +58,9 @@ func (e *exercise) runSteps(ctx context.Context) error {
 		if err != nil && !timedOut {
 			return err
 		}
+		if err := e.checkOneController(ctx); err != nil {
+			return err
+		}
 		after, err := e.observer.read(ctx)
 		if err != nil {
 			return err
