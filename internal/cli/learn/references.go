@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"shardgate.dev/shardgate/rules"
 )
@@ -66,10 +67,7 @@ func (e *evidence) references(k *kind) (lines []Line[rules.Reference]) {
 	declared := map[string]bool{}
 	spec, _ := k.schemaOf("spec")
 	collectFields("spec", spec, declared)
-	for path := range mentions {
-		declared[path] = declared[path]
-	}
-	for _, path := range sortedKeys(declared) {
+	for _, path := range sets.List(sets.KeySet(declared).Union(sets.KeySet(mentions))) {
 		if line, found := e.reference(k, path, declared[path], mentions[path]); found {
 			lines = append(lines, line)
 		}
