@@ -12,7 +12,10 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-const managedByLabel = "app.kubernetes.io/managed-by"
+const (
+	managedByLabel    = "app.kubernetes.io/managed-by"
+	guessFromSiblings = "A guess: other kinds are named in this way, and no object was seen that names this one."
+)
 
 // candidate is a label that may name the roots of one kind.
 type candidate struct {
@@ -49,12 +52,15 @@ func (e *evidence) childLabels() map[*kind][]Line[rules.ChildLabel] {
 		for _, c := range e.ownCandidates(label, carriers[key]) {
 			doubt := ""
 			if len(c.matched) == 0 {
-				doubt = "A guess: other kinds are named in this way, and no object was seen that names this one."
+				doubt = guessFromSiblings
 			} else if unmatched := len(c.carriers) - len(c.matched); unmatched > 0 {
 				doubt = fmt.Sprintf("On %s it names no %s. Check that they are leftovers.", counted(unmatched, "more object"), c.kind.Kind)
 			}
 			accept(c, doubt)
 		}
+	}
+	for _, c := range e.likeSiblings(lines, carriers) {
+		accept(c, guessFromSiblings)
 	}
 	// A label that others use too can hide a user's object, so it is taken only for children that nothing else links.
 	slices.SortStableFunc(general, func(a, b *candidate) int { return cmp.Or(len(b.matched)-len(a.matched), b.rank()-a.rank()) })
@@ -64,6 +70,27 @@ func (e *evidence) childLabels() map[*kind][]Line[rules.ChildLabel] {
 		}
 	}
 	return lines
+}
+
+// likeSiblings covers the kinds for which the operator has built nothing yet. If several kinds each have a label that is
+// their own API group with one ending, the others probably have it too.
+func (e *evidence) likeSiblings(lines map[*kind][]Line[rules.ChildLabel], carriers map[string][]*object) (guesses []*candidate) {
+	groups := map[string]sets.Set[string]{}
+	for k, own := range lines {
+		for _, line := range own {
+			if ending, found := strings.CutPrefix(line.Value.Name, k.Group+"/"); found && line.Value.When == nil {
+				groups[ending] = groups[ending].Union(sets.New(k.Group))
+			}
+		}
+	}
+	for _, ending := range sortedKeys(groups) {
+		for _, k := range e.kinds {
+			if key := k.Group + "/" + ending; len(groups[ending]) > 1 && len(carriers[key]) == 0 {
+				guesses = append(guesses, &candidate{ChildLabel: rules.ChildLabel{Name: key}, kind: k})
+			}
+		}
+	}
+	return guesses
 }
 
 func (e *evidence) firstOwner(o *object) *object {

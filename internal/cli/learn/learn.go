@@ -76,7 +76,7 @@ func Learn(ctx context.Context, c client.Client, workloads []Workload) (*Descrip
 	if d.Objects == 0 {
 		return d, fmt.Errorf("%w: the cluster has no %s. Create a few, wait until the operator has built them, and try again", ErrNoObjects, e.kindNames())
 	}
-	d.Doubts = append(d.Doubts, "Not looked for: groupBy, singletons, configMaps, busy and handover. Only the operator's source tells those.")
+	d.Doubts = append(d.Doubts, "Not looked for: groupBy, passive, singletons, configMaps, busy and handover. Only the operator's source tells those.")
 	return d, nil
 }
 

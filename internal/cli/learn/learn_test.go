@@ -6,6 +6,9 @@ import (
 	"strings"
 	"testing"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -63,6 +66,23 @@ func TestALockIsHeldByTheWorkloadWhosePodHasItsName(t *testing.T) {
 	} {
 		if got := queue.holds(lock{holder: holder}, []Workload{queue, backup}); got != want {
 			t.Errorf("%q: %t, want %t", holder, got, want)
+		}
+	}
+}
+
+func TestAKindWithNoChildrenYetGetsItsSiblingsLabelAsAGuess(t *testing.T) {
+	e := &evidence{}
+	for _, name := range []string{"Broker", "Bridge", "Mirror"} {
+		k := &kind{GroupKind: rules.GroupKind{Group: strings.ToLower(name) + ".example.com", Kind: name}, crd: &apiextensionsv1.CustomResourceDefinition{}}
+		k.objects = map[types.NamespacedName]*object{{Name: "main"}: {root: k}}
+		if e.kinds = append(e.kinds, k); name != "Mirror" {
+			e.objects = append(e.objects, &object{labels: map[string]string{k.Group + "/name": "main"}})
+		}
+	}
+	labels := e.childLabels()
+	for _, k := range e.kinds {
+		if lines := labels[k]; len(lines) != 1 || lines[0].Value.Name != k.Group+"/name" || (lines[0].Doubt != "") != (k.Kind == "Mirror") {
+			t.Errorf("%s has the labels %+v", k.Kind, lines)
 		}
 	}
 }
