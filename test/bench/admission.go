@@ -34,7 +34,7 @@ const routeLabel = "bench.example.com/admission"
 // measureAdmission has the API server call one webhook directly, through the proxy of the object's own shard,
 // and through the proxy of another shard, which adds a hop. The webhook only decodes the object, so no real one is quicker.
 func (f *fleet) measureAdmission(t harness.T) {
-	const rounds = 1000
+	const repeats = 1000
 	certFile, keyFile, caBundle := writeCertificate(t)
 	var lastReview atomic.Pointer[[]byte]
 	webhook := startWebhook(t, certFile, keyFile, &lastReview)
@@ -74,7 +74,7 @@ func (f *fleet) measureAdmission(t harness.T) {
 		callers = append(callers, newRoute(t, url, &rest.Config{Host: url, TLSClientConfig: rest.TLSClientConfig{CAData: caBundle}}, 0))
 	}
 	updates, calls := make([][]float64, len(urls)), make([][]float64, len(urls))
-	for range rounds {
+	for range repeats {
 		for _, i := range rand.Perm(len(urls)) {
 			updates[i] = append(updates[i], update(i))
 			began := time.Now()

@@ -25,12 +25,12 @@ const (
 type eventCost struct{ cpuMicroseconds, bytes, seconds float64 }
 
 func (f *fleet) measureWatchCPU(t harness.T) {
-	const rounds, triesPerRound = 3, 5
+	const repeats, triesPerRound = 3, 5
 	rewrite, routes := f.podRewriter(t), f.routes(t)
 	table("Watch events", names("per event", routes)...)
 	for _, format := range []struct{ name, accept string }{{"JSON", runtime.ContentTypeJSON}, {"protobuf", runtime.ContentTypeProtobuf}} {
 		cpu, delivered, pace := make([]float64, len(routes)), make([]float64, len(routes)), make([]float64, len(routes))
-		for range rounds {
+		for range repeats {
 			for i, r := range routes {
 				var cost *eventCost
 				for try := 0; cost == nil; try++ {
@@ -39,9 +39,9 @@ func (f *fleet) measureWatchCPU(t harness.T) {
 					}
 					within(t, func(t harness.T) { cost = f.carryEvents(t, r, format.accept, rewrite) })
 				}
-				cpu[i] += cost.cpuMicroseconds / rounds
-				delivered[i] += cost.bytes / rounds
-				pace[i] += 1 / cost.seconds / rounds
+				cpu[i] += cost.cpuMicroseconds / repeats
+				delivered[i] += cost.bytes / repeats
+				pace[i] += 1 / cost.seconds / repeats
 			}
 		}
 		compare(format.name+", proxy CPU, µs", cpu)

@@ -88,7 +88,7 @@ func nextArrival(t harness.T, arrivals <-chan time.Time) time.Time {
 var firstSetting = regexp.MustCompile(`setting\.number\.00=\w+`)
 
 func (f *fleet) measureLatency(t harness.T) {
-	const rounds = 2000
+	const repeats = 2000
 	routes := f.routes(t)
 	// Each route has a root of the first shard to itself, and a watch that carries no other's events.
 	var arrivals []<-chan time.Time
@@ -101,7 +101,7 @@ func (f *fleet) measureLatency(t harness.T) {
 		return firstSetting.ReplaceAll(object, fmt.Appendf(nil, "setting.number.00=%025d", rand.Int64()))
 	}
 	readsBefore := f.rootReads(t, direct)
-	for range rounds {
+	for range repeats {
 		for _, i := range rand.Perm(len(routes)) {
 			path, began := f.rootPath(i*len(shards)), time.Now()
 			object := routes[i].do(t, http.MethodGet, path, nil)
@@ -127,7 +127,7 @@ func (f *fleet) measureLatency(t harness.T) {
 		}
 	}
 	fmt.Printf("\nReads of roots that the API server counted beyond the benchmark's own, over %d updates through Shardgate: %.0f\n",
-		rounds, f.rootReads(t, direct)-readsBefore-float64(rounds*len(routes)))
+		repeats, f.rootReads(t, direct)-readsBefore-float64(repeats*len(routes)))
 }
 
 var rootReadCount = regexp.MustCompile(`(?m)^apiserver_request_total\{.*resource="widgets".*verb="(?:GET|LIST)".*\} (\S+)$`)

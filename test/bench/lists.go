@@ -11,7 +11,6 @@ import (
 )
 
 func (f *fleet) measureLists(t harness.T) {
-	const rounds = 9
 	routes := f.routes(t)
 	table("Lists", names("per listed object", routes)...)
 	for _, list := range []struct{ name, path, accept string }{
@@ -19,7 +18,7 @@ func (f *fleet) measureLists(t harness.T) {
 		{"protobuf", "/api/v1/pods", runtime.ContentTypeProtobuf},
 	} {
 		cpu, wall, bytes := make([]float64, len(routes)), make([]float64, len(routes)), make([]float64, len(routes))
-		for round := range rounds + 1 {
+		for round := range *rounds + 1 {
 			for i, r := range routes {
 				before, began := r.cpuSeconds(t), time.Now()
 				body := r.open(t, http.MethodGet, list.path, list.accept, nil)
@@ -27,7 +26,7 @@ func (f *fleet) measureLists(t harness.T) {
 				harness.Check(t, err)
 				harness.Check(t, body.Close())
 				if round > 0 { // the first warms up
-					perObject := 1e6 / float64(rounds*f.size)
+					perObject := 1e6 / float64(*rounds*f.size)
 					cpu[i] += (r.cpuSeconds(t) - before) * perObject
 					wall[i] += time.Since(began).Seconds() * perObject
 					bytes[i] = float64(size) / float64(f.size)

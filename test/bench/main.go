@@ -24,6 +24,17 @@ var (
 	churn = flag.Duration("churn", 10*time.Minute, "length of the churn")
 )
 
+// standalone are the sections that start clusters of their own.
+var standalone = []struct {
+	name    string
+	measure func(harness.T)
+}{
+	{"scale", measureScale},
+	{"preview", measurePreview},
+	{"scaleout", measureScaleOut},
+}
+
+// sections share one fleet.
 var sections = []struct {
 	name    string
 	measure func(*fleet, harness.T)
@@ -50,14 +61,10 @@ func main() {
 	klog.SetLogger(logr.Discard())
 	wanted := func(section string) bool { return *only == "" || slices.Contains(strings.Split(*only, ","), section) }
 	harness.Run(func(t harness.T) {
-		if wanted("scale") {
-			within(t, measureScale)
-		}
-		if wanted("preview") {
-			within(t, measurePreview)
-		}
-		if wanted("scaleout") {
-			within(t, measureScaleOut)
+		for _, section := range standalone {
+			if wanted(section.name) {
+				within(t, section.measure)
+			}
 		}
 		var f *fleet
 		for _, section := range sections {
@@ -69,6 +76,7 @@ func main() {
 			}
 			within(t, func(t harness.T) { section.measure(f, t) })
 		}
+		printTargets()
 	})
 }
 

@@ -7,12 +7,11 @@ import (
 )
 
 func (f *fleet) measureOperator(t harness.T) {
-	const rounds = 5
 	proxy := f.startProxy(t, shards[0])
 	idle := memoryOf(t, proxy)
 	var syncs, heaps [2][]float64
 	var watching []string
-	for round := range rounds {
+	for round := range *rounds {
 		for i, kubeconfig := range []string{f.Kubeconfig, proxy.Kubeconfig} {
 			within(t, func(t harness.T) {
 				running := f.startOperator(t, kubeconfig, "pods")
@@ -29,7 +28,7 @@ func (f *fleet) measureOperator(t harness.T) {
 	table("Proxy memory", "MB", "resident", "of that, not mapped from the binary", "heap goal")
 	row(append([]string{"before any watch"}, idle...)...)
 	row(append([]string{fmt.Sprintf("with %d watched objects", 2*f.size)}, watching...)...)
-	row(append([]string{fmt.Sprintf("after %d restarts of the operator", rounds-1)}, memoryOf(t, proxy)...)...)
+	row(append([]string{fmt.Sprintf("after %d restarts of the operator", *rounds-1)}, memoryOf(t, proxy)...)...)
 }
 
 func memoryOf(t harness.T, proxy *harness.Proxy) []string {
