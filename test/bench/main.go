@@ -77,6 +77,7 @@ func main() {
 			within(t, func(t harness.T) { section.measure(f, t) })
 		}
 		printTargets()
+		harness.Check(t, writeChart())
 	})
 }
 
