@@ -67,10 +67,13 @@ func (r *Roots) DescribeSplit(refs []rules.RootReference) string {
 	return r.graph.DescribeSplit(refs, r.assignments.Get)
 }
 
-func (r *Roots) inNamespace(namespace string) []rules.RootReference {
+func (r *Roots) inNamespace(namespace string) (refs []rules.RootReference) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return slices.Collect(r.graph.InNamespace(namespace))
+	for root := range r.graph.InNamespace(namespace) {
+		refs = append(refs, root.Ref)
+	}
+	return refs
 }
 
 func (r *Roots) healthy(refs []rules.RootReference) bool {

@@ -24,17 +24,18 @@ type Graph struct {
 
 type group struct{ namespace, value string }
 
-type index[K comparable] map[K]sets.Set[rules.RootReference]
+// index holds pointers and not references, which take eight times the memory.
+type index[K comparable] map[K]sets.Set[*Root]
 
-func (x index[K]) add(key K, ref rules.RootReference) {
+func (x index[K]) add(key K, root *Root) {
 	if x[key] == nil {
-		x[key] = sets.New[rules.RootReference]()
+		x[key] = sets.New[*Root]()
 	}
-	x[key].Insert(ref)
+	x[key].Insert(root)
 }
 
-func (x index[K]) remove(key K, ref rules.RootReference) {
-	if x[key].Delete(ref).Len() == 0 {
+func (x index[K]) remove(key K, root *Root) {
+	if x[key].Delete(root).Len() == 0 {
 		delete(x, key)
 	}
 }
@@ -51,21 +52,19 @@ func (g *Graph) Get(ref rules.RootReference) *Root { return g.roots[ref] }
 func (g *Graph) All() iter.Seq[*Root] { return maps.Values(g.roots) }
 
 // InNamespace yields the roots of a namespace.
-func (g *Graph) InNamespace(namespace string) iter.Seq[rules.RootReference] {
-	return maps.Keys(g.byNamespace[namespace])
-}
+func (g *Graph) InNamespace(namespace string) iter.Seq[*Root] { return maps.Keys(g.byNamespace[namespace]) }
 
 // Put adds or replaces a root. The caller must not change the root's references afterwards, because the indexes are built from
 // them.
 func (g *Graph) Put(root *Root) {
 	g.Remove(root.Ref)
 	g.roots[root.Ref] = root
-	g.byNamespace.add(root.Ref.Namespace, root.Ref)
+	g.byNamespace.add(root.Ref.Namespace, root)
 	for _, target := range root.targets() {
-		g.referrers.add(target, root.Ref)
+		g.referrers.add(target, root)
 	}
 	if root.Group != "" {
-		g.groups.add(root.group(), root.Ref)
+		g.groups.add(root.group(), root)
 	}
 }
 
@@ -76,11 +75,11 @@ func (g *Graph) Remove(ref rules.RootReference) {
 		return
 	}
 	delete(g.roots, ref)
-	g.byNamespace.remove(ref.Namespace, ref)
+	g.byNamespace.remove(ref.Namespace, root)
 	for _, target := range root.targets() {
-		g.referrers.remove(target, ref)
+		g.referrers.remove(target, root)
 	}
-	g.groups.remove(root.group(), ref)
+	g.groups.remove(root.group(), root)
 }
 
 func (r *Root) group() group { return group{r.Ref.Namespace, r.Group} }
@@ -125,12 +124,12 @@ func (g *Graph) connected(ref rules.RootReference, assignment func(rules.RootRef
 			visit(target)
 		}
 		for referrer := range g.referrers[root.Ref] {
-			visit(referrer)
+			visit(referrer.Ref)
 		}
 		if root.Group != "" && !seenGroups.Has(root.group()) {
 			seenGroups.Insert(root.group())
 			for peer := range g.groups[root.group()] {
-				visit(peer)
+				visit(peer.Ref)
 			}
 		}
 	}
