@@ -1,7 +1,9 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/google/cel-go/cel"
@@ -54,37 +56,70 @@ func (e *expression) holds(self map[string]any) (bool, error) {
 	return result, nil
 }
 
-// Content is a root at one resourceVersion. It is kept as JSON, which takes a fraction of the memory of the decoded
-// object. It caches the result of each expression, so that an edit of the rules does not decode every root again.
+// errNotEvaluated is the answer of a Content that has neither the root's JSON nor the outcome of an expression.
+var errNotEvaluated = errors.New("the root has to be read again for this expression")
+
+// Content is what expressions can know of a root at one resourceVersion. With JSON, it evaluates any expression and
+// remembers the outcome. Without, it knows only the outcomes that Evaluate has stored, and any other expression fails.
 //
 // +kubebuilder:object:generate=false
 type Content struct {
 	JSON []byte
 
-	outcomes sync.Map // The keys are the sources of expressions, and the values are outcomes.
+	mu       sync.Mutex // guards outcomes
+	outcomes []outcome
 }
 
 type outcome struct {
-	holds bool
-	err   error
+	source string
+	holds  bool
+	err    error
 }
 
-// Decode returns a copy of the root's fields.
+// Decode returns a copy of the root's fields. It fails if there is no JSON.
 func (c *Content) Decode() (map[string]any, error) {
 	var fields map[string]any
 	err := utiljson.Unmarshal(c.JSON, &fields)
 	return fields, err
 }
 
+// Evaluate stores the outcomes of the matchers' expressions for the root's fields, in place of all earlier ones.
+func (c *Content) Evaluate(root map[string]any, matchers []*Matcher) {
+	outcomes := make([]outcome, 0, len(matchers))
+	for _, matcher := range matchers {
+		if e := matcher.expression; e != nil {
+			holds, err := e.holds(root)
+			outcomes = append(outcomes, outcome{e.source, holds, err})
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outcomes = outcomes
+}
+
+func (c *Content) outcomeOf(e *expression) (known outcome, found bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if i := slices.IndexFunc(c.outcomes, func(o outcome) bool { return o.source == e.source }); i >= 0 {
+		return c.outcomes[i], true
+	}
+	return outcome{}, false
+}
+
 func (c *Content) satisfies(e *expression) (bool, error) {
-	if known, ok := c.outcomes.Load(e.source); ok {
-		return known.(outcome).holds, known.(outcome).err
+	if known, found := c.outcomeOf(e); found {
+		return known.holds, known.err
+	}
+	if c.JSON == nil {
+		return false, errNotEvaluated
 	}
 	fields, err := c.Decode()
 	if err != nil {
 		return false, err
 	}
 	holds, err := e.holds(fields)
-	c.outcomes.Store(e.source, outcome{holds, err})
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.outcomes = append(c.outcomes, outcome{e.source, holds, err})
 	return holds, err
 }

@@ -3,6 +3,7 @@ package rules
 import (
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -101,10 +102,24 @@ func (m *Matcher) Matches(facts Facts) (bool, error) {
 		return true, nil
 	}
 	holds, err := facts.Content.satisfies(m.expression)
-	if err != nil {
+	if errors.Is(err, errNotEvaluated) {
+		return false, fmt.Errorf("%s: %w", lead, err)
+	} else if err != nil {
 		return false, fmt.Errorf("the expression fails on %s (%w): guard optional fields with has()", lead, err)
 	}
 	return holds, nil
+}
+
+// Expression returns the source of the match's expression, which may be empty.
+func (m *Matcher) Expression() string { return m.match.Expression }
+
+// CanJudge says whether the Content of each of the unit's roots can answer the match's expression, if it has one.
+func (m *Matcher) CanJudge(facts Facts) bool {
+	if m.expression == nil {
+		return true
+	}
+	_, found := facts.Content.outcomeOf(m.expression)
+	return (found || facts.Content.JSON != nil) && !slices.ContainsFunc(facts.OtherRoots, func(other Facts) bool { return !m.CanJudge(other) })
 }
 
 // MatchesOtherRoot returns the first root of a unit, apart from its lead, that the match holds for. If there is none,

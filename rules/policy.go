@@ -45,6 +45,9 @@ func (s *ShardRulesSpec) Compile() (*Policy, error) {
 	return policy, nil
 }
 
+// Matchers returns the compiled match of each rule, in the order of Spec.Rules.
+func (p *Policy) Matchers() []*Matcher { return slices.Clone(p.matchers) }
+
 // HasShard says whether the spec lists a shard.
 func (p *Policy) HasShard(name string) bool {
 	_, listed := p.accepts[name]

@@ -169,6 +169,7 @@ func setUpReconcilers(ctx context.Context, mgr manager.Manager, clients *cluster
 		Inventories:     inventories,
 		WaitForRollouts: rollouts.WaitForSync,
 		Override:        rollouts.Override,
+		Matchers:        rollouts.Matchers,
 		Reconcilers: func(inv *inventory.Inventory, log *slog.Logger) []manager.Runnable {
 			return []manager.Runnable{
 				assignment.New(inv, assignment.Options{Cluster: clients, Override: rollouts.Override, Metrics: metrics, Log: log}),

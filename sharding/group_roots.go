@@ -61,16 +61,11 @@ func readRoots(ctx context.Context, c *cluster.Cluster, policy *rules.Policy, vi
 			return nil, fmt.Errorf("looking for root kind %s: %w", kind.Kind, err)
 		}
 		installed.Insert(kind.GroupKind)
-		read, _, err := listwatch.List(ctx, c.Unstructured(resource), func(object *unstructured.Unstructured) (member units.Member, err error) {
-			content, err := units.Pack(object)
-			if err != nil {
-				return member, err
-			}
-			if member.Root, err = reader.Read(kind.GroupKind, content); err == nil {
-				member.Content = nil
-				visit(member.Ref, object)
-			}
-			return member, err
+		read, _, err := listwatch.List(ctx, c.Unstructured(resource), func(object *unstructured.Unstructured) (units.Member, error) {
+			units.Trim(object)
+			root := reader.Read(kind.GroupKind, object, nil)
+			visit(root.Ref, object)
+			return units.Member{Root: root}, nil
 		})
 		if err != nil {
 			return nil, err

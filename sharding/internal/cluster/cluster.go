@@ -35,6 +35,7 @@ type Cluster struct {
 
 	names   meta.RESTMapper
 	dynamic dynamic.Interface
+	raw     rest.Interface
 }
 
 // New makes no request.
@@ -45,11 +46,12 @@ func New(config *rest.Config) (*Cluster, error) {
 	}
 	c := &Cluster{}
 	var discoveryClient discovery.DiscoveryInterface
-	var errs [4]error
+	var errs [5]error
 	c.WithWatch, errs[0] = client.NewWithWatch(config, client.Options{Scheme: scheme})
 	discoveryClient, errs[1] = discovery.NewDiscoveryClientForConfig(config)
 	c.dynamic, errs[2] = dynamic.NewForConfig(config)
 	c.Client, errs[3] = kinds.NewClient(config, RequestTimeout)
+	c.raw, errs[4] = rest.UnversionedRESTClientFor(dynamic.ConfigFor(config))
 	if err := cmp.Or(errs[:]...); err != nil {
 		return nil, err
 	}

@@ -1,10 +1,7 @@
 package inventory
 
 import (
-	"slices"
-
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"shardgate.dev/shardgate/rules"
 )
@@ -43,42 +40,10 @@ func (a ActiveRules) differsOnlyInRouting(b ActiveRules) bool {
 	return equality.Semantic.DeepEqual(&rerouted, b.Policy.Spec)
 }
 
-// Unaffected returns the records of the units for which the next rules decide what the active ones did, so that an edit
-// which moves one unit does not queue it behind all others. It returns none unless only the routing has changed.
-func (inv *Inventory) Unaffected(next ActiveRules) sets.Set[*Record] {
-	if now := inv.Units.Summary(); !now.Loaded || next.Policy == nil || !now.Rules.differsOnlyInRouting(next) {
-		return nil
-	}
-	// A failover also depends on the parts of a rule that its decision does not show.
-	earlier, later := inv.Units.Rules().Policy.Spec.Rules, next.Policy.Spec.Rules
-	failsOver := changedFailovers(earlier, later).Union(changedFailovers(later, earlier))
-	records := inv.Units.allRecords()
-	unaffected := make(sets.Set[*Record], len(records))
-	for _, record := range records {
-		if !slices.Equal(record.Pins, next.Policy.PinsOn(record.Roots...)) {
-			continue
-		}
-		if ruled, err := next.Policy.Decide(record.Facts); err == nil && record.Doubt == nil && record.RuledAs(ruled) && !failsOver.Has(ruled.Rule) {
-			unaffected.Insert(record)
-		}
-	}
-	return unaffected
-}
-
-// changedFailovers names the rules of one list that have failoverAfter, and are not in the other list as they are.
-func changedFailovers(list, other []rules.Rule) sets.Set[string] {
-	names := sets.New[string]()
-	for _, rule := range list {
-		if rule.FailoverAfter != nil && !slices.ContainsFunc(other, func(r rules.Rule) bool { return equality.Semantic.DeepEqual(rule, r) }) {
-			names.Insert(rule.Name)
-		}
-	}
-	return names
-}
-
 // Activate puts rules in force and, if they judge differently, has every unit judged again but for the unaffected.
-// A unit that has changed since Unaffected looked at it is judged all the same. Only one goroutine may call it.
-func (inv *Inventory) Activate(next ActiveRules, unaffected sets.Set[*Record]) {
+// A unit that has changed since Unaffected looked at it is judged all the same. Roots.ReadFor must hold for the
+// policy. Only one goroutine may call it.
+func (inv *Inventory) Activate(next ActiveRules, unaffected *Unaffected) {
 	if !inv.Units.Rules().readsRootsLike(next) {
 		inv.Units.unload()
 		inv.Roots.reread(next.Policy)

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"unique"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/rules"
@@ -14,6 +15,8 @@ type Assignments struct {
 	shardRules string
 	handlers   *Handlers
 	markDirty  markDirty
+	// labels are those that the controller gives every assignment.
+	labels map[string]string
 
 	mu     sync.RWMutex // guards the fields below
 	byRoot map[rules.RootReference]*rules.ShardAssignment
@@ -34,7 +37,7 @@ type markDirty func(Priority, ...rules.RootReference)
 
 func newAssignments(shardRules string, handlers *Handlers, mark markDirty) *Assignments {
 	return &Assignments{
-		shardRules: shardRules, handlers: handlers, markDirty: mark,
+		shardRules: shardRules, handlers: handlers, markDirty: mark, labels: map[string]string{rules.RulesLabel: shardRules},
 		byRoot: map[rules.RootReference]*rules.ShardAssignment{}, drains: map[rules.RootReference]bool{},
 		lost:     map[rules.RootReference]rules.ShardAssignmentSpec{},
 		perShard: Counts[string]{}, perKind: Counts[rules.GroupKind]{}, newest: map[string]uint64{},
@@ -176,7 +179,8 @@ func (a *Assignments) put(assignment *rules.ShardAssignment) (changed bool) {
 	}
 	a.remove(ref)
 	delete(a.lost, ref)
-	a.byRoot[ref] = assignment
+	a.compact(assignment)
+	a.byRoot[assignment.Spec.Root] = assignment
 	a.highest, a.newest[shard] = max(a.highest, version), max(a.newest[shard], version)
 	a.perShard.add(shard, 1)
 	a.perKind.add(ref.GroupKind, 1)
@@ -185,6 +189,17 @@ func (a *Assignments) put(assignment *rules.ShardAssignment) (changed bool) {
 		a.handlers.DrainStarted()
 	}
 	return true
+}
+
+// compact lets an assignment share what it has in common with most others.
+func (a *Assignments) compact(assignment *rules.ShardAssignment) {
+	if maps.Equal(assignment.Labels, a.labels) {
+		assignment.Labels = a.labels
+	}
+	spec := &assignment.Spec
+	for _, text := range []*string{&assignment.APIVersion, &assignment.Kind, &spec.Root.Group, &spec.Root.Kind, &spec.Root.Namespace, &spec.Shard, &spec.Rule, &spec.Reason} {
+		*text = unique.Make(*text).Value()
+	}
 }
 
 // delete records that a root had no assignment at a resourceVersion, unless a later one is known.

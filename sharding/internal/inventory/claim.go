@@ -32,7 +32,7 @@ func (u *Units) Claim(ref rules.RootReference) *Claim {
 	if _, dirty := u.dirty[ref]; !dirty || !u.loaded || u.stopped || u.waitFor(ref, ref) {
 		return nil
 	}
-	claim := &Claim{Root: ref, Members: u.roots.Unit(ref), Rules: u.rules, Earlier: u.records.byRoot[ref], units: u, clock: u.clock}
+	claim := &Claim{Root: ref, Members: u.roots.Unit(ref), Rules: u.rules, Earlier: u.records.byRoot[ref].record(), units: u, clock: u.clock}
 	for _, member := range claim.Members {
 		if u.waitFor(ref, member.Ref) {
 			return nil

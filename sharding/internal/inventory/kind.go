@@ -1,10 +1,11 @@
 package inventory
 
 import (
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"shardgate.dev/shardgate/internal/kinds"
 	"shardgate.dev/shardgate/internal/resourceversion"
@@ -16,8 +17,38 @@ import (
 type Kind struct {
 	rules.GroupKind
 	roots   *Roots
-	objects map[rules.RootReference]Object
+	objects map[types.NamespacedName]version
 	status  KindStatus
+
+	// needs is what Keep derives now, and rereading is what Reread is deriving, if anything. See needs.go.
+	needs, rereading *needs
+	// stored counts the objects by what they were read for, and arriving those that Keep has read and that are not stored yet.
+	stored, arriving Counts[*needs]
+	unreadChanged    chan struct{}
+}
+
+// version is an Object without its name.
+type version struct {
+	resourceVersion string
+	content         *rules.Content
+	derived
+}
+
+func nameOf(ref rules.RootReference) types.NamespacedName {
+	return types.NamespacedName{Namespace: ref.Namespace, Name: ref.Name}
+}
+
+func (k *Kind) refOf(name types.NamespacedName) rules.RootReference {
+	return rules.RootReference{GroupKind: k.GroupKind, Namespace: name.Namespace, Name: name.Name}
+}
+
+// appendObjects needs the lock.
+func (k *Kind) appendObjects(objects []Object) []Object {
+	objects = slices.Grow(objects, len(k.objects))
+	for name, v := range k.objects {
+		objects = append(objects, Object{Ref: k.refOf(name), ResourceVersion: v.resourceVersion, Content: v.content, derived: v.derived})
+	}
+	return objects
 }
 
 // KindStatus says how the watch of a root kind is going.
@@ -31,19 +62,28 @@ type KindStatus struct {
 	Err      error
 }
 
-// Object is one version of an object of a root kind, before any rules have been applied to it.
+// Object is one version of an object of a root kind: either whole, as the JSON of its Content, or what was derived from it.
 type Object struct {
 	Ref             rules.RootReference
 	ResourceVersion string
 	Content         *rules.Content
+
+	derived derived
 }
 
 // AddKind starts an empty kind. Every root kind of a policy must have been added before that policy is activated.
 func (r *Roots) AddKind(kind rules.GroupKind) *Kind {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.kinds[kind] = &Kind{GroupKind: kind, roots: r, objects: map[rules.RootReference]Object{}}
-	return r.kinds[kind]
+	added := &Kind{
+		GroupKind: kind, roots: r, objects: map[types.NamespacedName]version{},
+		stored: Counts[*needs]{}, arriving: Counts[*needs]{}, unreadChanged: make(chan struct{}, 1),
+	}
+	if r.kept != nil {
+		added.needs = r.kept.of(kind)
+	}
+	r.kinds[kind] = added
+	return added
 }
 
 // RemoveKind forgets a kind that is not in force.
@@ -70,18 +110,29 @@ func (r *Roots) Versions(kind rules.GroupKind) map[rules.RootReference]uint64 {
 	defer r.mu.RUnlock()
 	versions := map[rules.RootReference]uint64{}
 	if known := r.kinds[kind]; known != nil {
-		for ref, object := range known.objects {
-			versions[ref] = resourceversion.Parse(object.ResourceVersion)
+		for name, object := range known.objects {
+			versions[known.refOf(name)] = resourceversion.Parse(object.resourceVersion)
 		}
 	}
 	return versions
 }
 
-// Keep reduces an object of the kind to what is stored of it.
-func (k *Kind) Keep(object *unstructured.Unstructured) (Object, error) {
-	content, err := units.Pack(object)
-	ref := rules.RootReference{GroupKind: k.GroupKind, Namespace: object.GetNamespace(), Name: object.GetName()}
-	return Object{Ref: ref, ResourceVersion: object.GetResourceVersion(), Content: content}, err
+// Keep reduces an object of the kind to what is stored of it. The next Put, Delete or Replace must have all the objects that
+// have been kept since the last, unless they are dropped.
+func (k *Kind) Keep(object *unstructured.Unstructured) (kept Object, err error) {
+	k.roots.mu.Lock()
+	needs := k.needs
+	k.arriving.add(needs, 1)
+	k.roots.mu.Unlock()
+
+	kept = Object{Ref: units.RefOf(k.GroupKind, object), ResourceVersion: object.GetResourceVersion()}
+	if needs == nil {
+		kept.Content, err = units.Pack(object)
+		return kept, err
+	}
+	kept.Content = &rules.Content{}
+	kept.derived = needs.derive(k.GroupKind, object, kept.Content, derived{})
+	return kept, nil
 }
 
 // SetResource records how the kind is served, or with nil that it is not installed.
@@ -125,16 +176,20 @@ func (k *Kind) Delete(object Object) { k.store(nil, []rules.RootReference{object
 // Replace takes in a list. Workers see all of its changes or none, since a part of them may form units that never existed.
 func (k *Kind) Replace(listed []Object) {
 	k.roots.mu.RLock()
-	unlisted := maps.Clone(k.objects)
-	k.roots.mu.RUnlock()
+	unlisted := sets.KeySet(k.objects)
 	var changed []Object
 	for _, object := range listed {
-		if unlisted[object.Ref].ResourceVersion != object.ResourceVersion {
+		if k.objects[nameOf(object.Ref)].resourceVersion != object.ResourceVersion {
 			changed = append(changed, object)
 		}
-		delete(unlisted, object.Ref)
+		unlisted.Delete(nameOf(object.Ref))
 	}
-	for _, root := range k.store(changed, slices.Collect(maps.Keys(unlisted)), true) {
+	k.roots.mu.RUnlock()
+	var deleted []rules.RootReference
+	for name := range unlisted {
+		deleted = append(deleted, k.refOf(name))
+	}
+	for _, root := range k.store(changed, deleted, true) {
 		k.roots.markDirty(PriorityNormal, root.Ref)
 	}
 }
@@ -152,13 +207,14 @@ func (k *Kind) store(changed []Object, deleted []rules.RootReference, loaded boo
 		}
 	}
 	for _, object := range changed {
-		k.objects[object.Ref] = object
+		k.put(nameOf(object.Ref), version{object.ResourceVersion, object.Content, object.derived})
 	}
+	clear(k.arriving)
 	for _, root := range roots {
 		r.update(root)
 	}
 	for _, ref := range deleted {
-		delete(k.objects, ref)
+		k.forget(nameOf(ref))
 		if reader != nil {
 			r.remove(ref)
 		}
@@ -169,6 +225,26 @@ func (k *Kind) store(changed []Object, deleted []rules.RootReference, loaded boo
 		r.markDirty(PriorityNormal, deleted...)
 	}
 	return roots
+}
+
+func (k *Kind) put(name types.NamespacedName, object version) {
+	k.stored.add(object.needs, 1)
+	k.forget(name)
+	k.objects[name] = object
+	if !object.needs.covers(k.needs) {
+		k.wake()
+	}
+}
+
+func (k *Kind) forget(name types.NamespacedName) {
+	object, found := k.objects[name]
+	if !found {
+		return
+	}
+	delete(k.objects, name)
+	if k.stored.add(object.needs, -1); k.stored[object.needs] == 0 && object.needs != k.needs {
+		k.roots.handlers.Progressed() // A spec may have been waiting for the last of these.
+	}
 }
 
 // reader returns nil if the kind is not in force.

@@ -3,6 +3,7 @@ package inventory
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -30,7 +31,7 @@ type Moves struct {
 	Unknown int32
 }
 
-// Moves compares two specs by judging the units under each. It needs every root kind of both to be watched, but neither spec
+// Moves compares two specs by judging the units under each. It needs Roots.ReadFor to hold for both, but neither spec
 // to be in force, so it also counts an edit that was made while no controller ran. If before is nil, it compares
 // the other spec with the assignments.
 func (inv *Inventory) Moves(before, after *rules.Policy, override units.Override) Moves {
@@ -39,19 +40,20 @@ func (inv *Inventory) Moves(before, after *rules.Policy, override units.Override
 	}
 	only := inv.affectedRoots(before, after)
 	moves := Moves{ByPins: Counts[Route]{}, ByRules: Counts[Route]{}}
-	earlier := map[rules.RootReference]*units.Unit{}
-	for _, unit := range inv.judgeAll(before, override, only) {
+	earlier := map[rules.RootReference]bound{}
+	for unit := range inv.judgeAll(before, override, only) {
 		for _, root := range unit.Roots {
-			earlier[root] = unit
+			earlier[root] = bound{unit.Destination, unit.Proposed.Shard}
 		}
 		if !unit.New && !slices.ContainsFunc(unit.Roots, func(root rules.RootReference) bool { return after.IsRoot(root.GroupKind) }) {
 			moves.ByRules.add(Route{unit.Shard, everyShard}, 1)
 		}
 	}
-	for _, unit := range inv.judgeAll(after, override, only) {
+	for unit := range inv.judgeAll(after, override, only) {
 		for _, root := range unit.Roots {
-			assignment, was := inv.Assignments.Get(root), earlier[root]
-			if was == nil || assignment == nil || assignment.Spec.Deleted != nil {
+			assignment := inv.Assignments.Get(root)
+			was, known := earlier[root]
+			if !known || assignment == nil || assignment.Spec.Deleted != nil {
 				continue
 			}
 			route, moved := newRoute(assignment.Spec.Shard, was, unit)
@@ -77,7 +79,7 @@ func (inv *Inventory) Moves(before, after *rules.Policy, override units.Override
 // movesFromAssignments counts the units that a policy takes from where they rest, other than by a pin.
 func (inv *Inventory) movesFromAssignments(policy *rules.Policy, override units.Override) Moves {
 	moves := Moves{ByRules: Counts[Route]{}}
-	for _, unit := range inv.judgeAll(policy, override, nil) {
+	for unit := range inv.judgeAll(policy, override, nil) {
 		assignment := inv.Assignments.Get(unit.Lead)
 		if assignment == nil || len(unit.Pins) > 0 {
 			continue
@@ -92,55 +94,55 @@ func (inv *Inventory) movesFromAssignments(policy *rules.Policy, override units.
 	return moves
 }
 
+// bound is the Destination of a unit, and the shard that was proposed for it.
+type bound struct{ destination, proposed string }
+
 // newRoute says where an edit sends a root of this shard. A move that was due before the edit is not the edit's.
-func newRoute(shard string, before, after *units.Unit) (route Route, moved bool) {
-	if after.Destination != shard && after.Destination != before.Destination {
+func newRoute(shard string, before bound, after *units.Unit) (route Route, moved bool) {
+	if after.Destination != shard && after.Destination != before.destination {
 		return Route{shard, after.Destination}, true
 	}
 	// A failover only puts off a move to a shard that has no operator.
 	proposed := after.Proposed.Shard
-	return Route{shard, proposed}, len(after.Pins) == 0 && proposed != shard && proposed != before.Proposed.Shard
+	return Route{shard, proposed}, len(after.Pins) == 0 && proposed != shard && proposed != before.proposed
 }
 
 // affectedRoots narrows down the roots that an edit may move, so that a small edit of a large fleet is counted quickly.
 // It returns nil if it cannot.
 func (inv *Inventory) affectedRoots(before, after *rules.Policy) rootSet {
-	active, records := inv.Units.judgedRecords()
-	if active.Policy != before {
+	now := inv.Units.Summary()
+	if !now.Judged || now.Rules.Policy != before {
 		return nil
 	}
-	active.Policy = after
-	unaffected := inv.Unaffected(active)
-	if len(unaffected) == 0 {
+	next := now.Rules
+	next.Policy = after
+	unaffected := inv.Unaffected(next)
+	if unaffected == nil {
 		return nil
 	}
-	affected := rootSet{}
-	for _, record := range records {
-		if !unaffected.Has(record) {
-			affected.Insert(record.Roots...)
-		}
-	}
-	return affected
+	return unaffected.except
 }
 
 // judgeAll judges by any policy the units of some roots or, if that set is nil, of all.
-func (inv *Inventory) judgeAll(policy *rules.Policy, override units.Override, only rootSet) (all []*units.Unit) {
-	roots, unitOf := only.UnsortedList(), inv.Roots.Unit
-	if only == nil {
-		roots, unitOf = inv.Roots.readBy(policy)
-	}
-	judge, judged := inv.judge(ActiveRules{Policy: policy}, override), sets.New[rules.RootReference]()
-	for _, ref := range roots {
-		if judged.Has(ref) {
-			continue
+func (inv *Inventory) judgeAll(policy *rules.Policy, override units.Override, only rootSet) iter.Seq[*units.Unit] {
+	return func(yield func(*units.Unit) bool) {
+		roots, unitOf := only.UnsortedList(), inv.Roots.Unit
+		if only == nil {
+			roots, unitOf = inv.Roots.readBy(policy)
 		}
-		if members := unitOf(ref); len(members) > 0 {
-			unit := judge.Unit(members)
-			judged.Insert(unit.Roots...)
-			all = append(all, &unit)
+		judge, judged := inv.judge(ActiveRules{Policy: policy}, override), sets.New[rules.RootReference]()
+		for _, ref := range roots {
+			if judged.Has(ref) {
+				continue
+			}
+			if members := unitOf(ref); len(members) > 0 {
+				unit := judge.Unit(members)
+				if judged.Insert(unit.Roots...); !yield(&unit) {
+					return
+				}
+			}
 		}
 	}
-	return all
 }
 
 // readBy returns the roots that a policy would have, and a function that is to them what Roots.Unit is to those in force.
@@ -153,7 +155,7 @@ func (r *Roots) readBy(policy *rules.Policy) (refs []rules.RootReference, unitOf
 	var objects []Object
 	for name, kind := range r.kinds {
 		if policy.IsRoot(name) {
-			objects = slices.AppendSeq(objects, maps.Values(kind.objects))
+			objects = kind.appendObjects(objects)
 		}
 	}
 	r.mu.RUnlock()
@@ -163,7 +165,8 @@ func (r *Roots) readBy(policy *rules.Policy) (refs []rules.RootReference, unitOf
 	defer r.mu.RUnlock()
 	for _, root := range roots {
 		// Owners are not followed again. A root whose owners are not known counts as a unit of its own.
-		if known := r.graph.Get(root.Ref); known != nil && known.UID == root.UID {
+		if known := r.graph.Get(root.Ref); known != nil && known.UID == root.UID && known.LookedUp() {
+			root = new(*root)
 			root.Traced, root.Finding = known.Traced, known.Finding
 		}
 		graph.Put(root)

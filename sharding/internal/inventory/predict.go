@@ -30,7 +30,7 @@ func (inv *Inventory) ReadUnstored(object *unstructured.Unstructured) (Lookups, 
 	if err != nil {
 		return Lookups{}, err
 	}
-	root, err := batch.Reader.Read(kind, content)
+	root, err := batch.Reader.Unpack(kind, content)
 	batch.Members = []units.Member{{Root: root}}
 	return batch, err
 }

@@ -18,6 +18,8 @@ type Roots struct {
 
 	mu    sync.RWMutex // guards the fields below, and those of each Kind
 	kinds map[rules.GroupKind]*Kind
+	// kept is nil if roots are kept whole.
+	kept *wanted
 	// policy and reader are nil until rules are in force. They are replaced only by rules that read roots differently.
 	policy *rules.Policy
 	reader *units.Reader
@@ -60,13 +62,6 @@ func (r *Roots) Has(ref rules.RootReference) bool {
 	return r.graph.Get(ref) != nil
 }
 
-// DescribeSplit says where the roots of a split object are, and what would keep them together.
-func (r *Roots) DescribeSplit(refs []rules.RootReference) string {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return r.graph.DescribeSplit(refs, r.assignments.Get)
-}
-
 func (r *Roots) inNamespace(namespace string) (refs []rules.RootReference) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
@@ -95,7 +90,8 @@ func (r *Roots) complete() bool {
 	})
 }
 
-// reread reads every root again, for a policy that describes the operator differently. No unit may be claimed meanwhile.
+// reread builds the graph again, for a policy that describes the operator differently. ReadFor must hold for the policy, and no
+// unit may be claimed meanwhile.
 func (r *Roots) reread(policy *rules.Policy) {
 	reader := units.NewReader(policy)
 	var objects []Object
@@ -107,10 +103,10 @@ func (r *Roots) reread(policy *rules.Policy) {
 		}
 	}
 	for _, kind := range policy.Operator.Roots {
-		for ref, object := range r.kinds[kind.GroupKind].objects {
-			r.unread.Insert(ref)
-			objects = append(objects, object)
-		}
+		objects = r.kinds[kind.GroupKind].appendObjects(objects)
+	}
+	for _, object := range objects {
+		r.unread.Insert(object.Ref)
 	}
 	r.mu.Unlock()
 
@@ -126,10 +122,10 @@ func (r *Roots) reread(policy *rules.Policy) {
 	r.unread = nil
 }
 
-// read evaluates the expressions for health and references, so the lock must not be held.
+// read may evaluate expressions, so the lock must not be held. The roots must not be changed.
 func (r *Roots) read(reader *units.Reader, objects []Object) (roots []*units.Root) {
 	for _, object := range objects {
-		if root, err := reader.Read(object.Ref.GroupKind, object.Content); err != nil {
+		if root, err := object.read(reader); err != nil {
 			r.log.Error("cannot read a root", "root", object.Ref.String(), "error", err)
 		} else {
 			roots = append(roots, root)
@@ -140,7 +136,8 @@ func (r *Roots) read(reader *units.Reader, objects []Object) (roots []*units.Roo
 
 // update stores a root that has just been read, with what lookups have found out about its earlier version.
 func (r *Roots) update(root *units.Root) {
-	if earlier := r.graph.Get(root.Ref); earlier != nil && earlier.UID == root.UID {
+	if earlier := r.graph.Get(root.Ref); earlier != nil && earlier.UID == root.UID && earlier.LookedUp() {
+		root = new(*root)
 		root.Finding = earlier.Finding
 		if sameReader := !r.unread.Has(root.Ref); sameReader {
 			root.FindingError = earlier.FindingError

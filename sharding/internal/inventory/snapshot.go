@@ -65,9 +65,9 @@ func (inv *Inventory) Snapshot() *units.Snapshot {
 		}
 		snapshot.Operators[name] = operator
 	}
-	for _, record := range records {
-		unit := record.Unit
-		unit.Watched = func(shard string) bool { return live[shard].Watched(record.Reconciled) }
+	for _, e := range records {
+		unit := e.record().Unit
+		unit.Watched = func(shard string) bool { return live[shard].Watched(e.reconciled) }
 		unit.MayWrite = live[unit.Shard].MayWrite(unit.Roots, inv.Assignments.Get)
 		unit.Unattended = operators[unit.Shard].Unattended(unit.Shard, unit.Reconciled, inv.Assignments.Get)
 		// A record lags while a worker waits for a write, so the roots as they were last received count too.

@@ -58,28 +58,26 @@ func (u *Units) Summary() Summary {
 }
 
 // BlockedPins returns the units whose pins have no effect, in the order of their leads.
-func (u *Units) BlockedPins() []*Record {
+func (u *Units) BlockedPins() (blocked []*Record) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return slices.SortedFunc(maps.Values(u.records.pinBlocked.byLead), func(a, b *Record) int { return cmp.Compare(a.Lead.String(), b.Lead.String()) })
+	for _, e := range u.records.pinBlocked.byLead {
+		blocked = append(blocked, e.record())
+	}
+	slices.SortFunc(blocked, func(a, b *Record) int { return cmp.Compare(a.Lead.String(), b.Lead.String()) })
+	return blocked
 }
 
 func (u *Units) judged() bool { return u.loaded && len(u.unjudged) == 0 }
 
-func (u *Units) allRecords() []*Record {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.records.all.UnsortedList()
-}
-
 // judgedRecords returns the records with the rules that they were all judged by. It returns nothing while some are not.
-func (u *Units) judgedRecords() (ActiveRules, []*Record) {
+func (u *Units) judgedRecords() (ActiveRules, []*entry) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if !u.judged() {
 		return ActiveRules{}, nil
 	}
-	return u.rules, u.records.all.UnsortedList()
+	return u.rules, slices.Clone(u.records.all)
 }
 
 // together says whether the roots were all in one unit when they were last judged.
@@ -116,9 +114,9 @@ func (u *Units) mark(ref rules.RootReference, priority Priority) {
 func (u *Units) markShards(shards sets.Set[string]) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for record := range u.records.all {
-		if shards.HasAny(record.Shard, record.Target.Shard, record.Destination) {
-			u.mark(record.Lead, PriorityNormal)
+	for _, e := range u.records.all {
+		if shards.HasAny(e.shared.Shard, e.shared.Target.Shard, e.shared.Destination) {
+			u.mark(e.facts.Lead, PriorityNormal)
 		}
 	}
 	// A claimed unit may be about to get such a record.
@@ -135,9 +133,12 @@ func (u *Units) unload() {
 	u.loaded, u.rulesChanged = false, u.clock
 }
 
-func (u *Units) activate(next ActiveRules, unaffected sets.Set[*Record]) {
+func (u *Units) activate(next ActiveRules, unaffected *Unaffected) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	if len(u.dirty)+len(u.unjudged) == 0 { // A map keeps the memory of the most entries that it has ever had.
+		u.dirty, u.unjudged = map[rules.RootReference]uint64{}, rootSet{}
+	}
 	before, wasLoaded := u.rules, u.loaded
 	u.rules, u.loaded = next, wasLoaded || u.roots.complete()
 	// The end of a drain counts as a change, because the assignments of a removed root kind are kept until then.
@@ -148,12 +149,16 @@ func (u *Units) activate(next ActiveRules, unaffected sets.Set[*Record]) {
 
 	u.clock++
 	u.rulesChanged = u.clock
-	if len(unaffected) == 0 {
+	if unaffected == nil {
 		u.unjudged.Insert(u.roots.All()...).Insert(u.assignments.roots()...)
+		unaffected = &Unaffected{}
 	}
-	for record := range u.records.all {
-		if !unaffected.Has(record) {
-			u.unjudged.Insert(record.Roots...)
+	maps.Copy(u.unjudged, unaffected.except)
+	if u.records.serial > unaffected.upTo {
+		for _, e := range u.records.all {
+			if e.serial > unaffected.upTo {
+				u.unjudged.Insert(e.roots...)
+			}
 		}
 	}
 	// The record of a dirty root is out of date, and a claimed one is being judged by the earlier rules.

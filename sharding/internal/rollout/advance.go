@@ -102,6 +102,8 @@ type planner struct {
 	flights []flight
 	due     []AttemptID
 	confirm bool
+	// unread means that some roots have yet to be read for an expression of the rollout.
+	unread bool
 }
 
 func (p *planner) run() summary {
@@ -169,6 +171,8 @@ func (p *planner) refusal() (summary, bool) {
 
 func (p *planner) findCandidates() {
 	p.compiled = compileRollout(p.ShardRollout)
+	// This comes first, because the roots are being read meanwhile, and a match that has failed for lack of that must not count.
+	p.unread = !p.compiled.steps.canJudge(p.Fleet)
 	p.candidates, p.aside = findCandidates(NewChain(p.Rollouts).before(p.ShardRollout), p.compiled, p.Fleet).setAside()
 }
 

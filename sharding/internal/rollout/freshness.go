@@ -33,6 +33,8 @@ func (p *planner) healthUnknown() string {
 		return fmt.Sprintf("the controller cannot refresh the units' health: %v", p.Fleet.Stale)
 	case p.Confirmation.Err != nil:
 		return fmt.Sprintf("the controller cannot refresh the units' health: %v", p.Confirmation.Err)
+	case p.unread:
+		return "the controller is reading the roots again, for the expressions of this rollout"
 	case outdated != "":
 		return fmt.Sprintf("the proxy of %s in %s is too old to tell whether its operator is alive: upgrade that proxy", p.Spec.To, outdated)
 	// A version whose deletes are refused without being counted leaves its units healthy, and would pass every gate.

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"shardgate.dev/shardgate/rules"
+	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
 // steps is a rollout's spec.steps and spec.last, with their matches compiled.
@@ -39,6 +40,39 @@ func compileSteps(spec *rules.ShardRolloutSpec, compile func(*rules.Match) (*rul
 		compiled.last = append(compiled.last, group)
 	}
 	return compiled, nil
+}
+
+// Matchers returns the matches of the rollouts that are not retired.
+func Matchers(rollouts []rules.ShardRollout) (all []*rules.Matcher) {
+	for i := range rollouts {
+		if !rollouts[i].Status.Retired {
+			compiled, _ := compileSteps(&rollouts[i].Spec, (*rules.Match).Compile) // Steps that do not compile are refused.
+			all = append(all, compiled.matchers()...)
+		}
+	}
+	return all
+}
+
+func (s steps) matchers() []*rules.Matcher {
+	all := slices.Clone(s.last)
+	for _, step := range s.list {
+		if step.matcher != nil {
+			all = append(all, step.matcher)
+		}
+	}
+	return all
+}
+
+// canJudge says whether every root of the fleet has been read for the expressions of these steps.
+func (s steps) canJudge(fleet *units.Snapshot) bool {
+	for _, matcher := range s.matchers() {
+		for i := range fleet.Units {
+			if !matcher.CanJudge(fleet.Units[i].Facts) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func movesAll(list []rules.Step) bool {

@@ -52,7 +52,9 @@ func (g *Graph) Get(ref rules.RootReference) *Root { return g.roots[ref] }
 func (g *Graph) All() iter.Seq[*Root] { return maps.Values(g.roots) }
 
 // InNamespace yields the roots of a namespace.
-func (g *Graph) InNamespace(namespace string) iter.Seq[*Root] { return maps.Keys(g.byNamespace[namespace]) }
+func (g *Graph) InNamespace(namespace string) iter.Seq[*Root] {
+	return maps.Keys(g.byNamespace[namespace])
+}
 
 // Put adds or replaces a root. The caller must not change the root's references afterwards, because the indexes are built from
 // them.

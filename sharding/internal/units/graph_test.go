@@ -125,10 +125,12 @@ func TestMendFindsTheFieldThatNamesTheOtherRoot(t *testing.T) {
 		`{"outputs":[{"ref":{"name":"b","namespace":"ns"}}]}`: "{path: spec.outputs.ref, kind: K}",
 		`{"ref":{"name":"b","namespace":"other"}}`:            "no field of one names another",
 	} {
-		graph, a := NewGraph(), root("a", 0, 0, "")
-		a.Content = &rules.Content{JSON: fmt.Appendf(nil, `{"spec":%s}`, spec)}
-		graph.Put(a)
-		got := graph.DescribeSplit([]rules.RootReference{ref("b"), ref("a")}, shardOf)
+		got := DescribeSplit([]rules.RootReference{ref("b"), ref("a")}, shardOf, func(of rules.RootReference) (map[string]any, error) {
+			if of.Name != "a" {
+				return nil, nil
+			}
+			return (&rules.Content{JSON: fmt.Appendf(nil, `{"spec":%s}`, spec)}).Decode()
+		})
 		if !strings.HasPrefix(got, "links to K ns/a in of-a and K ns/b in of-b") || !strings.Contains(got, want) {
 			t.Errorf("%s: got %q", spec, got)
 		}

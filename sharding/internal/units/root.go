@@ -3,6 +3,7 @@ package units
 import (
 	"fmt"
 	"time"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -19,7 +20,8 @@ type Root struct {
 	ResourceVersion string
 	Created         time.Time
 	Labels          map[string]string
-	Content         *rules.Content
+	// Content has no JSON in the controller, but only the outcomes of expressions.
+	Content *rules.Content
 	rules.Traits
 	// Parents are the roots that this root's ownerReferences and labels name directly.
 	Parents []rules.RootReference
@@ -41,11 +43,15 @@ type Traced struct {
 	Err   error
 }
 
-// Pack encodes a root as JSON, which takes less memory than the decoded object. It first removes managedFields and the
-// last-applied annotation from the object, since they only repeat the rest.
-func Pack(object *unstructured.Unstructured) (*rules.Content, error) {
+// Trim removes managedFields and the last-applied annotation from a root, since they only repeat the rest.
+func Trim(object *unstructured.Unstructured) {
 	unstructured.RemoveNestedField(object.Object, "metadata", "managedFields")
 	unstructured.RemoveNestedField(object.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+}
+
+// Pack trims a root and encodes it as JSON, which takes less memory than the decoded object.
+func Pack(object *unstructured.Unstructured) (*rules.Content, error) {
+	Trim(object)
 	encoded, err := object.MarshalJSON()
 	if err != nil {
 		return nil, fmt.Errorf("encoding %s %s: %w", object.GetKind(), object.GetName(), err)
@@ -53,26 +59,50 @@ func Pack(object *unstructured.Unstructured) (*rules.Content, error) {
 	return &rules.Content{JSON: encoded}, nil
 }
 
+// RefOf names a root. The many roots of a namespace mostly share one copy of its name.
+func RefOf(kind rules.GroupKind, object *unstructured.Unstructured) rules.RootReference {
+	return rules.RootReference{GroupKind: kind, Namespace: unique.Make(object.GetNamespace()).Value(), Name: object.GetName()}
+}
+
 // Reader reads roots as one policy describes them.
 type Reader struct {
 	policy *rules.Policy
 	Links  *ownership.Table
+	// description is all of the policy that Read depends on.
+	description string
 }
 
 // NewReader returns the reader for a policy.
 func NewReader(policy *rules.Policy) *Reader {
-	return &Reader{policy: policy, Links: ownership.NewTable(policy.Configuration().Links)}
+	links := policy.Configuration().Links
+	description := fmt.Sprintf("%#v", links.Owners)
+	for _, root := range policy.Operator.Roots {
+		root.Optional, root.Passive = false, false
+		description += fmt.Sprintf("%#v", root)
+	}
+	if versioning := policy.Spec.Versioning; versioning != nil {
+		description += versioning.Annotation
+	}
+	return &Reader{policy: policy, Links: ownership.NewTable(links), description: description}
 }
 
-// Read turns the result of Pack into a Root. It evaluates the policy's expressions.
-func (r *Reader) Read(kind rules.GroupKind, content *rules.Content) (*Root, error) {
+// ReadsLike says whether both readers make the same Root of any object.
+func (r *Reader) ReadsLike(other *Reader) bool { return r.description == other.description }
+
+// Unpack is Read for the result of Pack.
+func (r *Reader) Unpack(kind rules.GroupKind, content *rules.Content) (*Root, error) {
 	fields, err := content.Decode()
 	if err != nil {
 		return nil, fmt.Errorf("decoding a %s: %w", kind.Kind, err)
 	}
-	object := &unstructured.Unstructured{Object: fields}
+	return r.Read(kind, &unstructured.Unstructured{Object: fields}, content), nil
+}
+
+// Read evaluates the policy's description of the operator for a trimmed object. The Root's Content may be nil if no rule will be
+// matched against it.
+func (r *Reader) Read(kind rules.GroupKind, object *unstructured.Unstructured, content *rules.Content) *Root {
 	root := &Root{
-		Ref:             rules.RootReference{GroupKind: kind, Namespace: object.GetNamespace(), Name: object.GetName()},
+		Ref:             RefOf(kind, object),
 		UID:             object.GetUID(),
 		ResourceVersion: object.GetResourceVersion(),
 		Created:         object.GetCreationTimestamp().Time,
@@ -87,8 +117,11 @@ func (r *Reader) Read(kind rules.GroupKind, content *rules.Content) (*Root, erro
 			root.Owners = append(root.Owners, link)
 		}
 	}
-	return root, nil
+	return root
 }
 
 // Untraced says whether the root's owners are still to be followed.
 func (r *Root) Untraced() bool { return len(r.Owners) > 0 && r.Traced == nil }
+
+// LookedUp says whether any of the fields that take API requests is set.
+func (r *Root) LookedUp() bool { return r.Traced != nil || r.Finding != "" || r.FindingError != nil }

@@ -10,8 +10,8 @@ import (
 )
 
 // DescribeSplit describes a split object, which links to roots in several shards. It suggests the reference that would keep those roots
-// in one unit.
-func (g *Graph) DescribeSplit(refs []rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment) string {
+// in one unit. fieldsOf returns nil for a root that does not exist.
+func DescribeSplit(refs []rules.RootReference, assignment func(rules.RootReference) *rules.ShardAssignment, fieldsOf func(rules.RootReference) (map[string]any, error)) string {
 	refs = slices.SortedFunc(slices.Values(refs), func(a, b rules.RootReference) int { return strings.Compare(a.String(), b.String()) })
 	shards := map[rules.RootReference]string{}
 	var places []string
@@ -24,18 +24,21 @@ func (g *Graph) DescribeSplit(refs []rules.RootReference, assignment func(rules.
 		}
 	}
 	problem := "links to " + strings.Join(places, " and ")
+	finding := "no field of one names another"
 	for _, from := range refs {
 		for _, to := range refs {
-			if root := g.Get(from); root != nil && shards[from] != shards[to] {
-				// This cannot fail, because the content was decoded when the root was read.
-				fields, _ := root.Content.Decode()
-				if path := pathTo(to, "spec", fields["spec"], from.Namespace); path != "" {
-					return fmt.Sprintf("%s: give root %s the reference {path: %s, kind: %s}", problem, from.Kind, path, to.Kind)
-				}
+			if shards[from] == shards[to] {
+				continue
+			}
+			fields, err := fieldsOf(from)
+			if err != nil {
+				finding = "not all of them could be read"
+			} else if path := pathTo(to, "spec", fields["spec"], from.Namespace); path != "" {
+				return fmt.Sprintf("%s: give root %s the reference {path: %s, kind: %s}", problem, from.Kind, path, to.Kind)
 			}
 		}
 	}
-	return fmt.Sprintf("%s: no field of one names another, so join them with groupBy, a reference from %s to %s, or a rule", problem, refs[len(refs)-1].Kind, refs[0].Kind)
+	return fmt.Sprintf("%s: %s, so join them with groupBy, a reference from %s to %s, or a rule", problem, finding, refs[len(refs)-1].Kind, refs[0].Kind)
 }
 
 // pathTo returns the path of a field that, as a reference, would lead to the target.

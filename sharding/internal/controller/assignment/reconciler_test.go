@@ -300,8 +300,8 @@ func TestAnEditOfMoreThanTheRoutingAffectsEveryUnit(t *testing.T) {
 	f := newFixture(t, 3)
 	spec := f.inventory.Units.Rules().Policy.Spec.DeepCopy()
 	spec.Shards = spec.Shards[:1]
-	if unaffected := f.inventory.Unaffected(f.compile(spec)); len(unaffected) > 0 {
-		t.Errorf("%d units count as unaffected, though a rollout may have taken them to the removed shard", len(unaffected))
+	if unaffected := f.inventory.Unaffected(f.compile(spec)); unaffected != nil {
+		t.Error("some units count as unaffected, though a rollout may have taken them to the removed shard")
 	}
 }
 

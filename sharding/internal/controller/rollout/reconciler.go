@@ -60,6 +60,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 func (r *reconciler) reconcile(ctx context.Context, rulesName string) (time.Duration, error) {
 	began := time.Now()
 	set, inv := r.store.of(rulesName), r.Inventories.Get(rulesName)
+	if inv != nil && !inv.Roots.Evaluated(set.matchers()) {
+		inv.Handlers.StatusChanged() // The reconciler of the ShardRules has the roots read for a new expression.
+	}
 	state, usable, err := r.observe(ctx, rulesName, inv)
 	if err != nil {
 		return 0, err

@@ -41,6 +41,8 @@ type Placements interface {
 	// WaitForSync returns once Override knows every rollout.
 	WaitForSync(ctx context.Context) error
 	Override(shardRules string) units.Override
+	// Matchers returns the matches of the rollouts that may yet move a unit.
+	Matchers(shardRules string) []*rules.Matcher
 }
 
 // SetUp adds the reconciler to a manager that has not started.

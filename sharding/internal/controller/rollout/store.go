@@ -33,12 +33,17 @@ type store struct {
 // rolloutSet is the rollouts of one ShardRules, the oldest first.
 type rolloutSet struct {
 	rollouts []rules.ShardRollout
-	// chain compiles the expressions of their steps at its first call, which is not made under the store's lock.
-	chain func() rollout.Chain
+	// chain compiles the expressions of their steps at its first call, which is not made under the store's lock. So does matchers.
+	chain    func() rollout.Chain
+	matchers func() []*rules.Matcher
 }
 
 func newRolloutSet(rollouts []rules.ShardRollout) rolloutSet {
-	return rolloutSet{rollouts: rollouts, chain: sync.OnceValue(func() rollout.Chain { return rollout.NewChain(rollouts) })}
+	return rolloutSet{
+		rollouts: rollouts,
+		chain:    sync.OnceValue(func() rollout.Chain { return rollout.NewChain(rollouts) }),
+		matchers: sync.OnceValue(func() []*rules.Matcher { return rollout.Matchers(rollouts) }),
+	}
 }
 
 func newStore(live client.Reader, log *slog.Logger) *store {
@@ -56,6 +61,9 @@ func (s *store) of(rulesName string) rolloutSet {
 
 // Override places units by the rollouts in force.
 func (s *store) Override(rulesName string) units.Override { return s.of(rulesName).chain().Override }
+
+// Matchers returns the matches of the rollouts that may yet move a unit.
+func (s *store) Matchers(rulesName string) []*rules.Matcher { return s.of(rulesName).matchers() }
 
 // WaitForSync waits until the store has all that the API server has. A new leader that judged
 // units without a rollout would send them all back.

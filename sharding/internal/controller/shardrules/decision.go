@@ -18,8 +18,6 @@ import (
 	"shardgate.dev/shardgate/sharding/internal/units"
 )
 
-const maxSplitsShown = 10
-
 // compiledSpecs is the spec of a ShardRules and its last good one. Either policy may be nil.
 type compiledSpecs struct {
 	generation        int64
@@ -74,16 +72,6 @@ func readState(inv *inventory.Inventory) (s state, answered bool) {
 	if s.units.Loaded {
 		s.blockedPins, s.unknownPins = inv.Units.BlockedPins(), findUnknownPins(inv, s.units.Rules.Policy, s.kinds)
 	}
-
-	splitRoots := map[string][]rules.RootReference{}
-	for _, shard := range slices.Sorted(maps.Keys(s.proxies.Live)) {
-		for object, split := range inv.Splits(shard) {
-			splitRoots[object] = split.Roots
-		}
-	}
-	for _, object := range slices.Sorted(maps.Keys(splitRoots))[:min(len(splitRoots), maxSplitsShown)] {
-		s.splits = append(s.splits, object+" "+inv.Roots.DescribeSplit(splitRoots[object]))
-	}
 	return s, answered
 }
 
@@ -93,6 +81,8 @@ type decision struct {
 	status rules.ShardRulesStatus
 	// invalid keeps the spec from coming into force. incomplete is reported, but does not.
 	invalid, incomplete error
+	// unread says that the spec waits for the roots to be read again.
+	unread bool
 }
 
 // decide makes no request and changes none of its arguments.
@@ -107,7 +97,7 @@ func decide(object *rules.ShardRules, specs compiledSpecs, s state) *decision {
 			d.status.PendingEdit = nil
 		}
 	case specs.review != nil:
-		d.rules.Policy, d.status.PendingEdit = specs.review.policy, specs.review.pending
+		d.rules.Policy, d.status.PendingEdit, d.unread = specs.review.policy, specs.review.pending, specs.review.unread
 	}
 	if !s.listed {
 		d.rules.Policy = nil

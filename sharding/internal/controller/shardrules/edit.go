@@ -21,6 +21,8 @@ type review struct {
 	pending *rules.PendingEdit
 	// moves are those that policy makes. They are cleared once they have been announced.
 	moves inventory.Moves
+	// unread means that the edit waits for the roots to be read again. It cannot be counted until then, and is reviewed anew.
+	unread bool
 }
 
 // countMoves is [inventory.Inventory.Moves].
@@ -63,10 +65,15 @@ func reviewEdit(object *rules.ShardRules, specs compiledSpecs, count countMoves)
 			pending.Generation++ // Writing the value that is left over would approve nothing.
 		}
 	}
+	return onlyPins(specs, pending, count)
+}
+
+// onlyPins is the review of an edit that has to wait. Its pins do not, because they are the way out of an incident.
+func onlyPins(specs compiledSpecs, pending *rules.PendingEdit, count countMoves) (*review, error) {
+	before, after := specs.lastGood, specs.current
 	if before == nil {
 		return &review{pending: pending}, nil
 	}
-
 	spec := *before.Spec
 	spec.Pins = slices.DeleteFunc(slices.Clone(after.Spec.Pins), func(pin rules.Pin) bool { return !before.HasShard(pin.Shard) })
 	policy, err := spec.Compile()

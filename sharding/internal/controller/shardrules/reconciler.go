@@ -41,6 +41,8 @@ type Options struct {
 	WaitForRollouts func(context.Context) error
 	// Override returns how the rollouts of a ShardRules place units now. It may return nil.
 	Override func(shardRules string) units.Override
+	// Matchers returns the matches of the rollouts of a ShardRules, whose expressions must be evaluated for each root.
+	Matchers func(shardRules string) []*rules.Matcher
 	// Reconcilers returns those that run over one inventory, for as long as its ShardRules exists.
 	Reconcilers func(*inventory.Inventory, *slog.Logger) []manager.Runnable
 	// Restored is called when etcd turns out to have been restored from a snapshot. It must stop the manager.
@@ -130,6 +132,8 @@ func (r *reconciler) start(ctx context.Context, object *rules.ShardRules) *insta
 	s.countMoves = func(before, after *rules.Policy) inventory.Moves {
 		return inv.Moves(before, after, r.Override(inv.Name))
 	}
+	s.rolloutMatchers = func() []*rules.Matcher { return r.Matchers(inv.Name) }
+	s.splitRoots = map[rules.RootReference]splitRoot{}
 	i := &instance{syncer: s}
 	i.ctx, i.cancel = context.WithCancel(ctx)
 

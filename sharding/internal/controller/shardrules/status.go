@@ -53,7 +53,7 @@ const (
 func (d *decision) completeStatus(object *rules.ShardRules, s state) {
 	status := &d.status
 	reason, message := d.readiness(object, s)
-	if reason == reasonJudging && status.ObservedGeneration == object.Generation && d.rules.Adopting == s.units.Rules.Adopting && !heartbeat.Stopped(status) {
+	if reason == reasonJudging && !d.unread && status.ObservedGeneration == object.Generation && d.rules.Adopting == s.units.Rules.Adopting && !heartbeat.Stopped(status) {
 		return // After a quick restart, or when a unit has come apart, the status stays as it is until the counts are whole again.
 	}
 	status.ObservedGeneration = object.Generation
@@ -118,6 +118,8 @@ func (d *decision) readiness(object *rules.ShardRules, s state) (reason, message
 		return reasonFor(d.invalid, reasonInvalid), d.invalid.Error() + ". The last good configuration stays in force"
 	case d.invalid != nil:
 		return reasonFor(d.invalid, reasonInvalid), d.invalid.Error()
+	case d.unread && d.incomplete == nil:
+		return reasonJudging, "reading the roots again, because the spec has a new expression or describes them differently. Until then only its pins are in force"
 	case d.status.PendingEdit != nil:
 		return reasonAwaitingApproval, describePending(object.Name, &d.status)
 	case errors.Is(d.incomplete, units.ErrKindMissing):

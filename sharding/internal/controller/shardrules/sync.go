@@ -40,6 +40,8 @@ type syncer struct {
 	events          events.EventRecorder
 	throttle        controller.Throttle
 	countMoves      countMoves
+	// rolloutMatchers returns the matches of the rollouts that may yet move a unit.
+	rolloutMatchers func() []*rules.Matcher
 	// restored stops the controller, because its copy of something is newer than what is stored.
 	restored func(what string)
 
@@ -47,7 +49,8 @@ type syncer struct {
 	object *rules.ShardRules
 	specs  compiledSpecs
 	// breakers has an entry for each shard that has a breaker.
-	breakers map[string]knownBreaker
+	breakers   map[string]knownBreaker
+	splitRoots map[rules.RootReference]splitRoot
 	// cleaningUp is true once the ShardRules is being deleted and no proxy is left.
 	cleaningUp bool
 }
@@ -85,12 +88,12 @@ func (s *syncer) observe(object *rules.ShardRules) {
 // syncRules puts a spec in force only after the status has recorded it, so that a restart goes on from there.
 func (s *syncer) syncRules(ctx context.Context) error {
 	s.specs.update(s.object)
-	s.watcher.WatchRoots(ctx, s.specs.current, s.specs.lastGood)
+	s.watcher.WatchRoots(ctx, []*rules.Policy{s.specs.current, s.specs.lastGood}, s.rolloutMatchers())
 	state, answered := readState(s.inventory)
 	if !answered {
 		return nil
 	}
-	state.trips = s.readTrips(ctx, state.proxies.Live)
+	state.trips, state.splits = s.readTrips(ctx, state.proxies.Live), s.describeSplits(ctx, state)
 	reviewed, err := s.review(state)
 	if err != nil {
 		return err
@@ -113,13 +116,24 @@ func (s *syncer) syncRules(ctx context.Context) error {
 
 // review returns the review of the current generation, or nil for as long as that could not come into force anyway.
 func (s *syncer) review(now state) (*review, error) {
-	if s.specs.review != nil {
-		return s.specs.review, nil
+	last := s.specs.review
+	if last != nil && !last.unread {
+		return last, nil
 	}
 	if invalid, _ := now.check(s.specs, s.object.Status.Configuration); invalid != nil || !now.listed || s.object.DeletionTimestamp != nil {
 		return nil, nil //nolint:nilerr // The status reports an invalid spec.
 	}
-	return reviewEdit(s.object, s.specs, s.countMoves)
+	switch {
+	case s.inventory.Roots.ReadFor(s.specs.current):
+		return reviewEdit(s.object, s.specs, s.countMoves)
+	case last != nil:
+		return last, nil
+	}
+	waiting, err := onlyPins(s.specs, s.object.Status.PendingEdit, s.countMoves)
+	if err == nil {
+		waiting.unread = true
+	}
+	return waiting, err
 }
 
 func (s *syncer) writeStatus(ctx context.Context, status rules.ShardRulesStatus) (stored bool, err error) {

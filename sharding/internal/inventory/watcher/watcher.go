@@ -1,5 +1,6 @@
 // Package watcher keeps an inventory current. It watches the assignments, the proxies' Leases, the namespaces and
 // each root kind, and polls for what cannot be watched: the owners of roots, and their children (lookups.go).
+// It lists the roots again when a new spec or rollout needs more of them than was kept (reread.go).
 //
 // It does not use the manager's informers, because the controller acts on what is absent. See package listwatch.
 package watcher
@@ -12,7 +13,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"shardgate.dev/shardgate/internal/kinds"
@@ -72,7 +72,9 @@ func Start(ctx context.Context, c *cluster.Cluster, systemNamespace string, inv 
 }
 
 // WatchRoots starts and stops watches, so that there is one for each root kind of these policies, which may be nil.
-func (w *Watcher) WatchRoots(ctx context.Context, policies ...*rules.Policy) {
+// It keeps as much of each root as those policies and the matches of the rollouts need.
+func (w *Watcher) WatchRoots(ctx context.Context, policies []*rules.Policy, rollouts []*rules.Matcher) {
+	w.inventory.Roots.Want(policies, rollouts)
 	unwanted := maps.Clone(w.stopKind)
 	for _, policy := range policies {
 		if policy == nil {
@@ -85,6 +87,7 @@ func (w *Watcher) WatchRoots(ctx context.Context, policies ...*rules.Policy) {
 				w.stopKind[root.GroupKind] = stop
 				kind := w.inventory.Roots.AddKind(root.GroupKind)
 				go wait.UntilWithContext(ctx, func(ctx context.Context) { watchKind(ctx, w.cluster, kind) }, lookForKindEvery)
+				go w.reread(ctx, kind)
 			}
 		}
 	}
@@ -100,8 +103,9 @@ func watchKind(ctx context.Context, c *cluster.Cluster, kind *inventory.Kind) {
 	switch resource, err := c.Find(ctx, kind.GroupKind); {
 	case err == nil:
 		kind.SetResource(&resource)
-		listwatch.Feed[*unstructured.Unstructured, inventory.Object]{
-			Source: c.Unstructured(resource), Keep: kind.Keep, Put: kind.Put, Delete: kind.Delete,
+		source, keep := cluster.Streamed(c, resource, kind.Keep)
+		listwatch.Feed[listwatch.Object, inventory.Object]{
+			Source: source, Keep: keep, Put: kind.Put, Delete: kind.Delete,
 			Replace: func(listed []inventory.Object, _ uint64) { kind.Replace(listed) },
 			Health:  func(err error) { kind.SetHealth(cluster.Remedy(err)) },
 		}.Run(ctx)
