@@ -94,7 +94,7 @@ func compileRoot(rank int, root Root) (kind *rootKind, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("references: %w", err)
 		}
-		kind.references = append(kind.references, compiledReference{path, GroupKind{Group: reference.Group, Kind: reference.Kind}})
+		kind.references = append(kind.references, compiledReference{path, GroupKind{Group: reference.Group, Kind: reference.Kind}, reference.Path})
 	}
 	if root.GroupBy != "" {
 		if kind.groupBy, err = parsePath(root.GroupBy); err != nil {

@@ -127,4 +127,6 @@ const (
 	WarningContestedObject WarningReason = "ContestedObject"
 	// WarningHiddenRead means that an operator asks for an object that is hidden from its shard.
 	WarningHiddenRead WarningReason = "HiddenRead"
+	// WarningLargeUnit means that one unit has much of the fleet, or more roots than a unit may have.
+	WarningLargeUnit WarningReason = "LargeUnit"
 )

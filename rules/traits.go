@@ -19,6 +19,8 @@ type Traits struct {
 	// References are the roots that this one names. One with no namespace of its own gets this root's, even if its kind
 	// is cluster-scoped, because this package cannot know a kind's scope.
 	References []RootReference
+	// ReferencePaths has the path at which each of References was found.
+	ReferencePaths []string
 	// Group is the value at groupBy, if there is one.
 	Group   string
 	Healthy bool
@@ -43,6 +45,8 @@ type rootKind struct {
 type compiledReference struct {
 	path fieldPath
 	kind GroupKind
+	// written is the path as the spec has it.
+	written string
 }
 
 // IsRoot says whether a kind is a root kind.
@@ -78,6 +82,7 @@ func (p *Policy) Traits(kind GroupKind, root *unstructured.Unstructured) Traits 
 			if target.Name != "" {
 				target.Namespace = cmp.Or(target.Namespace, root.GetNamespace())
 				traits.References = append(traits.References, target)
+				traits.ReferencePaths = append(traits.ReferencePaths, reference.written)
 			}
 		})
 	}

@@ -69,6 +69,8 @@ type Explanation struct {
 	// Moves are the root's last moves, and Refused samples the unit's refused writes. Both have the latest first.
 	Moves   []rules.Move   `json:"moves,omitempty"`
 	Refused []RefusedWrite `json:"refused,omitempty"`
+	// Warnings are those of the ShardRules that say that the unit is very large, and what joins it.
+	Warnings []string `json:"warnings,omitempty"`
 	// Unknown names the parts of the answer that could not be read, each with the error.
 	Unknown []string `json:"unknown,omitempty"`
 

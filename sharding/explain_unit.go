@@ -41,6 +41,11 @@ func (x *Explanation) addHistory(ctx context.Context, c *cluster.Cluster, system
 			x.Pins = append(x.Pins, pin)
 		}
 	}
+	for _, warning := range shardRules.Status.Warnings {
+		if warning.Reason == rules.WarningLargeUnit && slices.ContainsFunc(roots, func(root rules.RootReference) bool { return root.String() == warning.Subject }) {
+			x.Warnings = append(x.Warnings, warning.Message)
+		}
+	}
 	note("refused writes", x.addRefusedWrites(ctx, c, systemNamespace, roots))
 }
 

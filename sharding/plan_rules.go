@@ -143,7 +143,17 @@ func warnings(fleet *offline.Fleet, judged []units.Unit) []string {
 		}
 		found = append(found, text)
 	}
-	return append(found, overlooked(judged)...)
+	return slices.Concat(found, largeUnits(fleet, judged), overlooked(judged))
+}
+
+func largeUnits(fleet *offline.Fleet, judged []units.Unit) (found []string) {
+	fleetRoots := len(fleet.Roots.All())
+	for _, unit := range judged {
+		if size := len(unit.Roots); units.IsLarge(size, fleetRoots) {
+			found = append(found, units.DescribeLarge(unit.Lead, size, fleetRoots, units.DescribeJoints(fleet.Policy, fleet.Roots.Unit(unit.Lead))))
+		}
+	}
+	return found
 }
 
 // overlooked reports the units of which a rule matches only a root other than the lead.

@@ -110,6 +110,9 @@ func printExplanation(out io.Writer, answer *sharding.Explanation) error {
 	}
 	field("Shard", shard)
 	field("Reason", answer.Reason)
+	for _, warning := range answer.Warnings {
+		field("Warning", warning)
+	}
 	for _, pin := range answer.Pins {
 		field("Pin", fmt.Sprintf("%s to %s", pin.Root(), pin.Shard))
 	}

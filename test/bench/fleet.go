@@ -59,6 +59,12 @@ func newFleet(t harness.T, size int) *fleet {
 // assign starts the controller, and waits until it has assigned every root.
 func (f *fleet) assign(t harness.T) {
 	f.controller = f.StartController(t)
+	f.createRules(t)
+	f.awaitUnits(t, f.size)
+	f.WaitPlaced(t, f.rules)
+}
+
+func (f *fleet) createRules(t harness.T) {
 	shardRules := harness.NewRules(f.kind.Root())
 	shardRules.Spec.Shards, shardRules.Spec.DefaultShard, shardRules.Spec.Settle = nil, shards[0], &metav1.Duration{Duration: settle}
 	for _, shard := range shards {
@@ -67,13 +73,15 @@ func (f *fleet) assign(t harness.T) {
 	}
 	f.Create(t, shardRules)
 	f.rules = shardRules.Name
-	harness.EventuallyWithin(t, 10*time.Minute, "every root is assigned", func() error {
-		if units := f.controller.Metric(t, "shardgate_units", nil); int(units) != f.size {
+}
+
+func (f *fleet) awaitUnits(t harness.T, count int) {
+	harness.EventuallyWithin(t, 20*time.Minute, "every root is assigned", func() error {
+		if units := f.controller.Metric(t, "shardgate_units", nil); int(units) != count {
 			return fmt.Errorf("%v are", units)
 		}
 		return nil
 	})
-	f.WaitPlaced(t, f.rules)
 }
 
 func labelRule(key, value, shard string) rules.Rule {

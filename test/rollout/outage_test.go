@@ -20,11 +20,14 @@ import (
 	"shardgate.dev/shardgate/rules"
 )
 
-// relay stands between the controller and the API server, and can disturb its watches of Databases.
+// relay stands between the controller and the API server, and can disturb its watches and lists of Databases.
 type relay struct {
 	// stuck holds back what they bring. failing ends them at their next event, and refuses new ones.
 	stuck, failing atomic.Bool
-	kubeconfig     string
+	// slowLists holds back the answers to lists of whole Databases, and failingLists refuses them. lists counts those answered.
+	slowLists, failingLists atomic.Bool
+	lists                   atomic.Int32
+	kubeconfig              string
 }
 
 func startRelay(t *testing.T, c *harness.Cluster) *relay {
@@ -37,15 +40,24 @@ func startRelay(t *testing.T, c *harness.Cluster) *relay {
 	watchesRoots := func(request *http.Request) bool {
 		return strings.HasSuffix(request.URL.Path, "/databases") && request.URL.Query().Has("watch")
 	}
+	listsRoots := func(request *http.Request) bool {
+		return strings.HasSuffix(request.URL.Path, "/databases") && !watchesRoots(request) && !strings.Contains(request.Header.Get("Accept"), "PartialObjectMetadata")
+	}
 	forward.ModifyResponse = func(response *http.Response) error {
 		if watchesRoots(response.Request) {
 			response.Body = &disturbedWatch{ReadCloser: response.Body, relay: r, t: t}
+		} else if listsRoots(response.Request) {
+			for r.lists.Add(1); r.slowLists.Load(); {
+				if !pause.For(t.Context(), 50*time.Millisecond) {
+					return io.EOF
+				}
+			}
 		}
 		return nil
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-		if watchesRoots(request) && r.failing.Load() {
-			http.Error(w, "watches are out of order", http.StatusInternalServerError)
+		if watchesRoots(request) && r.failing.Load() || listsRoots(request) && r.failingLists.Load() {
+			http.Error(w, "reads are out of order", http.StatusInternalServerError)
 			return
 		}
 		forward.ServeHTTP(w, request)

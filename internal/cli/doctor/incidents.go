@@ -23,6 +23,7 @@ var warningChecks = map[rules.WarningReason]Finding{
 	rules.WarningLimitsNotEnforced: {Check: "limits", Level: Problem, Remedy: "replace that Pod with one that has this release's proxy"},
 	rules.WarningContestedObject:   {Check: "description", Level: Warning},
 	rules.WarningHiddenRead:        {Check: "description", Level: Warning},
+	rules.WarningLargeUnit:         {Check: "description", Level: Warning},
 	rules.WarningBusyUnknown:       {Check: "description", Level: Warning},
 }
 

@@ -103,8 +103,14 @@ type Judge struct {
 func (j *Judge) Unit(members []Member) Unit {
 	unit := j.describe(members)
 	var present Placement
-	if current := unit.locate(members); current != nil {
-		present = Placement{Shard: current.Shard, Rule: current.Rule, Reason: current.Reason, Rollouts: current.Rollouts}
+	current := unit.locate(members)
+	if i := anchor(members); i >= 0 {
+		unit.Doubt, current = ErrTooLarge, &members[i].Assignment.Spec
+		// The other roots join the many, since no operator may write a unit that is in several shards.
+		present.Scattered = !j.Policy.Accepts(current.Shard, unit.Facts)
+	}
+	if current != nil {
+		present.Shard, present.Rule, present.Reason, present.Rollouts = current.Shard, current.Rule, current.Reason, current.Rollouts
 		present.Pinned, present.FailedOverFrom = current.Pinned, current.FailedOverFrom
 		if current.Draining {
 			present.Reason = "stays where it is while the rules are invalid or being deleted"
@@ -127,6 +133,9 @@ func (j *Judge) Unit(members []Member) Unit {
 	unit.Destination = unit.Target.Shard
 	if !frozen {
 		j.place(&unit, members, present)
+	}
+	if len(members) > MaxRoots { // A unit that has just got its first shard is reported too.
+		unit.Doubt = cmp.Or(unit.Doubt, ErrTooLarge)
 	}
 	unit.Follow(members)
 	return unit

@@ -45,6 +45,9 @@ func (j *Judge) applyPins(unit *Unit, members []Member, present Placement) {
 // doubtForPin returns what makes it unsafe to obey a pin. A rule that cannot be evaluated does not, and nor does an unreadable
 // version if the shard accepts every version.
 func (j *Judge) doubtForPin(members []Member, shard string) error {
+	if anchor(members) >= 0 {
+		return ErrTooLarge
+	}
 	needsVersion := slices.ContainsFunc(j.Policy.Spec.Shards, func(s rules.Shard) bool { return s.Name == shard && s.Accepts != "" })
 	for _, member := range members {
 		if err := member.tracingError(); err != nil {

@@ -53,6 +53,7 @@ type state struct {
 	// blockedPins has the units whose pins have no effect, and unknownPins a warning for each pin that names no root.
 	blockedPins []*inventory.Record
 	unknownPins []rules.Warning
+	largeUnits  []inventory.LargeUnit
 	// trips is nil for each shard whose breaker has not tripped.
 	trips map[string]*breaker.Trip
 }

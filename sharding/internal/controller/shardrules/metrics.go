@@ -33,6 +33,7 @@ var gaugeHelp = map[string]string{
 var warningReasons = []rules.WarningReason{
 	rules.WarningPinUnknownUnit, rules.WarningPinBlocked, rules.WarningRuleOverridden, rules.WarningBusyUnknown, rules.WarningFailedOver,
 	rules.WarningBreakerTripped, rules.WarningBreakerFailing, rules.WarningLimitsNotEnforced, rules.WarningContestedObject, rules.WarningHiddenRead,
+	rules.WarningLargeUnit,
 }
 
 // gauges is the collector of one ShardRules. It reads the inventory at each scrape.

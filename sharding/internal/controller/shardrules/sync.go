@@ -50,6 +50,7 @@ type syncer struct {
 	specs  compiledSpecs
 	// breakers has an entry for each shard that has a breaker.
 	breakers   map[string]knownBreaker
+	largeUnits []inventory.LargeUnit
 	splitRoots map[rules.RootReference]splitRoot
 	// cleaningUp is true once the ShardRules is being deleted and no proxy is left.
 	cleaningUp bool
@@ -94,6 +95,10 @@ func (s *syncer) syncRules(ctx context.Context) error {
 		return nil
 	}
 	state.trips, state.splits = s.readTrips(ctx, state.proxies.Live), s.describeSplits(ctx, state)
+	if state.units.Judged {
+		s.largeUnits = s.inventory.LargeUnits(s.largeUnits)
+	}
+	state.largeUnits = s.largeUnits
 	reviewed, err := s.review(state)
 	if err != nil {
 		return err

@@ -22,6 +22,7 @@ func (s state) warnings(object *rules.ShardRules, active inventory.ActiveRules) 
 	all := slices.Concat(
 		s.breakerWarnings(object.Name, active.Configuration), s.limitWarnings(active.Configuration), s.blockedPinWarnings(),
 		pendingPinWarnings(&object.Spec, active.Policy), s.unknownPins, s.failoverWarnings(), s.busyWarnings(), s.gapWarnings(), s.overrideWarnings(),
+		s.largeUnitWarnings(),
 	)
 	var kept []rules.Warning
 	counts := map[rules.WarningReason]int{}
@@ -66,6 +67,13 @@ func (s state) overrideWarnings() (found []rules.Warning) {
 		found = append(found, rules.Warning{Reason: rules.WarningRuleOverridden, Shard: key.To, Subject: key.Rule, Message: fmt.Sprintf(
 			"a rollout overrides rule %s, and takes %s to %s. To keep a unit where the rule puts it, pin it with `shardgate move`",
 			key.Rule, plural(int(s.units.Overridden[key]), "unit", "units"), key.To)})
+	}
+	return found
+}
+
+func (s state) largeUnitWarnings() (found []rules.Warning) {
+	for _, unit := range s.largeUnits {
+		found = append(found, rules.Warning{Reason: rules.WarningLargeUnit, Subject: unit.Lead.String(), Message: unit.Message})
 	}
 	return found
 }
