@@ -30,6 +30,7 @@ var standalone = []struct {
 	measure func(harness.T)
 }{
 	{"scale", measureScale},
+	{"apiserver", measureAPIServer},
 	{"preview", measurePreview},
 	{"scaleout", measureScaleOut},
 }
@@ -44,7 +45,9 @@ var sections = []struct {
 	{"latency", (*fleet).measureLatency},
 	{"admission", (*fleet).measureAdmission},
 	{"operator", (*fleet).measureOperator},
-	{"apiserver", (*fleet).measureAPIServer},
+	{"shards", (*fleet).measureShards},
+	{"writes", (*fleet).measureWrites},
+	{"batch", (*fleet).measureBatch},
 	{"moves", (*fleet).measureMoves},
 	{"churn", (*fleet).measureChurn},
 }

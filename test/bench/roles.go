@@ -72,6 +72,7 @@ func runOperator(args []string) error {
 	runtime.GC() // the second empties the pools
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
+	fmt.Println(len(children.Informer().GetStore().ListKeys()), "children")
 	fmt.Println("synced", took.Seconds(), memory.HeapAlloc, len(roots.Informer().GetStore().ListKeys()))
 	select {}
 }

@@ -9,8 +9,6 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"sync"
 	"testing"
 
 	"shardgate.dev/shardgate/internal/test/binaries"
@@ -38,35 +36,19 @@ func forEachRelease(t *testing.T, test func(t *testing.T, released, current buil
 	for _, commit := range releases {
 		t.Run(commit, func(t *testing.T) {
 			t.Parallel()
-			test(t, buildRelease(t, root, commit), build{source: root, binary: harness.Build(t, "cmd/shardgate")})
+			test(t, buildRelease(t, commit), build{source: root, binary: harness.Build(t, "cmd/shardgate")})
 		})
 	}
 }
 
-// buildMu keeps parallel tests from building one release twice.
-var buildMu sync.Mutex
-
-// buildRelease unpacks and builds a commit in the user's cache directory, unless it is already there.
-func buildRelease(t *testing.T, root, commit string) build {
+func buildRelease(t *testing.T, commit string) build {
 	t.Helper()
-	buildMu.Lock()
-	defer buildMu.Unlock()
-	cache, err := os.UserCacheDir()
+	source, binary, err := binaries.Release(t.Context(), commit)
+	if errors.Is(err, binaries.ErrNoHistory) {
+		testenv.Lacks(t, err.Error())
+	}
 	harness.Check(t, err)
-	source := filepath.Join(cache, "shardgate", "release-"+commit)
-	release := build{source: source, binary: filepath.Join(source, "bin", "shardgate")}
-	if _, err := os.Stat(release.binary); err == nil {
-		return release
-	}
-
-	archive := filepath.Join(t.TempDir(), "source.tar")
-	if result := run(t, root, nil, testenv.Program(t, "git"), "archive", "--output="+archive, commit); result.ExitCode != 0 {
-		testenv.Lacks(t, "this checkout lacks the history of release "+commit+": "+result.Stderr)
-	}
-	harness.Check(t, os.MkdirAll(source, 0o750))
-	mustRun(t, source, nil, testenv.Program(t, "tar"), "-xf", archive)
-	mustRun(t, source, []string{"GOWORK=off"}, "go", "build", "-ldflags=-s -w", "-o", release.binary, "./cmd/shardgate")
-	return release
+	return build{source: source, binary: binary}
 }
 
 // run runs a program to its end in a folder, with env added to its environment.

@@ -25,6 +25,8 @@ import (
 type Cluster struct {
 	*controlplane.ControlPlane
 	Clients
+	// Binary, if set, is run in place of this checkout's shardgate.
+	Binary string
 
 	mu         sync.Mutex // guards installed and controller
 	installed  bool

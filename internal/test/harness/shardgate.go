@@ -23,6 +23,15 @@ const (
 	anyAdminPort     = "--admin-listen=127.0.0.1:0"
 )
 
+// binary returns the shardgate program that the cluster runs.
+func (c *Cluster) binary(t T) string {
+	t.Helper()
+	if c.Binary != "" {
+		return c.Binary
+	}
+	return Build(t, shardgatePackage)
+}
+
 // Result is the outcome of a command.
 type Result struct {
 	Stdout, Stderr string
@@ -38,7 +47,7 @@ func (c *Cluster) Shardgate(t T, args ...string) Result {
 // ShardgateWithInput is Shardgate with standard input.
 func (c *Cluster) ShardgateWithInput(t T, stdin string, args ...string) Result {
 	t.Helper()
-	binary := Build(t, shardgatePackage)
+	binary := c.binary(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*Timeout)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
@@ -109,7 +118,7 @@ func (c *Cluster) StartController(t T, flags ...string) *Server {
 
 func (c *Cluster) newController(t T, flags []string) *Program {
 	t.Helper()
-	return newProgram(t, "controller", Build(t, shardgatePackage), append([]string{"controller", anyAdminPort}, flags...), kubeEnv(c.Kubeconfig))
+	return newProgram(t, "controller", c.binary(t), append([]string{"controller", anyAdminPort}, flags...), kubeEnv(c.Kubeconfig))
 }
 
 // Proxy is a running shardgate proxy. It has the same port and kubeconfig in every run.
@@ -139,7 +148,7 @@ func (c *Cluster) StartProxy(t T, rulesName, shard string, flags ...string) *Pro
 // LaunchProxy is StartProxy without the wait.
 func (c *Cluster) LaunchProxy(t T, rulesName, shard string, flags ...string) *Proxy {
 	t.Helper()
-	binary := Build(t, shardgatePackage)
+	binary := c.binary(t)
 	port, err := controlplane.FreePort(t.Context())
 	Check(t, err)
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
