@@ -103,6 +103,10 @@ func (f *fleet) measureShards(t harness.T) {
 	}
 	table("Cost of starting shards to the API server", "shards", "CPU, s", "against unsharded", "MB sent")
 	for i, count := range shardCounts {
+		if count > 0 {
+			plot(apiServerByShards, "equal shards", float64(count), median(starts[i].cpu))
+			plot(apiServerByShards, "the operator alone", float64(count), median(starts[0].cpu))
+		}
 		row(shardsName(count), spread(starts[i].cpu), spread(ratios(starts[i].cpu, starts[0].cpu)), against(median(starts[i].megabytes), median(starts[0].megabytes)))
 	}
 }

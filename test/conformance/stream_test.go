@@ -38,6 +38,7 @@ func (r request) from(resourceVersion string) request {
 type event struct {
 	watch.EventType
 	document
+	raw []byte // the object as it was sent
 	// connection counts the resumes that came before the event.
 	connection int
 }
@@ -117,7 +118,7 @@ func decodeEvent(message []byte) (e event, err error) {
 	if err != nil {
 		return e, fmt.Errorf("%w in %.200q", err, message)
 	}
-	e.EventType = watch.EventType(envelope.Type)
+	e.EventType, e.raw = watch.EventType(envelope.Type), envelope.Object.Raw
 	e.document, err = decode(envelope.Object.Raw)
 	return e, err
 }

@@ -4,9 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -21,11 +22,11 @@ import (
 )
 
 const (
-	parallelFetches = 8
-	// objectsPerRequest is how many objects of a watch of the whole query cost the API server about as much as one more request.
-	objectsPerRequest = 12
-	retryAfter        = 250 * time.Millisecond
-	anyVersion        = "0"
+	// A round delays the next one in proportion to its cost. So a single move waits for nothing, and those of a large batch share their requests.
+	spacingPerObject, maxSpacing = 2 * time.Millisecond, 500 * time.Millisecond
+
+	retryAfter = 250 * time.Millisecond
+	anyVersion = "0"
 	// A short watch sends the existing objects in one burst, and does not mark its end. One that has not begun
 	// within the first of these times, or has then paused for the second, is taken to have no more.
 	fetchBeginsWithin, fetchPausesWithin = 2 * time.Second, 250 * time.Millisecond
@@ -70,23 +71,25 @@ func (s *stream) startFetchRound(ctx context.Context) {
 		s.fetching.cancel()
 		s.fetching = nil
 	}
-	var wanted []*entry
-	remaining := map[*entry]struct{}{}
+	if len(state.owed) == 0 || !s.hasPassed(s.nextRound) {
+		return
+	}
+	wanted := map[*entry]struct{}{}
 	for e := range state.owed {
 		if state.fetchable(e) {
-			wanted, remaining[e] = append(wanted, e), struct{}{}
+			wanted[e] = struct{}{}
 		}
 	}
 	if len(wanted) == 0 {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	round := &fetchRound{remaining: remaining, cancel: cancel, exhaustedAt: time.Now().Add(fetchBeginsWithin)}
-	s.fetching = round
-	wholeQuery := len(wanted) > parallelFetches && len(wanted)*objectsPerRequest > len(state.entries)
+	round := &fetchRound{remaining: wanted, cancel: cancel, exhaustedAt: time.Now().Add(fetchBeginsWithin)}
+	selected := state.selectObjects(s.view.query, wanted)
+	s.fetching, s.nextRound = round, time.Now().Add(min(time.Duration(selected.cost)*spacingPerObject, maxSpacing))
 	s.workers.Go(func() {
 		defer cancel()
-		s.backOff(ctx, s.fetch(ctx, wanted, wholeQuery))
+		s.backOff(ctx, s.fetch(ctx, round, selected.lists))
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if s.fetching == round {
@@ -109,8 +112,37 @@ func (s *stream) backOff(ctx context.Context, err error) {
 	}
 }
 
-// fetch reads the wanted objects, with one short watch of the whole query or with one for each object.
-func (s *stream) fetch(ctx context.Context, wanted []*entry, wholeQuery bool) error {
+// fetch reads the objects of a round. Lists of the watch cache are the cheap way. Short watches bring whatever those have not:
+// they wait for a cache that is behind, can give the rows of a Table, and need no permission to list.
+func (s *stream) fetch(ctx context.Context, round *fetchRound, lists []query) error {
+	if accept := listAccept(s.accept); accept != "" && !s.view.cannotList.Load() {
+		switch err := s.listEach(ctx, lists, fromCache(), accept, s.injectListed); {
+		case apierrors.IsTooManyRequests(err), ctx.Err() != nil:
+			return err
+		case apierrors.IsForbidden(err), apierrors.IsMethodNotSupported(err), errors.Is(err, errOtherEncoding):
+			s.view.cannotList.Store(true)
+		}
+	}
+	s.mu.Lock()
+	state := s.view.state
+	rest := slices.DeleteFunc(slices.Collect(maps.Keys(round.remaining)), func(e *entry) bool { return !state.fetchable(e) })
+	wholeQuery := len(rest) > parallelFetches && len(rest)*objectsPerRequest > len(state.entries)
+	s.mu.Unlock()
+	return s.fetchByWatch(ctx, rest, wholeQuery)
+}
+
+func (s *stream) injectListed(response *http.Response) error {
+	event := wire.Event{Type: watch.Added}
+	_, err := readItems(response, s.codec, func(item *wire.Item) error {
+		event.Object, event.Meta = item.AppendObject(event.Object[:0]), item.Meta
+		s.injectFetched(&event, true)
+		return nil
+	})
+	return err
+}
+
+// fetchByWatch reads objects with one short watch of the whole query, or with one for each object.
+func (s *stream) fetchByWatch(ctx context.Context, wanted []*entry, wholeQuery bool) error {
 	if wholeQuery {
 		return s.shortWatch(ctx, s.view.query, anyVersion, time.Minute, func(event *wire.Event, more bool) bool {
 			s.injectFetched(event, more)
@@ -121,7 +153,7 @@ func (s *stream) fetch(ctx context.Context, wanted []*entry, wholeQuery bool) er
 	group.SetLimit(parallelFetches)
 	for _, e := range wanted {
 		group.Go(func() error {
-			namespace, name, _ := strings.Cut(e.key(), "/")
+			namespace, name := e.names()
 			one := s.view.query.named(name)
 			one.Namespace = namespace
 			// If the object has been deleted, nothing comes here, and the upstream watch brings the deletion.

@@ -3,8 +3,10 @@ package view
 import (
 	"context"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/apirequest"
@@ -21,7 +23,7 @@ func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 	}
 	out, parameters := filterable(r), r.URL.Query()
 	options := wire.ListOptions{StripRowObjects: keepRowMetadata(parameters)}
-	makeConsistent(parameters)
+	acceptsStale := makeConsistent(parameters)
 	out.URL.RawQuery = parameters.Encode()
 
 	v := read.viewOfPage(queryOf(read.info, parameters), parameters.Get("continue"))
@@ -31,7 +33,7 @@ func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 			s.Registry.store.discard(v)
 		}
 	}()
-	response, err := s.Upstream.Dedicated.RoundTrip(out)
+	response, err := read.sendList(out, v, acceptsStale)
 	if err != nil {
 		apirequest.WriteError(w, err)
 		return
@@ -59,6 +61,34 @@ func (s *Server) List(w http.ResponseWriter, r *http.Request) {
 	kept = true
 }
 
+// sendList gets the API server's answer to a consistent list, by a shortcut if there is one. acceptsStale says that the client asked
+// for less, as informers do. Other lists with a selector mostly have few objects, so they go upstream as they are, and so do pages.
+func (r *readRequest) sendList(out *http.Request, v *view, acceptsStale bool) (*http.Response, error) {
+	ctx, parameters := out.Context(), out.URL.Query()
+	usual := !slices.ContainsFunc([]string{"limit", "continue", "resourceVersion", "resourceVersionMatch", "sendInitialEvents"}, parameters.Has)
+	if !usual || !acceptsStale && v.query.hasSelector() {
+		return r.Upstream.Dedicated.RoundTrip(out)
+	}
+	var version url.Values
+	if acceptsStale {
+		version = r.freshCache(ctx, v)
+	}
+	if response := r.listOwnObjects(ctx, v, version, out.Header.Get("Accept")); response != nil {
+		return response, nil
+	}
+	if version != nil {
+		cached := out.Clone(ctx)
+		maps.Copy(parameters, version)
+		cached.URL.RawQuery = parameters.Encode()
+		response, err := upstream.Send(r.Upstream.Dedicated, cached)
+		if err == nil {
+			return response, nil
+		}
+		r.giveUp(ctx, byCache, v.query, err)
+	}
+	return r.Upstream.Dedicated.RoundTrip(out)
+}
+
 // viewOfPage returns a new view for the first page of a list, and that same view for the later pages.
 func (r *readRequest) viewOfPage(q query, token string) *view {
 	if token == "" {
@@ -75,20 +105,21 @@ func (r *readRequest) viewOfPage(q query, token string) *view {
 }
 
 // makeConsistent turns "any version" and "not older than" into "the latest", which satisfies both.
-// A relist from a stale cache could show a root without the children that its last shard made.
-func makeConsistent(parameters url.Values) {
+// A relist from a stale cache could show a root without the children that its last shard made. It says whether it changed anything.
+func makeConsistent(parameters url.Values) bool {
 	version, match := parameters.Get("resourceVersion"), parameters.Get("resourceVersionMatch")
 	paged := resourceversion.Parse(parameters.Get("limit")) > 0
 	switch {
 	case parameters.Get("continue") != "", match != "" && (match != "NotOlderThan" || version == ""):
-		return
+		return false
 	case version == "0":
 		parameters.Del("limit") // The watch cache would have ignored it.
 	case resourceversion.Parse(version) == 0, match == "" && paged: // The version is invalid, or is meant exactly.
-		return
+		return false
 	}
 	parameters.Del("resourceVersion")
 	parameters.Del("resourceVersionMatch")
+	return true
 }
 
 // filterList copies the visible items of a list to dst, and records every item in the view.

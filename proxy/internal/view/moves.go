@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"shardgate.dev/shardgate/internal/pause"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
 )
 
@@ -13,10 +14,15 @@ import (
 // After a pause of this length it is taken to have sent them all.
 const replayPausesWithin = time.Second
 
+// restPerItem is the pause after a step, for each delivery and each owed object. A step looks at all of those, and each of them
+// asks for another step. Without the pause, the work for a large move would grow with the square of its size.
+const restPerItem = 4 * time.Microsecond
+
 // moveState is the part of a stream that brings moves to its client. The stream's lock guards it.
 type moveState struct {
 	deliveries []*delivery // taken from the view's inbox, and not finished yet
 	fetching   *fetchRound // nil while no round is running
+	nextRound  time.Time   // when the next round may begin
 	lagChecks  lagChecks
 	receipts   receipts
 	synced     bool // markSynced has been called.
@@ -39,9 +45,13 @@ func (s *stream) handleMoves(ctx context.Context) {
 		if !s.nextStep.IsZero() {
 			due = time.After(time.Until(s.nextStep))
 		}
+		rest := time.Duration(len(s.deliveries)+len(s.view.state.owed)) * restPerItem
 		s.mu.Unlock()
 		if err != nil {
 			s.interrupt(err)
+		}
+		if rest >= time.Millisecond {
+			pause.For(ctx, rest)
 		}
 		select {
 		case <-ctx.Done():

@@ -2,7 +2,6 @@ package view
 
 import (
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -86,7 +85,7 @@ func (o *Objects) Splits() []proxylease.Split {
 		}
 		v.mu.Lock()
 		for e := range v.state.splits {
-			namespace, name, _ := strings.Cut(e.key(), "/")
+			namespace, name := e.names()
 			splits = append(splits, visibility.NewSplit(v.query.resource(), namespace, name, v.graph.RootsOf(e.chain)))
 		}
 		v.mu.Unlock()

@@ -2,7 +2,6 @@ package view
 
 import (
 	"net/url"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -33,8 +32,27 @@ func queryOf(info *apirequest.Info, parameters url.Values) query {
 
 // named returns q, narrowed to the objects of one name.
 func (q query) named(name string) query {
-	q.Fields = strings.TrimPrefix(q.Fields+","+fields.OneTermEqualSelector("metadata.name", name).String(), ",")
+	return q.withFields(fields.OneTermEqualSelector("metadata.name", name).String())
+}
+
+// withFields returns q, narrowed by a field selector.
+func (q query) withFields(selector string) query {
+	q.Fields = both(q.Fields, selector)
 	return q
+}
+
+// ofNoObject returns q, narrowed so that nothing matches.
+func (q query) ofNoObject() query {
+	q.Labels = both(q.Labels, noObject)
+	return q
+}
+
+// both joins two selectors, either of which may be empty.
+func both(a, b string) string {
+	if a == "" || b == "" {
+		return a + b
+	}
+	return a + "," + b
 }
 
 func (q query) resource() schema.GroupResource {

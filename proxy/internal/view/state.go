@@ -2,6 +2,7 @@ package view
 
 import (
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -38,6 +39,11 @@ type entry struct {
 
 func (e *entry) key() string { return e.id[:e.keyLength] }
 func (e *entry) uid() string { return e.id[e.keyLength:] }
+
+func (e *entry) names() (namespace, name string) {
+	namespace, name, _ = strings.Cut(e.key(), "/")
+	return namespace, name
+}
 
 // state holds a view's objects: what the API server has, what the client has been sent, and the difference.
 // The client is owed an event for each object in that difference. state does no I/O and is not safe for concurrent use.

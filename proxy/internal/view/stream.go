@@ -53,13 +53,13 @@ type stream struct {
 	moveState
 }
 
-// run serves the connection until it ends, and then disconnects the view.
-func (s *stream) run(ctx context.Context, events *wire.EventReader) {
+// run serves the connection until it ends, and then disconnects the view. initial is nil unless a list brings the initial events.
+func (s *stream) run(ctx context.Context, initial *initialList, events *wire.EventReader) {
 	s.series.Open.Inc()
 	defer s.series.Open.Dec()
 	s.repairResumePoint()
 	s.workers.Go(func() { s.handleMoves(ctx) })
-	s.interrupt(s.relayEvents(ctx, events))
+	s.interrupt(s.relayEvents(ctx, initial, events))
 	s.workers.Wait()
 
 	end := cut
@@ -75,7 +75,12 @@ func (s *stream) run(ctx context.Context, events *wire.EventReader) {
 	s.client.close()
 }
 
-func (s *stream) relayEvents(ctx context.Context, events *wire.EventReader) error {
+func (s *stream) relayEvents(ctx context.Context, initial *initialList, events *wire.EventReader) error {
+	if initial != nil {
+		if err := s.relayInitialList(ctx, initial); err != nil {
+			return err
+		}
+	}
 	for {
 		event, err := events.Next()
 		if err != nil {

@@ -3,6 +3,7 @@ package view
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"shardgate.dev/shardgate/proxy/internal/assignments"
@@ -54,6 +55,9 @@ type view struct {
 	selectedRoot   string // the name of the only root whose children match the label selector, if there is one
 	graph          *visibility.Graph
 	wake           chan struct{} // wakes the stream's goroutine that handles moves
+
+	// cannotList is set once the API server has refused to list what the view watches.
+	cannotList atomic.Bool
 
 	// mu guards state and bookmarkTemplates, and is never held during I/O. While the view is connected
 	// only its stream changes state, so the stream can read it under its own lock instead.
@@ -114,6 +118,13 @@ func (v *view) startAt(version uint64) {
 	defer v.mu.Unlock()
 	v.state.position = version
 	v.state.recordPosition()
+}
+
+// forgetObjects empties a view whose client has been sent nothing, so that it can be read again.
+func (v *view) forgetObjects() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	*v.state = *newState()
 }
 
 func (v *view) wakeStream() {

@@ -67,6 +67,10 @@ func (r *readRequest) watch(w http.ResponseWriter, request *http.Request, interr
 		s.lastReplayed = time.Now()
 	}
 
+	initial := s.openInitialList(ctx, parameters)
+	if initial != nil {
+		defer func() { _ = initial.first.Body.Close() }()
+	}
 	// Bookmarks keep the position fresh, whether or not the client wants them.
 	parameters.Set("allowWatchBookmarks", "true")
 	out := filterable(request)
@@ -96,7 +100,7 @@ func (r *readRequest) watch(w http.ResponseWriter, request *http.Request, interr
 		r.Registry.connections.disconnect(v, cut, resumable, nil)
 		return nil
 	}
-	s.run(ctx, s.codec.Events(response.Body))
+	s.run(ctx, initial, s.codec.Events(response.Body))
 	return nil
 }
 

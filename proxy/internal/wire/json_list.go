@@ -70,7 +70,13 @@ func (l *jsonList) filter() (listMeta ListMeta, err error) {
 		case "metadata":
 			listMeta, err = l.copyListMeta()
 		case "kind":
-			err = l.copyThrough(func(c *cursor) { isList = typeMeta{kind: c.text()}.isList() || isList })
+			err = l.copyThrough(func(c *cursor) {
+				of := typeMeta{kind: c.text()}
+				isList = of.isList() || isList
+				l.options.items.noteType(of)
+			})
+		case "apiVersion":
+			err = l.copyThrough(func(c *cursor) { l.options.items.noteType(typeMeta{apiVersion: c.text()}) })
 		default:
 			err = l.copyThrough(func(c *cursor) { c.skip() })
 		}
@@ -184,6 +190,9 @@ func (l *jsonList) filterItems(areRows bool) error {
 		}
 		if areRows && !row.object.hasMetadata {
 			return errRowWithoutMetadata
+		}
+		if err := l.options.items.noteItem(data[row.object.start:row.object.end], &l.meta, row.object.kind != ""); err != nil {
+			return err
 		}
 		kept, err := l.keep(&l.meta)
 		if err != nil {

@@ -97,6 +97,7 @@ func (l *protobufList) readHead() error {
 	if f.number != envelopeTypeMeta || readTypeMeta(f.bytes(), &of) != nil || !of.isList() {
 		return errNotAList
 	}
+	l.options.items.noteType(of)
 	l.head = append([]byte(protobufMagic), f.whole...)
 	l.metadataField, l.itemsField = listMetadata, listItems
 	if of == (typeMeta{"meta.k8s.io/v1beta1", "PartialObjectMetadataList"}) {
@@ -147,6 +148,9 @@ func (l *protobufList) readBody() error {
 func (l *protobufList) filterItem(item *fields) error {
 	if item.check(readObject(item.bytes(), &l.meta)); item.err != nil {
 		return item.err
+	}
+	if err := l.options.items.noteItem(item.bytes(), &l.meta, false); err != nil {
+		return err
 	}
 	if kept, err := l.keep(&l.meta); err != nil || !kept {
 		return err

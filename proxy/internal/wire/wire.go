@@ -86,6 +86,8 @@ type ListOptions struct {
 	Rename func(*Meta) string
 	// Extra has whole objects in the codec's format, which are added to the items. A Table gets none.
 	Extra [][]byte
+
+	items *itemReader
 }
 
 func (o ListOptions) newName(meta *Meta) string {

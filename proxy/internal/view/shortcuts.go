@@ -1,0 +1,112 @@
+package view
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apimachinery/pkg/util/version"
+	apiversion "k8s.io/apimachinery/pkg/version"
+
+	"shardgate.dev/shardgate/proxy/internal/apirequest"
+	"shardgate.dev/shardgate/proxy/internal/upstream"
+	"shardgate.dev/shardgate/rules"
+)
+
+// shortcut is a way to answer a large read that costs the API server less than the client's own request would.
+// The client gets the same objects, and whenever a shortcut fails, its own request is sent instead.
+type shortcut string
+
+const (
+	byPages    shortcut = "pages"    // See watchlist.go.
+	byMetadata shortcut = "metadata" // See smallshard.go.
+	byCache    shortcut = "cache"    // See freshcache.go.
+)
+
+const (
+	// largeFleet is the number of roots from which a shortcut saves more than its extra requests cost.
+	largeFleet = 200
+	// smallShare says that a shard is small if it has at most one root in so many.
+	smallShare = 50
+	// shortcutMemory is how long a failed shortcut is not tried again for its query, and how long the API server's version is kept.
+	shortcutMemory = 10 * time.Minute
+	maxFailures    = 1024
+	// probeTimeout is for a request that returns no object. The API server waits up to 3 s for its cache.
+	probeTimeout = 5 * time.Second
+	// noObject is a label selector that matches nothing.
+	noObject = "shardgate.dev/none,!shardgate.dev/none"
+)
+
+// shortcuts remembers what decides whether a shortcut is worth trying.
+type shortcuts struct {
+	failed *cache.LRUExpireCache // has a failedShortcut as each key
+
+	mu        sync.Mutex // guards the fields below
+	release   *version.Version
+	releaseAt time.Time
+}
+
+type failedShortcut struct {
+	shortcut
+	query
+}
+
+// mayTry says whether a shortcut suits a view. Only reads of all namespaces take one, since others are mostly small.
+func (r *readRequest) mayTry(way shortcut, v *view) bool {
+	q := v.query
+	// A shard's copies of singletons follow the client's own requests. Events have no watch cache.
+	hasCopies := slices.ContainsFunc(r.Assignments.Configuration().Singletons, func(s rules.Singleton) bool {
+		return s.Group == q.Group && s.Resource == q.Resource
+	})
+	if q.Namespace != "" || v.selectsOneName || v.selectedRoot != "" || hasCopies || q.Resource == "events" {
+		return false
+	}
+	if _, failed := r.Registry.shortcuts.failed.Get(failedShortcut{way, q}); failed {
+		return false
+	}
+	ours, all := r.Assignments.Share()
+	return all >= largeFleet && (way != byMetadata || ours*smallShare <= all)
+}
+
+// giveUp records that a shortcut has failed, unless that is because the client has gone.
+func (r *readRequest) giveUp(ctx context.Context, way shortcut, q query, cause error) {
+	if ctx.Err() == nil {
+		r.Log.Debug("a shortcut failed, so the read is made in full", "resource", r.info.Resource, "shortcut", way, "cause", cause)
+		r.Registry.shortcuts.failed.Add(failedShortcut{way, q}, nil, shortcutMemory)
+	}
+}
+
+// kubernetesMinor returns the 34 of Kubernetes 1.34, or 0 if that is unknown. Only costs may depend on it.
+func (s *Server) kubernetesMinor() uint {
+	known := s.Registry.shortcuts
+	known.mu.Lock()
+	defer known.mu.Unlock()
+	if time.Since(known.releaseAt) > shortcutMemory {
+		if release, err := s.readRelease(); err == nil {
+			known.release, known.releaseAt = release, time.Now()
+		}
+	}
+	if known.release == nil {
+		return 0
+	}
+	return known.release.Minor()
+}
+
+func (s *Server) readRelease() (*version.Version, error) {
+	ctx, cancel := context.WithTimeout(apirequest.AsProxy(context.Background()), time.Second)
+	defer cancel()
+	response, err := upstream.Send(s.Upstream.Multiplexed, apirequest.NewRequest(ctx, http.MethodGet, "/version", nil, "application/json"))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	var info apiversion.Info
+	if err := json.NewDecoder(response.Body).Decode(&info); err != nil {
+		return nil, err
+	}
+	return version.ParseGeneric(info.GitVersion)
+}
