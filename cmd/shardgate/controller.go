@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,6 +12,9 @@ import (
 )
 
 const validationModeVariable = "SHARDGATE_VALIDATION_MODE"
+
+// controllerGCPercent stands in for Go's 100, which would double the controller's memory. Its heap lasts, and it is mostly idle.
+const controllerGCPercent = 25
 
 func newControllerCommand(a *app) *cobra.Command {
 	options := sharding.ControllerOptions{Log: a.log}
@@ -37,6 +41,9 @@ With --proxy-image, every replica also serves the webhook that adds the proxy to
 			config, err := a.connect(cmd.Context())
 			if err != nil {
 				return err
+			}
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(controllerGCPercent)
 			}
 			return sharding.RunController(cmd.Context(), config, options)
 		},

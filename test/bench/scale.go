@@ -79,13 +79,19 @@ func measureScale(t harness.T) {
 	}
 	large := f.measureSize(t, many)
 
+	describe := func(samples []float64) string {
+		switch len(samples) {
+		case 0:
+			return ""
+		case 1:
+			return figure(samples[0])
+		}
+		return spread(samples)
+	}
 	table("Scale, with one child for each root", "median (least to most)", fmt.Sprintf("%d roots of 3 KB", few), fmt.Sprintf("%d of 30 KB", few), fmt.Sprintf("%d of 3 KB", many), "last to first")
 	for _, r := range scaleRows {
-		growth, ofHeavy := ratios(large[r.measure], small[r.measure]), ""
-		if len(heavy[r.measure]) > 0 {
-			ofHeavy = spread(heavy[r.measure])
-		}
-		row(string(r.measure), spread(small[r.measure]), ofHeavy, spread(large[r.measure]), spread(growth))
+		growth := ratios(large[r.measure], small[r.measure])
+		row(string(r.measure), describe(small[r.measure]), describe(heavy[r.measure]), describe(large[r.measure]), describe(growth))
 		if r.most > 0 {
 			target(fmt.Sprintf("%d roots against %d: %s", many, few, r.measure), r.most, growth)
 		}

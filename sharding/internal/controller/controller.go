@@ -12,6 +12,7 @@ package controller
 import (
 	"context"
 	"time"
+	"unique"
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/util/workqueue"
@@ -23,25 +24,45 @@ import (
 // Queue is the work queue of a controller that serves one ShardRules. Each ShardRules has its own
 // queues and workers, so that a large or failing one does not hold up the others.
 type Queue[Request comparable] struct {
-	priorityqueue.PriorityQueue[Request]
-	name string
+	// handles stand for the requests, because a queue keeps for ever the room for the most that it has had, which is every root.
+	handles priorityqueue.PriorityQueue[unique.Handle[Request]]
+	name    string
 }
 
 // NewQueue returns a queue that retries a failed request after a delay which doubles from minDelay to maxDelay.
 // The name is the value of the label "controller" in controller-runtime's metrics.
 func NewQueue[Request comparable](name string, minDelay, maxDelay time.Duration) Queue[Request] {
-	return Queue[Request]{name: name, PriorityQueue: priorityqueue.New(name, func(options *priorityqueue.Opts[Request]) {
-		options.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[Request](minDelay, maxDelay)
+	return Queue[Request]{name: name, handles: priorityqueue.New(name, func(options *priorityqueue.Opts[unique.Handle[Request]]) {
+		options.RateLimiter = workqueue.NewTypedItemExponentialFailureRateLimiter[unique.Handle[Request]](minDelay, maxDelay)
 	})}
 }
 
+// Add queues a request, unless it is queued already.
+func (q Queue[Request]) Add(request Request) { q.handles.Add(unique.Make(request)) }
+
+// AddWithOpts is Add with a priority or a delay.
+func (q Queue[Request]) AddWithOpts(options priorityqueue.AddOpts, request Request) {
+	q.handles.AddWithOpts(options, unique.Make(request))
+}
+
+// NumRequeues counts the failures in a row of a request.
+func (q Queue[Request]) NumRequeues(request Request) int {
+	return q.handles.NumRequeues(unique.Make(request))
+}
+
+// ShutDown ends a queue that is not run.
+func (q Queue[Request]) ShutDown() { q.handles.ShutDown() }
+
 // Run passes the queue's requests to a reconciler. It returns when ctx has ended and the workers have stopped.
 func (q Queue[Request]) Run(ctx context.Context, reconciler reconcile.TypedReconciler[Request], workers int) error {
-	c, err := controller.NewTypedUnmanaged(q.name, controller.TypedOptions[Request]{
-		Reconciler:              reconciler,
+	type handle = unique.Handle[Request]
+	c, err := controller.NewTypedUnmanaged(q.name, controller.TypedOptions[handle]{
+		Reconciler: reconcile.TypedFunc[handle](func(ctx context.Context, request handle) (reconcile.Result, error) {
+			return reconciler.Reconcile(ctx, request.Value())
+		}),
 		MaxConcurrentReconciles: workers,
-		NewQueue: func(string, workqueue.TypedRateLimiter[Request]) workqueue.TypedRateLimitingInterface[Request] {
-			return q.PriorityQueue
+		NewQueue: func(string, workqueue.TypedRateLimiter[handle]) workqueue.TypedRateLimitingInterface[handle] {
+			return q.handles
 		},
 		// A ShardRules that is deleted and created again uses the same name.
 		SkipNameValidation: new(true),

@@ -64,6 +64,15 @@ func RefOf(kind rules.GroupKind, object *unstructured.Unstructured) rules.RootRe
 	return rules.RootReference{GroupKind: kind, Namespace: unique.Make(object.GetNamespace()).Value(), Name: object.GetName()}
 }
 
+// labelsOf lets roots share the keys of their labels in the same way.
+func labelsOf(object *unstructured.Unstructured) map[string]string {
+	labels := object.GetLabels()
+	for key, value := range labels {
+		labels[unique.Make(key).Value()] = value // Storing a value again also replaces its key.
+	}
+	return labels
+}
+
 // Reader reads roots as one policy describes them.
 type Reader struct {
 	policy *rules.Policy
@@ -106,7 +115,7 @@ func (r *Reader) Read(kind rules.GroupKind, object *unstructured.Unstructured, c
 		UID:             object.GetUID(),
 		ResourceVersion: object.GetResourceVersion(),
 		Created:         object.GetCreationTimestamp().Time,
-		Labels:          object.GetLabels(),
+		Labels:          labelsOf(object),
 		Content:         content,
 		Traits:          r.policy.Traits(kind, object),
 	}
