@@ -27,7 +27,7 @@ type eventCost struct{ cpuMicroseconds, bytes, seconds float64 }
 func (f *fleet) measureWatchCPU(t harness.T) {
 	const repeats, triesPerRound = 3, 5
 	rewrite, routes := f.podRewriter(t), f.routes(t)
-	table("Watch events", names("per event", routes)...)
+	table("Watch events, against the plain proxy that used the least CPU", names("per event", routes)...)
 	for _, format := range []struct{ name, accept string }{{"JSON", runtime.ContentTypeJSON}, {"protobuf", runtime.ContentTypeProtobuf}} {
 		cpu, delivered, pace := make([]float64, len(routes)), make([]float64, len(routes)), make([]float64, len(routes))
 		for range repeats {
@@ -44,9 +44,10 @@ func (f *fleet) measureWatchCPU(t harness.T) {
 				pace[i] += 1 / cost.seconds / repeats
 			}
 		}
-		compare(format.name+", proxy CPU, µs", cpu)
-		compare(format.name+", bytes delivered", delivered)
-		compare(format.name+", events/s", pace)
+		fastest := fastestPlain(routes, cpu)
+		compareWith(fastest, format.name+", proxy CPU, µs", cpu)
+		compareWith(fastest, format.name+", bytes delivered", delivered)
+		compareWith(fastest, format.name+", events/s", pace)
 	}
 }
 

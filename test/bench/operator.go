@@ -7,30 +7,52 @@ import (
 )
 
 func (f *fleet) measureOperator(t harness.T) {
-	proxy := f.startProxy(t, shards[0])
-	idle := memoryOf(t, proxy)
-	var syncs, heaps [2][]float64
-	var watching []string
+	const restarts = 4
+	var direct, sharded operatorSamples
+	var idle, watching, restarted memorySamples
 	for round := range *rounds {
-		for i, kubeconfig := range []string{f.Kubeconfig, proxy.Kubeconfig} {
+		within(t, func(t harness.T) { direct.add(f.startOperator(t, f.Kubeconfig, "pods")) })
+		within(t, func(t harness.T) {
+			proxy := f.startProxy(t, shards[0])
+			idle.add(t, proxy)
 			within(t, func(t harness.T) {
-				running := f.startOperator(t, kubeconfig, "pods")
-				syncs[i], heaps[i] = append(syncs[i], running.syncSeconds), append(heaps[i], running.heapMB)
-				if round == 0 {
-					watching = memoryOf(t, proxy)
-				}
+				sharded.add(f.startOperator(t, proxy.Kubeconfig, "pods"))
+				watching.add(t, proxy)
 			})
-		}
+			if round > 0 { // The restarts have no target, and take as long as all the rounds.
+				return
+			}
+			for range restarts {
+				within(t, func(t harness.T) { f.startOperator(t, proxy.Kubeconfig, "pods") })
+			}
+			restarted.add(t, proxy)
+		})
 	}
 	table("An operator's informers", "", "unsharded, direct", "one shard of four")
-	row("time to sync, s", figure(median(syncs[0])), against(median(syncs[1]), median(syncs[0])))
-	row("heap, MB", figure(median(heaps[0])), against(median(heaps[1]), median(heaps[0])))
+	row("time to sync, s", figure(median(direct.syncSeconds)), against(median(sharded.syncSeconds), median(direct.syncSeconds)))
+	row("heap, MB", figure(median(direct.heapMB)), against(median(sharded.heapMB), median(direct.heapMB)))
 	table("Proxy memory", "MB", "resident", "of that, not mapped from the binary", "heap goal")
-	row(append([]string{"before any watch"}, idle...)...)
-	row(append([]string{fmt.Sprintf("with %d watched objects", 2*f.size)}, watching...)...)
-	row(append([]string{fmt.Sprintf("after %d restarts of the operator", *rounds-1)}, memoryOf(t, proxy)...)...)
+	idle.print("before any watch")
+	watching.print(fmt.Sprintf("with %d watched objects", 2*f.size))
+	restarted.print(fmt.Sprintf("after %d restarts of the operator", restarts))
+	target(fmt.Sprintf("A proxy with %d watched objects, MB resident", 2*f.size), 55, watching.resident)
 }
 
-func memoryOf(t harness.T, proxy *harness.Proxy) []string {
-	return []string{figure(residentMB(t, proxy.PID())), figure(privateMB(t, proxy.PID())), figure(proxy.Metric(t, "go_memstats_next_gc_bytes", nil) / megabyte)}
+type operatorSamples struct{ syncSeconds, heapMB []float64 }
+
+func (s *operatorSamples) add(running operator) {
+	s.syncSeconds, s.heapMB = append(s.syncSeconds, running.syncSeconds), append(s.heapMB, running.heapMB)
+}
+
+// memorySamples are readings of proxies' memory, in MB.
+type memorySamples struct{ resident, private, heapGoal []float64 }
+
+func (s *memorySamples) add(t harness.T, proxy *harness.Proxy) {
+	s.resident = append(s.resident, residentMB(t, proxy.PID()))
+	s.private = append(s.private, privateMB(t, proxy.PID()))
+	s.heapGoal = append(s.heapGoal, proxy.Metric(t, "go_memstats_next_gc_bytes", nil)/megabyte)
+}
+
+func (s *memorySamples) print(when string) {
+	row(when, figure(median(s.resident)), figure(median(s.private)), figure(median(s.heapGoal)))
 }

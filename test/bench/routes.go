@@ -64,14 +64,28 @@ func names(first string, routes []route) []string {
 }
 
 // compare prints one figure of each route, with its ratio to the baseline's. A zero is left blank.
-func compare(what string, figures []float64) {
+func compare(what string, figures []float64) { compareWith(viaBaseline, what, figures) }
+
+// compareWith is compare with another route in the baseline's place.
+func compareWith(baseline int, what string, figures []float64) {
 	cells := []string{what}
 	for _, value := range figures {
 		if cells = append(cells, ""); value != 0 {
-			cells[len(cells)-1] = against(value, figures[viaBaseline])
+			cells[len(cells)-1] = against(value, figures[baseline])
 		}
 	}
 	row(cells...)
+}
+
+// fastestPlain returns the proxy that filters nothing and used the least CPU, given one figure for each route.
+func fastestPlain(routes []route, cpu []float64) int {
+	fastest := viaBaseline
+	for i, r := range routes {
+		if i != viaShardgate && r.pid != 0 && cpu[i] < cpu[fastest] {
+			fastest = i
+		}
+	}
+	return fastest
 }
 
 func (r route) cpuSeconds(t harness.T) float64 {
