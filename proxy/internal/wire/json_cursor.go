@@ -17,6 +17,9 @@ type cursor struct {
 	data []byte
 	pos  int
 	err  error
+	// inWatch makes skip use nesting, which is slower than containerLength. A watch waits for the end of
+	// an event with nesting, since that can resume, and the two searches can disagree about malformed JSON.
+	inWatch bool
 }
 
 // span is the location of a value in the data. The zero span means that there is no such value.
@@ -78,7 +81,7 @@ func (c *cursor) open(bracket byte) bool {
 		return false
 	}
 	c.pos++
-	if c.peek() == bracket+('}'-'{') { // In ASCII, ']' is as far from '[' as '}' is from '{'.
+	if c.peek() == closingOf(bracket) {
 		c.pos++
 		return false
 	}
@@ -148,6 +151,15 @@ func (c *cursor) unescaped() string {
 // skip consumes any value.
 func (c *cursor) skip() span {
 	first, start := c.peek(), c.pos
+	if (first == '{' || first == '[') && !c.inWatch {
+		length, complete := containerLength(c.data[start:])
+		if !complete {
+			c.fail(errShort)
+			return span{}
+		}
+		c.pos += length
+		return span{start, c.pos}
+	}
 	if first == '"' || first == '{' || first == '[' {
 		value := nesting{pos: start}
 		if !value.advance(c.data) {

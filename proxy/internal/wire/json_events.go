@@ -17,7 +17,7 @@ func (jsonCodec) padding(data []byte) int { return leadingSpace(data) }
 func (jsonCodec) hasEvent(data []byte, progress *nesting) bool { return progress.advance(data) }
 
 func (jsonCodec) parseEvent(data []byte, event *Event) (n int, err error) {
-	c := cursor{data: data}
+	c := cursor{data: data, inWatch: true}
 	var typeName string
 	var object jsonObject
 	for more := c.open('{'); more; more = c.next('}') {
