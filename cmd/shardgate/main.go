@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -67,6 +68,8 @@ func usageErrorf(format string, args ...any) error {
 }
 
 func main() {
+	// Nothing reads the heap profile. Its samples would each walk a stack, and so keep pages of the binary's tables resident.
+	runtime.MemProfileRate = 0
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // After the first signal, a second one kills the process.
 	os.Exit(run(ctx, os.Args, genericiooptions.IOStreams{In: os.Stdin, Out: os.Stdout, ErrOut: os.Stderr}))

@@ -53,6 +53,7 @@ starts it again.`,
 			if options.Namespace, _, err = a.kube.Namespace(); err != nil {
 				return fmt.Errorf("finding the operator's namespace: %w", err)
 			}
+			limitMemory()
 			return proxy.Run(cmd.Context(), options)
 		},
 	}
