@@ -127,7 +127,7 @@ func (s *server) report() proxylease.Report {
 	report := s.assignments.Report()
 	report.Watches, report.Acquired = s.views.Activity.Watches(), s.leases.Acquired()
 	report.Admission = s.admissionReport.Load()
-	report.Features = append(report.Features, proxylease.FeatureLimits)
+	report.Features = append(report.Features, proxylease.FeatureLimits, proxylease.FeatureLargeUnits)
 	report.Breaker, report.Refusals = s.fence.Breaker.Report(), s.fence.Refusals()
 	report.Rewrites, report.HiddenReads = s.fence.Rewrites.Report(), s.reads.HiddenReads.Report()
 	report.Restart = s.restarter.Report(follows)

@@ -143,15 +143,19 @@ func (r RootReference) Names(root RootReference) bool {
 	return r.Kind == root.Kind && r.Namespace == root.Namespace && r.Name == root.Name && (r.Group == "" || r.Group == root.Group)
 }
 
-// Unit identifies a unit of several roots. A proxy lets its operator write such a unit only when all the unit's
-// assignments carry an equal value here and name the proxy's shard, since the controller updates them one at a time.
+// Unit identifies a unit of several roots. The controller updates their assignments one at a time, so a proxy opens
+// their fences only when as many of them as the lead's says carry the same digest and name the proxy's shard.
 type Unit struct {
 	// Lead is the root that rules are matched against.
 	Lead RootReference `json:"lead"`
-	// Size is the number of roots, and so of assignments.
+	// Size is the number of roots, and so of assignments. In a large unit it is 0 for every root but the lead.
 	Size int32 `json:"size"`
-	// Digest is a hash of the roots' names and UIDs.
+	// Digest is a hash of the roots' names and UIDs. A large unit keeps its digest while roots join and leave,
+	// until it moves or gets another lead.
 	Digest string `json:"digest"`
+	// Checksum is a hash of the UIDs that the roots have now. Only the lead of a large unit has it.
+	// A unit becomes large at 17 roots, unless one of its shard's proxies is too old for that.
+	Checksum string `json:"checksum,omitempty"`
 }
 
 // AssignmentName returns the name of the assignment that a ShardRules has for a root: a prefix for people to read, and a

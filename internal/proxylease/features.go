@@ -2,13 +2,15 @@ package proxylease
 
 import "slices"
 
-// Feature is something that the rules can ask of a proxy, and that an older proxy would silently ignore.
+// Feature is something that the controller can ask of a proxy, and that an older proxy would not understand.
 type Feature string
 
 // The values of Feature.
 const (
 	// FeatureLimits is a shard's limits: writesPerSecond and the breaker.
 	FeatureLimits Feature = "limits"
+	// FeatureLargeUnits is the form of rules.Unit in which only the lead's assignment has the size.
+	FeatureLargeUnits Feature = "largeUnits"
 )
 
 // IsOlder says whether the proxy is of a release that does not describe its operator. A newer one

@@ -31,6 +31,7 @@ var standalone = []struct {
 }{
 	{"scale", measureScale},
 	{"apiserver", measureAPIServer},
+	{"unit", measureLargeUnit},
 	{"preview", measurePreview},
 	{"scaleout", measureScaleOut},
 }

@@ -28,6 +28,8 @@ const (
 type scale struct {
 	shards []string
 	units  int
+	// One unit in largeEvery is large, and has this number of spokes.
+	largeEvery, spokes int
 	// A deck has all the quick faults. Each round deals some, and flips the rules.
 	faultsPerRound int
 	// rollouts says how each of the run's rollouts ends.
@@ -38,12 +40,12 @@ type scale struct {
 
 var (
 	short = scale{
-		shards: []string{harness.Stable, harness.Canary}, units: 24, faultsPerRound: 11,
+		shards: []string{harness.Stable, harness.Canary}, units: 24, largeEvery: 15, spokes: 18, faultsPerRound: 11,
 		rollouts:   []rules.RolloutPhase{rules.PhaseAborted},
 		writeEvery: 100 * time.Millisecond, leaderLease: 6 * time.Second,
 	}
 	long = scale{
-		shards: []string{harness.Stable, harness.Canary, "next"}, units: 200, faultsPerRound: 3,
+		shards: []string{harness.Stable, harness.Canary, "next"}, units: 200, largeEvery: 60, spokes: 100, faultsPerRound: 3,
 		rollouts:   []rules.RolloutPhase{rules.PhaseAborted, rules.PhaseCompleted},
 		writeEvery: 200 * time.Millisecond, leaderLease: 15 * time.Second,
 	}
@@ -58,6 +60,7 @@ type run struct {
 	routing     routing
 	movable     []*unit
 	drifters    []key
+	guests      []key
 	healing     sync.WaitGroup
 	struck      map[string]int
 	// vault is the namespace of the volume claims that purges delete. claims has this round's.
@@ -112,7 +115,7 @@ func newRun(t *testing.T, size scale) *run {
 		world: newWorld(t, c), random: rand.New(rand.NewPCG(*seed, 0)), controllers: startControllers(t, c, size.leaderLease), struck: map[string]int{},
 		routing: routing{shards: size.shards, byLane: map[string]string{}, reserved: map[string]bool{}, pins: map[*unit]string{}},
 	}
-	r.populate(t, size.units)
+	r.populate(t, size)
 	r.routing = r.routing.allTo(r.rolloutSource())
 	r.createRules(t, settle, size.shards, r.routing.rules()...)
 	r.limitDeletes(t)
@@ -126,15 +129,18 @@ func newRun(t *testing.T, size scale) *run {
 	return r
 }
 
-func (r *run) populate(t *testing.T, units int) {
+func (r *run) populate(t *testing.T, size scale) {
 	t.Helper()
 	var names []string
 	for i := range namespaces {
 		names = append(names, r.addNamespace(t, fmt.Sprint(i)))
 	}
-	for i := range units {
-		u := r.addUnit(t, &unit{namespace: names[i%len(names)], name: fmt.Sprint("u", i), lane: lanes[i%len(lanes)], paired: i%5 == 0, indirect: i%7 == 1})
-		r.addPassword(t, u)
+	for i := range size.units {
+		u := &unit{namespace: names[i%len(names)], name: fmt.Sprint("u", i), lane: lanes[i%len(lanes)], paired: i%5 == 0, indirect: i%7 == 1}
+		if i%size.largeEvery == 0 {
+			u.paired, u.spokes = true, size.spokes
+		}
+		r.addPassword(t, r.addUnit(t, u))
 		r.movable = append(r.movable, u)
 		if i < namespaces {
 			drifter := key{configMaps, u.namespace, "drifter"}

@@ -32,6 +32,7 @@ var quickFaults = []fault{
 	{"namespace label changed", (*run).relabelNamespace},
 	{"children relinked", (*run).relinkChildren},
 	{"roots re-created", (*run).recreateRoots},
+	{"roots join and leave large units", (*run).changeGuests},
 	{"new namespace", (*run).addTenant},
 	{"controller killed", (*run).killController},
 	{"controller paused and deposed", (*run).deposeController},
@@ -50,6 +51,7 @@ var quickFaults = []fault{
 
 // storm has the faults that make handovers wait out a proxy. They come together, and so share that wait.
 var storm = []fault{
+	{"roots join and leave large units", (*run).changeGuests},
 	{"volume claims purged", (*run).purge},
 	{"proxy killed mid-handover", (*run).killProxyMidHandover},
 	{"proxy killed", (*run).killProxy},

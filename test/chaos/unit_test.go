@@ -39,6 +39,8 @@ type unit struct {
 	lane string
 	// paired adds a second root, a Dashboard that refers to the Database and has the Secret.
 	paired bool
+	// spokes adds that many more Dashboards to a paired unit. The last has the Secret.
+	spokes int
 	// indirect puts a Service between the Secret and its root.
 	indirect bool
 }
@@ -52,10 +54,14 @@ func (u *unit) secret() key  { return key{secrets, u.namespace, u.name + "-secre
 func (u *unit) password() key { return key{secrets, u.namespace, u.name + passwordSuffix} }
 
 func (u *unit) roots() []key {
+	roots := []key{u.lead()}
 	if u.paired {
-		return []key{u.lead(), {dashboards, u.namespace, u.name}}
+		roots = append(roots, key{dashboards, u.namespace, u.name})
 	}
-	return []key{u.lead()}
+	for i := range u.spokes {
+		roots = append(roots, spokeOf(u.lead(), i))
+	}
+	return roots
 }
 
 func (k key) isPassword() bool {

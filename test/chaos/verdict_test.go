@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -73,13 +74,18 @@ func (tr *replay) violate(guarantee int, format string, args ...any) {
 	tr.violations = append(tr.violations, fmt.Sprintf("guarantee %d: ", guarantee)+fmt.Sprintf(format, args...))
 }
 
-// unitOf returns a root, and its partner if the two have always been together.
+// unitOf returns a root, with the others of its unit if they have always been together. A guest has not.
 func (tr *replay) unitOf(root key) []key {
-	pair := []key{{databases, root.namespace, root.name}, {dashboards, root.namespace, root.name}}
-	if slices.ContainsFunc(pair, func(k key) bool { return tr.reborn[k] || tr.objects[k].uid == "" }) {
+	name, _, _ := strings.Cut(root.name, "-spoke")
+	lead := key{databases, root.namespace, name}
+	roots := []key{lead, {dashboards, root.namespace, name}}
+	for i := 0; tr.objects[spokeOf(lead, i)].uid != "" || tr.reborn[spokeOf(lead, i)]; i++ {
+		roots = append(roots, spokeOf(lead, i))
+	}
+	if slices.ContainsFunc(roots, func(k key) bool { return tr.reborn[k] || tr.objects[k].uid == "" }) {
 		return []key{root}
 	}
-	return pair
+	return roots
 }
 
 func (tr *replay) replayAssignment(c change) {

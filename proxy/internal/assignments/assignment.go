@@ -42,10 +42,12 @@ func (a *Assignment) samePlacement(b *Assignment) bool {
 // root is a root's latest assignment, and how far its handover has come in this proxy.
 type root struct {
 	Assignment
-	stage  stage
-	cancel context.CancelFunc // cancels the gain or loss that is running, if any
-	guard  *Guard
-	lost   time.Time // when the root last left this shard, or zero if it has not since this process began
+	stage    stage
+	joined   uint32             // its number among the roots that have joined memberOf
+	memberOf *unit              // nil if the root is a unit by itself, or this shard does not have it
+	cancel   context.CancelFunc // cancels the gain or loss that is running, if any
+	guard    *Guard
+	lost     time.Time // when the root last left this shard, or zero if it has not since this process began
 }
 
 // Replace replaces all assignments with those of a consistent list that has the given resourceVersion.
@@ -105,9 +107,9 @@ func (t *Tracker) update(next Assignment, version uint64) {
 		t.roots[next.ref] = r
 	}
 	previous := r.Assignment
-	t.leaveUnit(r)
+	t.leaveUnit(r, &next)
 	r.Assignment = next
-	t.joinUnit(r)
+	defer t.joinUnit(r) // It must not count for its unit at the stage that its previous grant had reached.
 	if previous.samePlacement(&next) {
 		return
 	}

@@ -76,14 +76,14 @@ func (t *Tracker) setStage(r *root, next stage) {
 	if (next == hidingRoot) != (r.stage == hidingRoot) || (next >= rootShown) != (r.stage >= rootShown) {
 		t.views.Changed(r.ref)
 	}
+	if r.memberOf != nil {
+		r.memberOf.noteStage(r, next)
+	}
 	r.stage = next
 	if r.shard.Value() == t.shard && (r.draining || next != elsewhere && next < rootRead) {
 		t.pending[r.ref] = r
 	} else {
 		delete(t.pending, r.ref)
-	}
-	if u := t.unitOf(r); u != nil {
-		u.changed.signal()
 	}
 }
 
@@ -140,7 +140,7 @@ func (t *Tracker) gain(ctx context.Context, r *root, granted Assignment, guard *
 	children.AwaitAll()
 	t.advance(ctx, r, delivered)
 	if guard != nil {
-		t.await(ctx, r, func() bool { return t.unitReached(r, delivered) })
+		t.await(ctx, r, func() bool { return r.unitReached(delivered) })
 		t.noteDeliveredAfterLag(ctx, guard)
 	}
 }

@@ -18,5 +18,5 @@ func (t *Tracker) Progress(ref Ref) Progress {
 	if r == nil || !t.serving() || !t.isOpen(r) {
 		return Progress{}
 	}
-	return Progress{Grant: r.grant, Open: true, Read: r.stage >= rootRead && t.unitReached(r, rootRead)}
+	return Progress{Grant: r.grant, Open: true, Read: r.stage >= rootRead && r.unitReached(rootRead)}
 }

@@ -4,15 +4,31 @@ import (
 	"context"
 	"time"
 	"unique"
+
+	"shardgate.dev/shardgate/internal/ownership"
 )
 
-// regroupWithin is the time that the controller needs to rewrite the assignments of a unit one by one, unless it fails.
-const regroupWithin = time.Second
+const (
+	// regroupWithin is the time that the controller needs between two writes to the assignments of a unit, unless it fails.
+	regroupWithin = time.Second
+	// maxAwaitUnit is how long a write waits for all of those writes.
+	maxAwaitUnit = 10 * time.Second
+)
 
-// unit holds those roots of one unit that this shard has. It is complete when it has as many as their assignments say.
+// unit holds those roots that this shard has, and whose assignments carry one digest. It is complete when they are the
+// roots that the lead's assignment describes. Nothing here takes a pass over the members, since there can be thousands.
+//
+// Once the complete unit has reached a stage, that holds for the members it had then, although more roots may join.
+// Their operator has all that it had before, so a root that is still arriving need not shut their fences.
 type unit struct {
-	members   map[Ref]*root
-	changed   broadcast // is signalled when a member joins, leaves or changes its stage
+	members  map[Ref]*root
+	lead     Ref // according to the latest assignment of a member
+	checksum ownership.Checksum
+	atStage  [delivered + 1]int // counts the members
+	joins    uint32             // counts the roots that have ever joined, and so numbers them
+	// reached has, for each stage, the value of joins when the unit was last complete with no member before that stage.
+	reached   [delivered + 1]uint32
+	changed   broadcast // is signalled when a member leaves, when reached changes, and when the lead changes its stage
 	regrouped time.Time // when a member last joined or left
 }
 
@@ -24,13 +40,37 @@ func (b *broadcast) signal() {
 	*b = make(broadcast)
 }
 
-func (t *Tracker) unitOf(r *root) *unit {
-	if r.unit == nil || !r.givenTo(t.shard) {
-		return nil
-	}
-	return t.units[r.unit.Digest]
+func (u *unit) complete() bool {
+	lead := u.members[u.lead]
+	return lead != nil && len(u.members) == int(lead.unit.Size) && (lead.unit.Checksum == "" || lead.unit.Checksum == u.checksum.String())
 }
 
+// review brings reached up to date.
+func (u *unit) review() {
+	if !u.complete() {
+		return
+	}
+	before := u.reached
+	for stage, count := range u.atStage {
+		if u.reached[stage] = u.joins; count > 0 {
+			break
+		}
+	}
+	if u.reached != before {
+		u.changed.signal()
+	}
+}
+
+// noteStage must be called before the stage of a member changes.
+func (u *unit) noteStage(r *root, next stage) {
+	u.atStage[r.stage]--
+	u.atStage[next]++
+	if u.review(); r.ref == u.lead {
+		u.changed.signal()
+	}
+}
+
+// joinUnit puts a root in the unit that its assignment names, unless it is there. Its stage must be up to date.
 func (t *Tracker) joinUnit(r *root) {
 	if r.unit == nil || !r.givenTo(t.shard) {
 		return
@@ -40,89 +80,101 @@ func (t *Tracker) joinUnit(r *root) {
 		u = &unit{members: map[Ref]*root{}, changed: make(broadcast)}
 		t.units[r.unit.Digest] = u
 	}
-	u.members[r.ref] = r
-	u.regrouped = time.Now()
-	u.changed.signal()
+	if r.memberOf == nil {
+		u.joins++
+		r.memberOf, r.joined = u, u.joins
+		u.members[r.ref] = r
+		u.checksum.Add(r.uid)
+		u.atStage[r.stage]++
+		u.regrouped = time.Now()
+	}
+	if lead := unique.Make(r.unit.Lead); lead != u.lead {
+		u.lead = lead
+		u.changed.signal()
+	}
+	u.review()
 }
 
-func (t *Tracker) leaveUnit(r *root) {
-	u := t.unitOf(r)
-	if u == nil {
+// leaveUnit takes a root out of its unit, unless its next assignment keeps it there as it is.
+func (t *Tracker) leaveUnit(r *root, next *Assignment) {
+	u := r.memberOf
+	if u == nil || r.samePlacement(next) && next.unit != nil && next.unit.Digest == r.unit.Digest {
 		return
 	}
+	r.memberOf = nil
 	delete(u.members, r.ref)
+	u.checksum.Remove(r.uid)
+	u.atStage[r.stage]--
 	u.regrouped = time.Now()
+	// The others can do without a root that has been deleted, or has become a unit by itself. Any other root may still
+	// belong with them and be about to be hidden, and their operator would then take it for deleted.
+	if parted := next.uid != "" && (next.unit == nil || next.uid != r.uid); !parted {
+		clear(u.reached[:])
+	}
+	u.review()
 	u.changed.signal()
 	if len(u.members) == 0 {
 		delete(t.units, r.unit.Digest)
 	}
 }
 
-// unitReached says whether the shard has all of r's unit, with every root at the given stage of its gain or past it.
-func (t *Tracker) unitReached(r *root, least stage) bool {
-	u := t.unitOf(r)
-	if u == nil {
-		return true
+// unitReached says whether the shard has had all of r's unit, with every root at the given stage of its gain or past it.
+func (r *root) unitReached(least stage) bool {
+	return r.memberOf == nil || r.joined <= r.memberOf.reached[least]
+}
+
+// lead returns the lead of r's unit. It returns nil if r is a unit by itself, or if this shard does not have the lead.
+func (r *root) lead() *root {
+	if u := r.memberOf; u != nil {
+		return u.members[u.lead]
 	}
-	if len(u.members) != int(r.unit.Size) {
-		return false
-	}
-	for _, member := range u.members {
-		if member.stage < least {
-			return false
-		}
-	}
-	return true
+	return nil
 }
 
 // isOpen says whether r's fence is open. The fences of a unit open together, when its first root is shown.
 func (t *Tracker) isOpen(r *root) bool {
-	if t.relisting || r.stage < settled || !t.unitReached(r, settled) {
+	if t.relisting || r.stage < settled || !r.unitReached(settled) {
 		return false
 	}
-	lead := t.leadOf(r)
+	lead := r.lead()
 	return r.stage >= rootShown || lead != nil && lead.stage >= rootShown
 }
 
 // mayShow says whether r can be shown: a write to it would be accepted, and it is its unit's lead or the lead has been read.
 func (t *Tracker) mayShow(r *root) bool {
-	lead := t.leadOf(r)
-	return t.writable() && t.unitReached(r, settled) && (lead == nil || lead == r || lead.stage >= rootRead)
+	lead := r.lead()
+	return t.writable() && r.unitReached(settled) && (r.memberOf == nil || lead == r || lead != nil && lead.stage >= rootRead)
 }
 
-// leadOf returns the lead of r's unit. It returns nil if r is a unit by itself, or if this shard does not have the lead.
-func (t *Tracker) leadOf(r *root) *root {
-	if u := t.unitOf(r); u != nil {
-		return u.members[unique.Make(r.unit.Lead)]
-	}
-	return nil
-}
-
-// AwaitUnit waits briefly for the unit of a shown root to be complete again, if a root has just joined or left it.
-// Otherwise the first writes to a root would be refused whenever another root that refers to it is created.
+// AwaitUnit waits for the unit of a shown root to be complete again, for as long as the controller goes on rewriting its
+// assignments. Otherwise writes to a root would be refused whenever another root that refers to it is created.
 func (t *Tracker) AwaitUnit(ctx context.Context, ref Ref) {
-	t.mu.RLock()
-	var regrouped time.Time
-	r := t.roots[ref]
-	if r != nil && r.stage >= rootShown && !t.unitReached(r, settled) {
-		regrouped = t.unitOf(r).regrouped
-	}
-	t.mu.RUnlock()
-	if time.Since(regrouped) < regroupWithin {
-		ctx, cancel := context.WithDeadline(ctx, regrouped.Add(regroupWithin))
-		defer cancel()
-		t.await(ctx, r, func() bool { return t.unitReached(r, settled) })
+	giveUp := time.Now().Add(maxAwaitUnit)
+	for ctx.Err() == nil && time.Now().Before(giveUp) {
+		t.mu.RLock()
+		var regrouped time.Time
+		r := t.roots[ref]
+		if r != nil && r.stage >= rootShown && !r.unitReached(settled) {
+			regrouped = r.memberOf.regrouped
+		}
+		t.mu.RUnlock()
+		if time.Since(regrouped) >= regroupWithin {
+			return
+		}
+		bounded, cancel := context.WithDeadline(ctx, regrouped.Add(regroupWithin))
+		t.await(bounded, r, func() bool { return r.unitReached(settled) })
+		cancel()
 	}
 }
 
 // await waits until a condition holds or ctx ends. The condition runs under the read lock,
-// and may depend only on r's unit and on writable.
+// and may depend only on writable, on what r's unit has reached, and on the stage of its lead.
 func (t *Tracker) await(ctx context.Context, r *root, holds func() bool) {
 	for ctx.Err() == nil {
 		t.mu.RLock()
 		done, writableChanged := holds(), t.writableChanged
 		var unitChanged broadcast
-		if u := t.unitOf(r); u != nil {
+		if u := r.memberOf; u != nil {
 			unitChanged = u.changed
 		}
 		t.mu.RUnlock()

@@ -8,9 +8,6 @@
 package handover
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"fmt"
 	"slices"
 	"time"
 
@@ -30,6 +27,8 @@ type Circumstances struct {
 	Lacks func(shard string) string
 	// LacksForRestart is like Lacks, for what both shards of a move need under `handover: Restart`. It is nil under Live.
 	LacksForRestart func(shard string) string
+	// LargeUnits says whether a shard can be given the records of a large unit. See describeUnit.
+	LargeUnits func(shard string) Support
 	// Accepts says whether a shard may be given a unit with these versions.
 	Accepts func(shard string, unit rules.Facts) bool
 	// Released reports whether every proxy of the losing shard has acknowledged this version of a draining assignment, and so
@@ -70,8 +69,11 @@ func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 		}
 	}
 
-	unit := describeUnit(members)
+	unit, ofOthers := describeUnit(members, places, c)
 	for i, member := range members {
+		if i > 0 {
+			unit = ofOthers
+		}
 		switch {
 		case !released && leaves(member, places[i]):
 			step.Specs[i] = drain(member, places[i], unit, c.Now)
@@ -182,19 +184,4 @@ func grant(member units.Member, place units.Placement, unit *rules.Unit, now tim
 		spec.Previous = previous[:min(len(previous), maxPrevious)]
 	}
 	return spec
-}
-
-// describeUnit returns the record of the unit that each of its assignments carries, or nil for a unit of one root. A proxy uses
-// it to tell when it has received all assignments of the unit.
-func describeUnit(members []units.Member) *rules.Unit {
-	if len(members) == 1 {
-		return nil
-	}
-	names := make([]string, len(members))
-	for i, member := range members {
-		names[i] = fmt.Sprintln(member.Ref.Group, member.Ref, member.UID)
-	}
-	slices.Sort(names)
-	digest := sha256.Sum256(fmt.Append(nil, names))
-	return &rules.Unit{Lead: members[0].Ref, Size: int32(len(members)), Digest: hex.EncodeToString(digest[:12])}
 }

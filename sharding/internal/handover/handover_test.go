@@ -21,12 +21,13 @@ type world struct {
 	target   string
 	dead     map[string]bool
 	refusing string
+	support  map[string]Support
 	released map[*rules.ShardAssignment]bool
 }
 
 // newWorld takes the shard of each root, or "new".
 func newWorld(target string, shards ...string) *world {
-	w := &world{target: target, dead: map[string]bool{}, released: map[*rules.ShardAssignment]bool{}}
+	w := &world{target: target, dead: map[string]bool{}, support: map[string]Support{}, released: map[*rules.ShardAssignment]bool{}}
 	for i, shard := range shards {
 		member := units.Member{Root: &units.Root{Ref: rules.RootReference{Name: fmt.Sprint(i)}, UID: "first"}}
 		if shard != "new" {
@@ -39,8 +40,9 @@ func newWorld(target string, shards ...string) *world {
 
 func (w *world) circumstances() Circumstances {
 	return Circumstances{
-		Accepts: func(shard string, _ rules.Facts) bool { return shard != w.refusing },
-		Now:     time.Unix(0, 0),
+		Accepts:    func(shard string, _ rules.Facts) bool { return shard != w.refusing },
+		Now:        time.Unix(0, 0),
+		LargeUnits: func(shard string) Support { return w.support[shard] },
 		Lacks: func(shard string) string {
 			if w.dead[shard] {
 				return "a live proxy of " + shard

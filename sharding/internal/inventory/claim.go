@@ -84,7 +84,7 @@ func (c *Claim) Finish(record *Record, again bool) {
 	wasJudged := u.judged()
 	for _, parted := range u.records.replace(c.roots, record) {
 		u.unjudged.Insert(parted)
-		u.mark(parted, PriorityNormal)
+		u.mark(parted, PriorityHandover) // Its fence may be shut until its assignment says which unit it is in now.
 	}
 	for _, ref := range c.roots {
 		if u.dirty[ref] <= c.clock && (!again || ref != c.Root) {

@@ -96,7 +96,7 @@ func (p *Proxies) Replace(listed []*proxies.Proxy) {
 // Expire drops from Live the proxies that have stopped renewing their Leases, which no watch event tells.
 func (p *Proxies) Expire() { p.update(func(proxies.ByLease) {}) }
 
-// update has units judged again only when a shard or its client comes or goes, or its watches change.
+// update has units judged again only when a shard or its client comes or goes, or its watches or abilities change.
 func (p *Proxies) update(edit func(proxies.ByLease)) {
 	p.mu.Lock()
 	all, before := maps.Clone(p.state.All), p.state.Live
@@ -117,7 +117,7 @@ func (p *Proxies) update(edit func(proxies.ByLease)) {
 	changed := sets.KeySet(before).SymmetricDifference(sets.KeySet(live))
 	for name, shard := range live {
 		if !slices.Equal(shard.Watches, before[name].Watches) || shard.HasClient() != before[name].HasClient() ||
-			shard.LacksForRestart() != before[name].LacksForRestart() {
+			shard.LacksForRestart() != before[name].LacksForRestart() || shard.LargeUnits() != before[name].LargeUnits() {
 			changed.Insert(name)
 		}
 	}

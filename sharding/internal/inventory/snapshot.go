@@ -38,7 +38,8 @@ func (inv *Inventory) Circumstances(active ActiveRules) handover.Circumstances {
 	live := state.Live
 	circumstances := handover.Circumstances{
 		Now: time.Now(), Released: inv.Drains.Released, Accepts: active.Policy.Accepts,
-		Lacks: func(shard string) string { return live[shard].Lacks(shard) },
+		Lacks:      func(shard string) string { return live[shard].Lacks(shard) },
+		LargeUnits: func(shard string) handover.Support { return live[shard].LargeUnits() },
 	}
 	if active.Policy.Operator.Handover == rules.HandoverRestart {
 		circumstances.LacksForRestart = state.LacksForRestart

@@ -197,8 +197,15 @@ spec:
                 description: Unit identifies the unit that the root is part of. It
                   is absent if the root is the only one in its unit.
                 properties:
+                  checksum:
+                    description: |-
+                      Checksum is a hash of the UIDs that the roots have now. Only the lead of a large unit has it.
+                      A unit becomes large at 17 roots, unless one of its shard's proxies is too old for that.
+                    type: string
                   digest:
-                    description: Digest is a hash of the roots' names and UIDs.
+                    description: |-
+                      Digest is a hash of the roots' names and UIDs. A large unit keeps its digest while roots join and leave,
+                      until it moves or gets another lead.
                     type: string
                   lead:
                     description: Lead is the root that rules are matched against.
@@ -224,6 +231,7 @@ spec:
                     type: object
                   size:
                     description: Size is the number of roots, and so of assignments.
+                      In a large unit it is 0 for every root but the lead.
                     format: int32
                     type: integer
                 required:
