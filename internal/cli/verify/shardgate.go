@@ -45,14 +45,14 @@ func exerciseSpec(operator rules.Operator, namespace, shard string) rules.ShardR
 func (e *exercise) route(ctx context.Context, shard string) error {
 	before := e.rules.DeepCopy()
 	e.rules.Spec.Rules[0].Shard, e.rules.Spec.Pins = shard, nil
-	return e.cluster.Patch(ctx, e.rules, client.MergeFrom(before))
+	return e.cluster.Patch(ctx, e.rules.DeepCopy(), client.MergeFrom(before))
 }
 
 // pinFirstRoot gives one unit to the new version. That parts it from any root that the description fails to join to it.
 func (e *exercise) pinFirstRoot(ctx context.Context) error {
 	before, first := e.rules.DeepCopy(), nameOf(e.roots[0])
 	e.rules.Spec.Pins = []rules.Pin{{Group: first.Group, Kind: first.Kind, Namespace: e.Namespace, Name: first.name, Shard: newShard}}
-	return e.cluster.Patch(ctx, e.rules, client.MergeFrom(before))
+	return e.cluster.Patch(ctx, e.rules.DeepCopy(), client.MergeFrom(before))
 }
 
 func (e *exercise) limits(exempt func(*request.RequestInfo) bool) confine.Limits {

@@ -191,7 +191,7 @@ func (e *exercise) isBeside(name objectName) bool {
 
 // createRules returns once proxies can follow the rules.
 func (e *exercise) createRules(ctx context.Context) error {
-	if err := e.cluster.Create(ctx, e.rules, client.FieldValidation(metav1.FieldValidationStrict)); err != nil {
+	if err := e.cluster.Create(ctx, e.rules.DeepCopy(), client.FieldValidation(metav1.FieldValidationStrict)); err != nil {
 		return fmt.Errorf("creating the rules: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.Timeout)
