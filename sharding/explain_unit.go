@@ -65,6 +65,10 @@ func (x *Explanation) unitRoots(ctx context.Context, c *cluster.Cluster) (roots 
 		if unit := assignment.Spec.Unit; unit != nil && unit.Lead == *x.Lead && assignment.Spec.Deleted == nil {
 			roots = append(roots, assignment.Spec.Root)
 		}
+		// The other roots of a large unit only refer to their lead's reason.
+		if assignment.Spec.Root == *x.Lead && x.assignment.Unit.Size == 0 && x.Reason == x.assignment.Reason {
+			x.Reason = assignment.Spec.Reason
+		}
 	}
 	return roots, err
 }

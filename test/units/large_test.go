@@ -3,6 +3,7 @@ package units_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -64,4 +65,7 @@ func TestRootsJoinAndLeaveALargeUnitUnnoticed(t *testing.T) {
 
 	f.edit(func(spec *rules.ShardRulesSpec) { spec.Rules = []rules.Rule{harness.NamespacesTo(canary, f.late)} })
 	f.has(canary, issuer, members[0], members[size-2])
+	if said := f.Shardgate(t, "explain", "certificates."+certificates.Group+"/c0", "-n", f.late); !strings.Contains(said.Stdout, "rule to-canary matches") {
+		t.Errorf("explain does not give the lead's reason: %+v", said)
+	}
 }

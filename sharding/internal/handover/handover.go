@@ -169,6 +169,9 @@ func grant(member units.Member, place units.Placement, unit *rules.Unit, now tim
 		Grant: before.Grant, Since: before.Since, Previous: before.Previous,
 		Pinned: place.Pinned, FailedOverFrom: place.FailedOverFrom, Arrived: before.Arrived, Moves: before.Moves,
 	}
+	if unit != nil && unit.Size == 0 {
+		spec.Reason = place.FollowingReason(unit.Lead)
+	}
 	switch {
 	case member.Assignment == nil, !member.Assigned() && before.Deleted != nil:
 		spec.Arrived, spec.Moves = &metav1.Time{Time: now}, nil

@@ -241,6 +241,15 @@ func (p Placement) WaitingReason(awaited string) string {
 	return waitingPrefix + fmt.Sprintf("%s (%s), and waiting for %s", p.Shard, p.Reason, awaited)
 }
 
+// FollowingReason returns the reason to record for a root that follows the lead of a large unit. The lead's reason may
+// name other roots, so a copy of it would have to be rewritten when they come and go.
+func (p Placement) FollowingReason(lead rules.RootReference) string {
+	if strings.HasPrefix(p.Reason, waitingPrefix) {
+		return p.Reason
+	}
+	return fmt.Sprintf("it goes with its lead, %s, whose assignment gives the reason", lead)
+}
+
 // staying returns the placement with a reason that says why the unit does not leave it.
 func (p Placement) staying(why string) Placement {
 	if p.Reason = "stays where it is: " + why; p.Shard == "" {
