@@ -104,6 +104,23 @@ func TestARecordLearnsANewExpressionWithoutAJudgement(t *testing.T) {
 	}
 }
 
+func TestARootThatWasReadBeforeAnEditAndStoredAfterItIsReadAgain(t *testing.T) {
+	before, after := holdsAbove(t, 5), holdsAbove(t, 1)
+	inv, kind := deriving(t, before)
+	arriving := keep(t, kind, sized("a", 1, 3))
+	inv.Roots.Want([]*rules.Policy{after.Policy, before.Policy}, nil)
+	if inv.Roots.ReadFor(after.Policy) {
+		t.Error("the edit may come into force ahead of a root that was not read for it")
+	}
+	<-kind.UnreadChanged()
+	if kind.Put(arriving); !kind.Unread() || len(kind.UnreadChanged()) == 0 {
+		t.Error("nothing asks for the root to be read again")
+	}
+	if kind.Reread(sized("a", 1, 3)); !inv.Roots.ReadFor(after.Policy) {
+		t.Error("the edit still waits")
+	}
+}
+
 // The watch lags and stalls between reading an object and storing it, lists are old and break off, and edits overtake each other.
 func TestRulesComeIntoForceOnlyOverRootsThatWereReadForThem(t *testing.T) {
 	type change struct {
