@@ -65,6 +65,7 @@ func main() {
 	klog.SetLogger(logr.Discard())
 	wanted := func(section string) bool { return *only == "" || slices.Contains(strings.Split(*only, ","), section) }
 	harness.Run(func(t harness.T) {
+		unpackBinary(t)
 		for _, section := range standalone {
 			if wanted(section.name) {
 				within(t, section.measure)
