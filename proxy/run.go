@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -58,6 +59,7 @@ func (s *server) run(ctx context.Context, address netip.AddrPort) error {
 			return nil
 		case <-s.registration.Joined():
 		}
+		debug.FreeOSMemory() // Decoding the assignments has left ten times their size in garbage.
 		group.Go(func() error {
 			s.fence.Breaker.Follow(groupCtx)
 			return nil
