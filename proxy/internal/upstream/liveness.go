@@ -3,11 +3,14 @@ package upstream
 import (
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/transport"
+
+	"shardgate.dev/shardgate/proxy/internal/batchread"
 )
 
 // A connection that has died silently is given up 35 s after the last thing that it received.
@@ -29,6 +32,9 @@ func newTransport(config *rest.Config) (http.RoundTripper, error) {
 			Timeout:         30 * time.Second,
 			KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: probeAfter, Interval: probeEvery, Count: probesTried},
 		}).DialContext
+	}
+	if !slices.Contains(config.NextProtos, "h2") { // Over HTTP/2, one long answer would delay all the others.
+		config.Dial = batchread.Dialer(config.Dial)
 	}
 	if config.Transport == nil {
 		config.WrapTransport = transport.Wrappers(configureHTTP2, config.WrapTransport)
