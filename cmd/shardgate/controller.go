@@ -45,6 +45,7 @@ With --proxy-image, every replica also serves the webhook that adds the proxy to
 			if os.Getenv("GOGC") == "" {
 				debug.SetGCPercent(controllerGCPercent)
 			}
+			limitMemory()
 			return sharding.RunController(cmd.Context(), config, options)
 		},
 	}

@@ -41,10 +41,12 @@ crds:
 replicas: 2
 podDisruptionBudget:
   enabled: true
+# This suits 100,000 roots. The leader needs about 60Mi and 5Mi for each 1,000 roots, whatever their size, and a standby
+# needs as much once it leads. If you add a memory limit, the controller sets GOMEMLIMIT to 90% of it by itself.
 resources:
   requests:
     cpu: 100m
-    memory: 128Mi
+    memory: 640Mi
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

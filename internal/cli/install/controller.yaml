@@ -124,7 +124,7 @@ spec:
           timeoutSeconds: 5
           failureThreshold: 6
         resources:
-          requests: {cpu: 100m, memory: 128Mi}
+          requests: {cpu: 100m, memory: 640Mi}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
