@@ -92,10 +92,11 @@ func (f *fleet) assignmentWrites(t harness.T, size int, change func()) float64 {
 		}
 		return sum
 	}
-	before := generations()
+	before, lead := generations(), f.root(0, 0)
+	harness.Check(t, f.Client.Get(t.Context(), client.ObjectKeyFromObject(lead), lead))
 	change()
 	harness.Eventually(t, "the unit has its new size", func() error {
-		if unit := f.WaitShard(t, f.rules, f.root(0, 0), shards[0]).Spec.Unit; int(unit.Size) != size {
+		if unit := f.WaitShard(t, f.rules, lead, shards[0]).Spec.Unit; int(unit.Size) != size {
 			return fmt.Errorf("it has %d roots", unit.Size)
 		}
 		return nil
