@@ -148,7 +148,8 @@ func (r RootReference) Names(root RootReference) bool {
 type Unit struct {
 	// Lead is the root that rules are matched against.
 	Lead RootReference `json:"lead"`
-	// Size is the number of roots, and so of assignments. In a large unit it is 0 for every root but the lead.
+	// Size is the number of roots, and so of assignments. In a large unit the lead has it with a minus sign, which keeps
+	// the fences of an old proxy shut, and the other roots have 0.
 	Size int32 `json:"size"`
 	// Digest is a hash of the roots' names and UIDs. A large unit keeps its digest while roots join and leave,
 	// until it moves or gets another lead.

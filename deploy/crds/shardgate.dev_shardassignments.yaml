@@ -230,8 +230,9 @@ spec:
                     - name
                     type: object
                   size:
-                    description: Size is the number of roots, and so of assignments.
-                      In a large unit it is 0 for every root but the lead.
+                    description: |-
+                      Size is the number of roots, and so of assignments. In a large unit the lead has it with a minus sign, which keeps
+                      the fences of an old proxy shut, and the other roots have 0.
                     format: int32
                     type: integer
                 required:

@@ -96,8 +96,8 @@ func (f *fleet) assignmentWrites(t harness.T, size int, change func()) float64 {
 	harness.Check(t, f.Client.Get(t.Context(), client.ObjectKeyFromObject(lead), lead))
 	change()
 	harness.Eventually(t, "the unit has its new size", func() error {
-		if unit := f.WaitShard(t, f.rules, lead, shards[0]).Spec.Unit; int(unit.Size) != size {
-			return fmt.Errorf("it has %d roots", unit.Size)
+		if unit := f.WaitShard(t, f.rules, lead, shards[0]).Spec.Unit; int(max(unit.Size, -unit.Size)) != size {
+			return fmt.Errorf("it has %+v", unit)
 		}
 		return nil
 	})

@@ -62,7 +62,7 @@ func (in *installation) expectSizeOn(t *testing.T, count, size int32) {
 		}
 		var got int32
 		for _, assignment := range list.Items {
-			if unit := assignment.Spec.Unit; unit != nil && unit.Size == size {
+			if unit := assignment.Spec.Unit; unit != nil && max(unit.Size, -unit.Size) == size {
 				got++
 			}
 		}

@@ -29,7 +29,7 @@ func TestRootsJoinAndLeaveALargeUnitUnnoticed(t *testing.T) {
 	f.has(stable, issuer, members[0])
 	awaitSize := func(want int32) {
 		harness.Eventually(t, "the lead's assignment has the size", func() error {
-			if got := f.assigned(issuer, stable).Unit; got.Size != want {
+			if got := f.assigned(issuer, stable).Unit; got.Size != -want {
 				return fmt.Errorf("it has %+v", got)
 			}
 			return nil

@@ -21,14 +21,12 @@ const (
 // Once the complete unit has reached a stage, that holds for the members it had then, although more roots may join.
 // Their operator has all that it had before, so a root that is still arriving need not shut their fences.
 type unit struct {
-	members  map[Ref]*root
-	lead     Ref // according to the latest assignment of a member
-	checksum ownership.Checksum
-	atStage  [delivered + 1]int // counts the members
-	joins    uint32             // counts the roots that have ever joined, and so numbers them
-	// reached has, for each stage, the value of joins when the unit was last complete with no member before that stage.
-	reached   [delivered + 1]uint32
-	changed   broadcast // is signalled when a member leaves, when reached changes, and when the lead changes its stage
+	members   map[Ref]*root
+	lead      Ref // according to the latest assignment of a member
+	checksum  ownership.Checksum
+	joins     uint32 // counts the roots that have ever joined, and so numbers them
+	stages    [delivered + 1]milestone
+	changed   broadcast // is signalled when a member leaves, when a stage is reached, and when the lead changes its stage
 	regrouped time.Time // when a member last joined or left
 }
 
@@ -40,31 +38,61 @@ func (b *broadcast) signal() {
 	*b = make(broadcast)
 }
 
-func (u *unit) complete() bool {
-	lead := u.members[u.lead]
-	return lead != nil && len(u.members) == int(lead.unit.Size) && (lead.unit.Checksum == "" || lead.unit.Checksum == u.checksum.String())
+// milestone follows the members of a unit past one stage. It waits for those that the unit had when it was complete,
+// and only then for any that have joined since, so that steady joins hold nobody up for ever.
+type milestone struct {
+	before int // counts the members that have yet to reach the stage
+	// The members whose numbers go up to awaited are waited for. outstanding counts those that have yet to reach the stage.
+	awaited     uint32
+	outstanding int
+	// reached is the last value of awaited for which the wait ended.
+	reached uint32
 }
 
-// review brings reached up to date.
+func (u *unit) complete() bool {
+	lead := u.members[u.lead]
+	if lead == nil {
+		return false
+	}
+	size := int(lead.unit.Size)
+	return len(u.members) == max(size, -size) && (lead.unit.Checksum == "" || lead.unit.Checksum == u.checksum.String())
+}
+
+// review ends the waits that are over, and begins the next.
 func (u *unit) review() {
-	if !u.complete() {
-		return
-	}
-	before := u.reached
-	for stage, count := range u.atStage {
-		if u.reached[stage] = u.joins; count > 0 {
-			break
+	complete, changed := u.complete(), false
+	for i := range u.stages {
+		m := &u.stages[i]
+		earlier := m.reached
+		if m.outstanding == 0 {
+			m.reached = m.awaited
+			if complete {
+				m.awaited, m.outstanding = u.joins, m.before
+			}
 		}
+		if complete && m.before == 0 {
+			m.reached = u.joins
+		}
+		changed = changed || m.reached != earlier
 	}
-	if u.reached != before {
+	if changed {
 		u.changed.signal()
 	}
 }
 
-// noteStage must be called before the stage of a member changes.
+// pass stops counting a member as before the stages up to the given one.
+func (u *unit) pass(r *root, upTo stage) {
+	for s := r.stage + 1; s <= upTo; s++ {
+		m := &u.stages[s]
+		if m.before--; r.joined <= m.awaited {
+			m.outstanding--
+		}
+	}
+}
+
+// noteStage must be called before the stage of a member changes. It only ever rises, since a new grant joins anew.
 func (u *unit) noteStage(r *root, next stage) {
-	u.atStage[r.stage]--
-	u.atStage[next]++
+	u.pass(r, next)
 	if u.review(); r.ref == u.lead {
 		u.changed.signal()
 	}
@@ -85,7 +113,9 @@ func (t *Tracker) joinUnit(r *root) {
 		r.memberOf, r.joined = u, u.joins
 		u.members[r.ref] = r
 		u.checksum.Add(r.uid)
-		u.atStage[r.stage]++
+		for s := r.stage + 1; s <= delivered; s++ {
+			u.stages[s].before++
+		}
 		u.regrouped = time.Now()
 	}
 	if lead := unique.Make(r.unit.Lead); lead != u.lead {
@@ -104,12 +134,14 @@ func (t *Tracker) leaveUnit(r *root, next *Assignment) {
 	r.memberOf = nil
 	delete(u.members, r.ref)
 	u.checksum.Remove(r.uid)
-	u.atStage[r.stage]--
+	u.pass(r, delivered)
 	u.regrouped = time.Now()
 	// The others can do without a root that has been deleted, or has become a unit by itself. Any other root may still
 	// belong with them and be about to be hidden, and their operator would then take it for deleted.
 	if parted := next.uid != "" && (next.unit == nil || next.uid != r.uid); !parted {
-		clear(u.reached[:])
+		for i, m := range u.stages {
+			u.stages[i] = milestone{before: m.before}
+		}
 	}
 	u.review()
 	u.changed.signal()
@@ -120,7 +152,7 @@ func (t *Tracker) leaveUnit(r *root, next *Assignment) {
 
 // unitReached says whether the shard has had all of r's unit, with every root at the given stage of its gain or past it.
 func (r *root) unitReached(least stage) bool {
-	return r.memberOf == nil || r.joined <= r.memberOf.reached[least]
+	return r.memberOf == nil || r.joined <= r.memberOf.stages[least].reached
 }
 
 // lead returns the lead of r's unit. It returns nil if r is a unit by itself, or if this shard does not have the lead.

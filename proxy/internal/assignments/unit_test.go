@@ -26,7 +26,7 @@ func (u largeUnit) describe(others ...string) {
 		checksum.Add(name)
 	}
 	u.write("lead", func(spec *rules.ShardAssignmentSpec) {
-		spec.Unit.Size, spec.Unit.Checksum = int32(len(others)+1), checksum.String()
+		spec.Unit.Size, spec.Unit.Checksum = -int32(len(others)+1), checksum.String()
 	})
 }
 
@@ -75,6 +75,22 @@ func TestJoiningRootsOpenTogetherAndShutNoOther(t *testing.T) {
 			}
 		}
 		u.opensAfter("c", showing+settle)
+	})
+}
+
+func TestSteadyJoinsKeepNoRootShut(t *testing.T) {
+	withOpenUnit(t, func(u largeUnit) {
+		others := []string{"a"}
+		u.write("b", func(spec *rules.ShardAssignmentSpec) { spec.Unit.Digest = "another" }) // This shuts the others.
+		for i := range 10 {
+			others = append(others, fmt.Sprint(i))
+			u.describe(others...)
+			u.grant(fmt.Sprint(i))
+			pass(settle / 2)
+		}
+		if !u.isOpen("a") || !u.isOpen("4") || u.isOpen("9") {
+			u.Errorf("an old root is open: %t, one that has settled: %t, and the last: %t", u.isOpen("a"), u.isOpen("4"), u.isOpen("9"))
+		}
 	})
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"shardgate.dev/shardgate/internal/ownership"
 	"shardgate.dev/shardgate/rules"
 	"shardgate.dev/shardgate/sharding/internal/units"
@@ -38,31 +40,52 @@ func describeUnit(members []units.Member, places []units.Placement, c Circumstan
 	lead, shard := members[0], places[0].Shard
 	unit := rules.Unit{Lead: lead.Ref, Size: int32(len(members))}
 	stored := restingRecord(lead, shard)
-	wasLarge := stored != nil && stored.Checksum != ""
+	wasLarge := stored != nil && stored.Size < 0
 	large := wasLarge || len(members) > largestSmallUnit
 	switch support := c.LargeUnits(shard); {
 	// A new digest shuts the fences until the unit is whole, which is right for one that cannot be brought together.
 	case support == SupportLacking, slices.ContainsFunc(places, func(place units.Placement) bool { return place.Shard != shard }):
 		large = false
-	case support == SupportUnknown && stored != nil: // A restart of the proxies must not have every assignment rewritten twice.
-		large = wasLarge
+	// It was kept small for old proxies. Their restart must not have every assignment rewritten twice.
+	case support == SupportUnknown && stored != nil && stored.Size > largestSmallUnit:
+		large = false
 	}
-
-	switch {
-	case !large:
+	if !large {
 		unit.Digest = digestOf(members)
 		return &unit, &unit
-	case wasLarge:
+	}
+
+	if missed := referredToElsewhere(members, shard); wasLarge && len(missed) == 0 {
 		unit.Digest = stored.Digest
-	default: // The lead counts twice, so that no two leads can ever keep the same digest.
-		unit.Digest = digestOf(append([]units.Member{lead}, members...))
+	} else {
+		// The lead counts twice, so that no two leads can ever keep the same digest. So do the missed roots, so that it is a new one.
+		unit.Digest = digestOf(slices.Concat(members[:1], missed, members))
 	}
 	var checksum ownership.Checksum
 	for _, member := range members {
 		checksum.Add(string(member.UID))
 	}
-	unit.Checksum = checksum.String()
+	// An old proxy compares the size with a count, so a negative one keeps its fences shut.
+	unit.Size, unit.Checksum = -unit.Size, checksum.String()
 	return &unit, &rules.Unit{Lead: unit.Lead, Digest: unit.Digest}
+}
+
+// referredToElsewhere returns the roots that are held or in another shard, and that a root in this shard refers to. Its operator
+// would take them for deleted, so the unit must be shut until they have arrived.
+func referredToElsewhere(members []units.Member, shard string) []units.Member {
+	elsewhere := func(m units.Member) bool {
+		return m.Assigned() && (m.Assignment.Spec.Shard != shard || m.Assignment.Spec.Draining)
+	}
+	if !slices.ContainsFunc(members, elsewhere) {
+		return nil
+	}
+	targets := sets.New[rules.RootReference]()
+	for _, member := range members {
+		if member.Assigned() && !elsewhere(member) {
+			targets.Insert(member.Targets()...)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(members), func(m units.Member) bool { return !elsewhere(m) || !targets.Has(m.Ref) })
 }
 
 // restingRecord returns the lead's record, if the lead already leads a unit in this shard and is not leaving it.

@@ -56,6 +56,11 @@ func TestWritesWhenTheRootsOfAUnitChange(t *testing.T) {
 			w.add("guest")
 			w.members[large].Assignment = &rules.ShardAssignment{Spec: rules.ShardAssignmentSpec{UID: "guest", Shard: "b", Grant: 1}}
 		}, 3},
+		{"a root that stays refers to that root", large, SupportFull, func(w *world) {
+			w.add("guest")
+			w.members[large].Assignment = &rules.ShardAssignment{Spec: rules.ShardAssignmentSpec{UID: "guest", Shard: "b", Grant: 1}}
+			w.members[5].References = []rules.RootReference{w.members[large].Ref}
+		}, large + 2},
 		{"the lead leaves", large, SupportFull, func(w *world) { w.members = w.members[1:] }, large - 1},
 		{"the unit moves", large, SupportFull, func(w *world) { w.target = "b" }, 2 * large},
 		{"the new proxies stop", large, SupportFull, func(w *world) { w.support["a"] = SupportUnknown }, 0},
@@ -63,15 +68,26 @@ func TestWritesWhenTheRootsOfAUnitChange(t *testing.T) {
 	} {
 		w := restingUnit(t, test.size, test.support)
 		test.change(w)
-		if got := w.countWrites(t); got != test.want || int(w.record(0).Size) != len(w.members) {
+		if got, size := w.countWrites(t), int(w.record(0).Size); got != test.want || max(size, -size) != len(w.members) {
 			t.Errorf("%s: %d writes, want %d; the lead has %+v for %d roots", test.name, got, test.want, w.record(0), len(w.members))
 		}
 	}
 }
 
+func TestUnitThatGrowsWithNoProxyBecomesLarge(t *testing.T) {
+	w := newWorld("a")
+	for i := range large {
+		w.add(fmt.Sprint(i))
+		w.settle(t)
+	}
+	if w.add("guest"); w.countWrites(t) != 2 {
+		t.Errorf("a join rewrites other roots: the lead has %+v", w.record(0))
+	}
+}
+
 func TestOldProxyGetsTheSameRecordOnEveryRoot(t *testing.T) {
 	w := restingUnit(t, large, SupportFull)
-	if lead, other := w.record(0), w.record(1); lead.Checksum == "" || other != (rules.Unit{Lead: lead.Lead, Digest: lead.Digest}) {
+	if lead, other := w.record(0), w.record(1); lead.Size != -large || lead.Checksum == "" || other != (rules.Unit{Lead: lead.Lead, Digest: lead.Digest}) {
 		t.Fatalf("the lead has %+v, and another root %+v", lead, other)
 	}
 	w.support["a"] = SupportLacking

@@ -93,7 +93,7 @@ func (g *Graph) nearestSide(ref rules.RootReference, sides map[rules.RootReferen
 			continue
 		}
 		seen[root.Ref] = true
-		open = append(open, root.targets()...)
+		open = append(open, root.Targets()...)
 		if i := slices.IndexFunc(recorded, func(m Member) bool { return root.Group != "" && m.group() == root.group() }); i >= 0 {
 			open = append(open, recorded[i].Ref)
 		}

@@ -62,7 +62,7 @@ func (g *Graph) Put(root *Root) {
 	g.Remove(root.Ref)
 	g.roots[root.Ref] = root
 	g.byNamespace.add(root.Ref.Namespace, root)
-	for _, target := range root.targets() {
+	for _, target := range root.Targets() {
 		g.referrers.add(target, root)
 	}
 	if root.Group != "" {
@@ -78,7 +78,7 @@ func (g *Graph) Remove(ref rules.RootReference) {
 	}
 	delete(g.roots, ref)
 	g.byNamespace.remove(ref.Namespace, root)
-	for _, target := range root.targets() {
+	for _, target := range root.Targets() {
 		g.referrers.remove(target, root)
 	}
 	g.groups.remove(root.group(), root)
@@ -86,9 +86,9 @@ func (g *Graph) Remove(ref rules.RootReference) {
 
 func (r *Root) group() group { return group{r.Ref.Namespace, r.Group} }
 
-// targets lists the other roots that this one may refer to. It does not know whether their kinds are namespaced, so it lists
+// Targets lists the other roots that this one may refer to. It does not know whether their kinds are namespaced, so it lists
 // each with and without its namespace. At most one of the two can exist.
-func (r *Root) targets() []rules.RootReference {
+func (r *Root) Targets() []rules.RootReference {
 	targets := slices.Concat(r.References, r.Parents)
 	if r.Traced != nil {
 		targets = append(targets, r.Traced.Roots...)
@@ -122,7 +122,7 @@ func (g *Graph) connected(ref rules.RootReference, assignment func(rules.RootRef
 	visit(ref)
 	for explored := 0; explored < len(members); explored++ { //nolint:intrange // members grows in the loop.
 		root := members[explored]
-		for _, target := range root.targets() {
+		for _, target := range root.Targets() {
 			visit(target)
 		}
 		for referrer := range g.referrers[root.Ref] {
@@ -147,7 +147,7 @@ func sortLeadFirst(members []Member) {
 		inUnit.Insert(member.Ref)
 	}
 	for _, member := range members {
-		if inUnit.HasAny(member.targets()...) {
+		if inUnit.HasAny(member.Targets()...) {
 			points.Insert(member.Ref)
 		}
 	}
