@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"strconv"
-	"time"
 
 	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,12 +20,7 @@ func measureAPIServer(t harness.T) {
 	shardRules := harness.NewRules(f.kind.Root())
 	f.Create(t, shardRules)
 	f.rules = shardRules.Name
-	harness.EventuallyWithin(t, 10*time.Minute, "every root is assigned", func() error {
-		if units := f.controller.Metric(t, "shardgate_units", nil); int(units) != f.size {
-			return fmt.Errorf("%v are", units)
-		}
-		return nil
-	})
+	f.awaitUnits(t, f.size)
 	f.WaitPlaced(t, f.rules)
 
 	table("Cost of a start to the API server", "", "CPU, s", "the operator alone", "MB sent", "the operator alone")

@@ -45,13 +45,7 @@ func newCluster(t harness.T, size int) *fleet {
 func newFleet(t harness.T, size int) *fleet {
 	fmt.Fprintf(os.Stderr, "creating %d roots and as many Pods\n", size)
 	f := newCluster(t, size)
-	inParallel(t, size, func(i int) error {
-		root := f.root(i, 2300)
-		if err := f.Client.Create(t.Context(), root); err != nil {
-			return err
-		}
-		return f.Client.Create(t.Context(), podOf(root))
-	})
+	f.createRootsAndPods(t)
 	f.assign(t)
 	return f
 }

@@ -198,7 +198,7 @@ func (s *stream) injectFetched(event *wire.Event, more bool) bool {
 		}
 		s.series.Injected.Inc()
 		s.keepBookmarkTemplate(event)
-		s.noteUnread(e.chain)
+		s.noteUnread(e.chain())
 		s.resumePointBehind = true
 		if err := s.send(out, event.Object); err != nil {
 			s.interrupt(err)

@@ -86,7 +86,7 @@ func (o *Objects) Splits() []proxylease.Split {
 		v.mu.Lock()
 		for e := range v.state.splits {
 			namespace, name := e.names()
-			splits = append(splits, visibility.NewSplit(v.query.resource(), namespace, name, v.graph.RootsOf(e.chain)))
+			splits = append(splits, visibility.NewSplit(v.query.resource(), namespace, name, v.graph.RootsOf(e.chain())))
 		}
 		v.mu.Unlock()
 	}

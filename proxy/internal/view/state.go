@@ -2,7 +2,6 @@ package view
 
 import (
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -26,34 +25,15 @@ type object struct {
 	visibility.Subject
 }
 
-// entry is all that a view keeps of an object, hidden or not.
-type entry struct {
-	id           string // namespace/name followed by the UID, in one allocation
-	version      uint64
-	links, chain []assignments.Ref // the object's direct links, and every owner and root that they lead to
-	keyLength    uint16
-	client       clientState
-	shouldHave   bool // whether the client should have the object; valid only while the entry is owed
-	ahead        bool // A fetch found a newer version, so the upstream watch will bring the object.
-}
-
-func (e *entry) key() string { return e.id[:e.keyLength] }
-func (e *entry) uid() string { return e.id[e.keyLength:] }
-
-func (e *entry) names() (namespace, name string) {
-	namespace, name, _ = strings.Cut(e.key(), "/")
-	return namespace, name
-}
-
 // state holds a view's objects: what the API server has, what the client has been sent, and the difference.
 // The client is owed an event for each object in that difference. state does no I/O and is not safe for concurrent use.
 type state struct {
-	entries   map[string]*entry            // by namespace/name
-	byRef     map[assignments.Ref][]*entry // by each owner and root in their chains
-	owed      map[*entry]struct{}          // the entries for which the client is owed an event
-	owedByRef map[assignments.Ref]int      // counts the owed entries of each owner and root
-	stale     map[*entry]struct{}          // the entries whose visibility must be looked at again
-	splits    map[*entry]struct{}          // the visible entries whose roots are in several shards
+	entries   map[string]*entry // by namespace/name
+	byRef     refIndex
+	owed      map[*entry]struct{}     // the entries for which the client is owed an event
+	owedByRef map[assignments.Ref]int // counts the owed entries of each owner and root
+	stale     map[*entry]struct{}     // the entries whose visibility must be looked at again
+	splits    map[*entry]struct{}     // the visible entries whose roots are in several shards
 	// position is the resourceVersion up to which the upstream watch has been applied.
 	position uint64
 	// streamed is the newest version that was relayed to the client. If position is lower, the view has been rewound.
@@ -63,7 +43,7 @@ type state struct {
 
 func newState() *state {
 	return &state{
-		entries: map[string]*entry{}, byRef: map[assignments.Ref][]*entry{},
+		entries: map[string]*entry{}, byRef: newRefIndex(),
 		owed: map[*entry]struct{}{}, owedByRef: map[assignments.Ref]int{}, stale: map[*entry]struct{}{}, splits: map[*entry]struct{}{},
 	}
 }
@@ -109,7 +89,7 @@ func (s *state) observe(eventType watch.EventType, o object, sight visibility.Si
 
 // markStale marks the entries that depend on ref as stale.
 func (s *state) markStale(ref assignments.Ref) {
-	for _, e := range s.byRef[ref] {
+	for e := range s.byRef.entries(ref) {
 		s.stale[e] = struct{}{}
 	}
 }
@@ -118,13 +98,13 @@ func (s *state) markStale(ref assignments.Ref) {
 func (s *state) reevaluate(e *entry, sight visibility.Sight) {
 	delete(s.stale, e)
 	s.clearOwed(e)
-	s.link(e, sight)
+	s.link(e, e.links(), sight)
 	if agreed := e.client == present && sight.Visible || e.client == absent && !sight.Visible; agreed || sight.Waits {
 		return
 	}
 	e.shouldHave = sight.Visible
 	s.owed[e] = struct{}{}
-	for _, ref := range e.chain {
+	for _, ref := range e.chain() {
 		s.owedByRef[ref]++
 	}
 }
@@ -175,14 +155,14 @@ func (s *state) put(o object, sight visibility.Sight) *entry {
 		s.entries[e.key()] = e
 	}
 	s.clearOwed(e)
-	e.version, e.links, e.ahead = o.version, o.Links, false
-	s.link(e, sight)
+	e.version, e.ahead = o.version, false
+	s.link(e, o.Links, sight)
 	return e
 }
 
 func (s *state) drop(e *entry) {
 	s.clearOwed(e)
-	s.link(e, visibility.Sight{})
+	s.link(e, nil, visibility.Sight{})
 	delete(s.stale, e)
 	delete(s.entries, e.key())
 }
@@ -192,28 +172,26 @@ func (s *state) clearOwed(e *entry) {
 		return
 	}
 	delete(s.owed, e)
-	for _, ref := range e.chain {
+	for _, ref := range e.chain() {
 		if s.owedByRef[ref]--; s.owedByRef[ref] == 0 {
 			delete(s.owedByRef, ref)
 		}
 	}
 }
 
-func (s *state) link(e *entry, sight visibility.Sight) {
+func (s *state) link(e *entry, links []assignments.Ref, sight visibility.Sight) {
 	if sight.Split && sight.Visible {
 		s.splits[e] = struct{}{}
 	} else {
 		delete(s.splits, e)
 	}
-	if !slices.Equal(e.chain, sight.Chain) {
-		for _, ref := range e.chain {
-			if s.byRef[ref] = slices.DeleteFunc(s.byRef[ref], func(other *entry) bool { return other == e }); len(s.byRef[ref]) == 0 {
-				delete(s.byRef, ref)
-			}
+	if !slices.Equal(e.chain(), sight.Chain) {
+		for _, ref := range e.chain() {
+			s.byRef.remove(ref, e)
 		}
 		for _, ref := range sight.Chain {
-			s.byRef[ref] = append(s.byRef[ref], e)
+			s.byRef.add(ref, e)
 		}
 	}
-	e.chain = sight.Chain
+	e.setRefs(links, sight.Chain)
 }

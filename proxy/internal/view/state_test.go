@@ -107,7 +107,7 @@ func (w *world) relay() {
 
 func (w *world) reconsider() {
 	for _, e := range slices.Collect(maps.Keys(w.state.stale)) {
-		w.state.reevaluate(e, w.sight(e.links))
+		w.state.reevaluate(e, w.sight(e.links()))
 	}
 }
 

@@ -152,7 +152,7 @@ func (s *stream) apply(eventType watch.EventType, changed object, sight visibili
 		return ""
 	}
 	if e := state.find(changed.namespace, changed.name); e != nil && eventType == watch.Deleted {
-		sight.Chain = e.chain
+		sight.Chain = e.chain()
 	}
 	out := state.observe(eventType, changed, sight)
 	if out != "" {

@@ -137,7 +137,7 @@ func (v *view) wakeStream() {
 func (v *view) isOfRoots() bool { return v.rootKind != (rules.GroupKind{}) }
 
 func (v *view) subject(e *entry) visibility.Subject {
-	return visibility.Subject{Root: v.isOfRoots(), UID: e.uid(), Links: e.links}
+	return visibility.Subject{Root: v.isOfRoots(), UID: e.uid(), Links: e.links()}
 }
 
 // mayContain says whether the view has objects of a root, or is likely to get some.
@@ -153,7 +153,7 @@ func (v *view) mayContain(ref assignments.Ref) bool {
 func (v *view) hasObjectsOf(ref assignments.Ref) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return !v.isInherited() && len(v.state.byRef[ref]) > 0
+	return !v.isInherited() && v.state.byRef.has(ref)
 }
 
 func (v *view) markDeliveriesOverdue() {
