@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"shardgate.dev/shardgate/internal/listwatch"
@@ -77,6 +78,22 @@ func TestAListIsConsistentAndReadPageByPage(t *testing.T) {
 	}
 	if now, err := source.Revision(t.Context()); err != nil || now <= resourceversion.Parse(version) {
 		t.Errorf("the revision is %d (%v), want one past the list's %s", now, err, version)
+	}
+}
+
+func TestAListWithoutPagesCountsOnlyIfItIsWhole(t *testing.T) {
+	t.Parallel()
+	for want, failure := range map[string]error{"[a] 9": nil, "[] 10": errors.New("connection reset")} {
+		source := scripted(nil, []string{"10"}).Selecting("mine").Preferring(func(_ context.Context, options metav1.ListOptions, each func(runtime.Object) error) (string, error) {
+			if options.LabelSelector != "mine" || options.ResourceVersion != "" {
+				t.Errorf("listed with %+v, want a consistent read of the selected objects", options)
+			}
+			return "9", errors.Join(each(&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "a"}}), failure)
+		})
+		names, version, err := listwatch.List(t.Context(), source, nameOf[*corev1.ConfigMap])
+		if got := fmt.Sprint(names, " ", version); got != want || err != nil {
+			t.Errorf("got %s and %v, want %s", got, err, want)
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -132,10 +133,6 @@ func (f *largeFleet) pauseAt(t *testing.T, matches func(sentRequest) bool) (reac
 	reached, release = f.relay.hold(t, func(*http.Request) bool { return true })
 	hold := *f.relay.intercept.Load()
 	f.observe(func(w http.ResponseWriter, r *http.Request, sent sentRequest) bool {
-		if sent.Get("limit") == "1000" { // The pages are made small, so that there are several.
-			sent.Set("limit", "100")
-			r.URL.RawQuery = sent.Encode()
-		}
 		return matches(sent) && hold(w, r)
 	})
 	return reached, release
@@ -175,8 +172,10 @@ func TestShortcutsOfALargeFleet(t *testing.T) {
 	f.checkSharedFetches(t)
 
 	// The shard is no longer small.
-	f.checkChangesDuringARead(t, "large", byWatchList, isNextPage, 3)
-	f.checkBrokenPages(t)
+	f.checkChangesDuringARead(t, "large", byWatchList, func(r sentRequest) bool { return r.Has("watch") && !r.Has("sendInitialEvents") }, 1)
+	f.checkChangesBeforeTheList(t)
+	f.checkAMoveWaitsForTheList(t)
+	f.checkBrokenList(t)
 	f.checkOldAPIServer(t)
 }
 
@@ -380,14 +379,66 @@ func (f *largeFleet) checkSharedFetches(t *testing.T) {
 	watch.expectAnyOrder(t, added...)
 }
 
-// checkBrokenPages fails a later page of a WatchList. The client must not take what it got for all, and its next attempt must succeed.
-func (f *largeFleet) checkBrokenPages(t *testing.T) {
-	f.observe(func(w http.ResponseWriter, r *http.Request, sent sentRequest) bool {
-		if sent.Has("limit") {
-			sent.Set("limit", "100")
-			r.URL.RawQuery = sent.Encode()
+// checkChangesBeforeTheList makes the list behind a WatchList newer than its probe. The bookmark and the watch must follow the list.
+func (f *largeFleet) checkChangesBeforeTheList(t *testing.T) {
+	for set, accept := range map[string]string{"json": asJSON, "protobuf": asProtobuf} {
+		late := f.child("late-"+set, "mine", set)
+		f.observe(func(_ http.ResponseWriter, _ *http.Request, sent sentRequest) bool {
+			if !sent.Has("watch") && strings.HasSuffix(sent.Get("labelSelector"), "set="+set) {
+				if err := f.Client.Create(t.Context(), late.DeepCopy()); err != nil {
+					t.Error(err)
+				}
+				// A consistent list waits until the watch cache has the object.
+				_ = f.direct.answers(t.Context(), f.only(set), http.StatusOK)
+			}
+			return false
+		})
+		s := f.stable.watch(t, f.only(set).where("watch=true").where(watchList).as(accept))
+		added := s.expect(t, "ADDED "+late.Name)[0]
+		if end := s.next(t); !end.endsInitialEvents() || resourceversion.Parse(end.Metadata.ResourceVersion) < resourceversion.Parse(added.Metadata.ResourceVersion) {
+			t.Errorf("the initial events end with %s, after %s", end.json, added.json)
 		}
-		return refuse(w, sent.Has("continue"))
+		harness.Check(t, f.Client.Delete(t.Context(), late))
+		s.expect(t, "DELETED "+late.Name)
+	}
+}
+
+// checkAMoveWaitsForTheList holds up the list behind a WatchList, as a queue in the API server would.
+func (f *largeFleet) checkAMoveWaitsForTheList(t *testing.T) {
+	root := f.root(t, "theirs-queued", f.canary)
+	f.Create(t, f.child("queued", root.GetName(), "queued"))
+	reached, release := f.pauseAt(t, func(r sentRequest) bool {
+		return !r.Has("watch") && strings.HasSuffix(r.Get("labelSelector"), "set=queued")
+	})
+	opened := make(chan *stream, 1)
+	go func() {
+		defer close(opened)
+		opened <- f.stable.watch(t, f.only("queued").where("watch=true").where(watchList))
+	}()
+	reached()
+	f.route(t, root, harness.Stable)
+	f.WaitShard(t, f.rules, root, harness.Stable)
+	harness.Consistently(t, 4*longEnough, "the root waits for the list", func() error {
+		return f.stable.answers(t.Context(), get(f.widgets(root.GetName())), http.StatusNotFound)
+	})
+	release()
+	if s := <-opened; s != nil {
+		checkEqual(t, s.initial(t), "queued")
+	}
+	f.stable.waitOpen(t, root)
+}
+
+// checkBrokenList cuts off the list behind a WatchList. The client must not take what it got for all, and its next attempt must succeed.
+func (f *largeFleet) checkBrokenList(t *testing.T) {
+	f.observe(func(w http.ResponseWriter, r *http.Request, sent sentRequest) bool {
+		if sent.Has("watch") {
+			return false
+		}
+		whole := httptest.NewRecorder()
+		f.relay.forward.ServeHTTP(whole, r)
+		w.Header().Set("Content-Type", asJSON)
+		_, _ = w.Write(whole.Body.Bytes()[:whole.Body.Len()*3/4])
+		return true
 	})
 	broken := f.stable.watch(t, f.children("broken").where("watch=true&timeoutSeconds=60").where(watchList))
 	for e, open := broken.receive(t); open; e, open = broken.receive(t) {

@@ -209,7 +209,7 @@ func (r *Registration) configurationFeed() listwatch.Feed[*rules.ShardRules, *ru
 
 func (r *Registration) assignmentsFeed() listwatch.Feed[*rules.ShardAssignment, assignments.Assignment] {
 	return listwatch.Feed[*rules.ShardAssignment, assignments.Assignment]{
-		Source: r.source("shardassignments", fields.Everything()).Selecting(labels.Set{rules.RulesLabel: r.Rules}.String()),
+		Source: r.source("shardassignments", fields.Everything()).Selecting(labels.Set{rules.RulesLabel: r.Rules}.String()).Preferring(r.listAssignmentsAtOnce),
 		Keep: func(stored *rules.ShardAssignment) (assignments.Assignment, error) {
 			return assignments.Reduce(stored), nil
 		},

@@ -36,6 +36,7 @@ func (r *readRequest) freshCache(ctx context.Context, v *view) url.Values {
 	if now.RemainingItemCount == nil || *now.RemainingItemCount < largeFleet {
 		return nil
 	}
+	r.Registry.lists.accepted(v) // The list may be as old as this moment, so handovers must wait for it from here on.
 	// The list itself would wait for longer, and then fail.
 	atLeast := url.Values{"resourceVersion": {now.ResourceVersion}, "resourceVersionMatch": {"NotOlderThan"}}
 	bounded, cancel := context.WithTimeout(ctx, cacheCatchesUpWithin)

@@ -59,16 +59,17 @@ func readItems(response *http.Response, want wire.Codec, each func(*wire.Item) e
 	return wire.ReadItems(codec, response.Body, each)
 }
 
-// listEach makes several lists, a few at a time, and stops at the first failure. read must close the response.
+// listEach makes several lists, a few at a time, and begins no more once one has failed. read must close the response.
+// Those that have begun go on, so that an API server which admits only some of them still lets the reader advance.
 func (r *readRequest) listEach(ctx context.Context, lists []query, options url.Values, accept string, read func(*http.Response) error) error {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	group, ctx := errgroup.WithContext(ctx)
+	group, healthy := errgroup.WithContext(ctx)
 	group.SetLimit(parallelFetches)
 	for _, q := range lists {
 		group.Go(func() error {
-			if ctx.Err() != nil {
-				return ctx.Err()
+			if healthy.Err() != nil {
+				return healthy.Err()
 			}
 			response, err := r.openList(ctx, r.Upstream.Multiplexed, q, options, accept) //nolint:bodyclose // read closes it.
 			if err != nil {

@@ -22,7 +22,7 @@ import (
 type shortcut string
 
 const (
-	byPages    shortcut = "pages"    // See watchlist.go.
+	byList     shortcut = "list"     // See watchlist.go.
 	byMetadata shortcut = "metadata" // See smallshard.go.
 	byCache    shortcut = "cache"    // See freshcache.go.
 )
@@ -59,10 +59,11 @@ type failedShortcut struct {
 func (r *readRequest) mayTry(way shortcut, v *view) bool {
 	q := v.query
 	// A shard's copies of singletons follow the client's own requests. Events have no watch cache.
+	// A list with a shardSelector has metadata of its own, which the proxy does not write.
 	hasCopies := slices.ContainsFunc(r.Assignments.Configuration().Singletons, func(s rules.Singleton) bool {
 		return s.Group == q.Group && s.Resource == q.Resource
 	})
-	if q.Namespace != "" || v.selectsOneName || v.selectedRoot != "" || hasCopies || q.Resource == "events" {
+	if q.Namespace != "" || v.selectsOneName || v.selectedRoot != "" || hasCopies || q.Resource == "events" || q.Shards != "" {
 		return false
 	}
 	if _, failed := r.Registry.shortcuts.failed.Get(failedShortcut{way, q}); failed {

@@ -162,7 +162,7 @@ func (s *state) put(o object, sight visibility.Sight) *entry {
 
 func (s *state) drop(e *entry) {
 	s.clearOwed(e)
-	s.link(e, nil, visibility.Sight{})
+	s.link(e, e.links(), visibility.Sight{}) // The links stay, because a rewind may restore the entry.
 	delete(s.stale, e)
 	delete(s.entries, e.key())
 }

@@ -2,6 +2,7 @@ package view
 
 import (
 	"flag"
+	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -107,6 +108,9 @@ func (w *world) relay() {
 
 func (w *world) reconsider() {
 	for _, e := range slices.Collect(maps.Keys(w.state.stale)) {
+		if stored := w.log[e.version-1]; !slices.Equal(e.links(), stored.Links) {
+			panic(fmt.Sprintf("%s has the links %v, want %v", e.key(), e.links(), stored.Links))
+		}
 		w.state.reevaluate(e, w.sight(e.links()))
 	}
 }

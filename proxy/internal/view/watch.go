@@ -67,17 +67,16 @@ func (r *readRequest) watch(w http.ResponseWriter, request *http.Request, interr
 		s.lastReplayed = time.Now()
 	}
 
-	initial := s.openInitialList(ctx, parameters)
-	if initial != nil {
-		defer func() { _ = initial.first.Body.Close() }()
-	}
 	// Bookmarks keep the position fresh, whether or not the client wants them.
 	parameters.Set("allowWatchBookmarks", "true")
 	out := filterable(request)
 	out.URL.RawQuery = parameters.Encode()
 	out.Header.Del("Accept-Encoding") // A gzip reader holds back each member until the next begins.
-	response, err := r.Upstream.Dedicated.RoundTrip(out)
-	if err != nil {
+	var response *http.Response
+	initial := s.openInitialList(ctx, parameters)
+	if initial != nil {
+		response = initial.follow(r.Upstream.Dedicated, out)
+	} else if response, err = r.Upstream.Dedicated.RoundTrip(out); err != nil {
 		r.Registry.connections.openFailed(v, resumable, ctx.Err() == nil) // A client that has hung up will not try again.
 		return err
 	}

@@ -2,9 +2,9 @@ package view
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"net/http"
 	"net/url"
@@ -18,57 +18,49 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/wire"
 )
 
-const (
-	// snapshotsSince is the first release whose watch cache serves exact lists, and so pages.
-	snapshotsSince = 34
-	// initialPageSize is few enough objects that a slow client reads them before the API server gives up on the list.
-	initialPageSize = "1000"
-)
+// streamsListsSince is the first release that is sure to encode a list item by item, so that a large one takes it little memory.
+const streamsListsSince = 34
 
 var errNoBookmark = errors.New("a WatchList of no object did not begin with its closing bookmark")
 
-// initialList brings the initial events of a WatchList from an exact list, which the upstream watch then follows.
+// initialList brings the initial events of a WatchList from a consistent list, which the upstream watch then follows.
 // The API server copies and frames each object that it streams, and so lists it for about half as much.
+//
+// The list has no pages and names no exact version. The watch cache serves those only for a resource that has changed
+// since etcd was last compacted, and reading etcd costs far more than the WatchList would have.
 type initialList struct {
-	end     wire.Event // the API server's bookmark that ends the initial events
-	version uint64     // of that bookmark, and of the list
-	// first is the first page or, if ofMetadata is set, the metadata of all the objects.
-	first      *http.Response
+	end    wire.Event  // the bookmark with which the API server ends the initial events
+	header http.Header // of the watch that brought it
+	// list has the objects or, if ofMetadata is set, their metadata.
+	list       *http.Response
 	ofMetadata bool
 }
 
-// openInitialList returns nil if the client's WatchList must go upstream as it is. Otherwise it changes
-// parameters into those of the watch that follows the list.
+// openInitialList returns nil if the client's WatchList must go upstream as it is.
 func (s *stream) openInitialList(ctx context.Context, parameters url.Values) *initialList {
 	usual := s.inInitialEvents && s.wantsBookmarks && listAccept(s.accept) != "" && !parameters.Has("resourceVersion")
-	if !usual || !s.mayTry(byPages, s.view) || s.kubernetesMinor() < snapshotsSince {
+	if !usual || !s.mayTry(byList, s.view) || s.kubernetesMinor() < streamsListsSince {
 		return nil
 	}
-	list, q := &initialList{ofMetadata: s.mayTry(byMetadata, s.view)}, s.view.query
-	var err error
-	if list.end, err = s.closingBookmark(ctx, parameters); err != nil {
-		s.giveUp(ctx, byPages, q, err)
-		return nil
-	}
-	list.version = resourceversion.Parse(list.end.Meta.ResourceVersion)
-	if list.ofMetadata {
-		list.first, err = s.openList(ctx, s.Upstream.Dedicated, q, exactly(list.version), acceptCheapMetadata) //nolint:bodyclose // The watch closes it.
-	} else {
-		list.first, err = s.openPage(ctx, exactly(list.version)) //nolint:bodyclose // The watch closes it.
+	initial, err := s.probe(ctx, parameters)
+	if err == nil {
+		s.Registry.lists.accepted(s.view) // Handovers wait for the view from here on, so none can pass a list that lacks its unit.
+		accept := listAccept(s.accept)
+		if initial.ofMetadata = s.mayTry(byMetadata, s.view); initial.ofMetadata {
+			accept = acceptCheapMetadata
+		}
+		initial.list, err = s.openList(ctx, s.Upstream.Dedicated, s.view.query, nil, accept) //nolint:bodyclose // The watch closes it.
 	}
 	if err != nil {
-		s.giveUp(ctx, byPages, q, err)
+		s.giveUp(ctx, byList, s.view.query, err)
 		return nil
 	}
-	parameters.Del("sendInitialEvents")
-	parameters.Del("resourceVersionMatch")
-	parameters.Set("resourceVersion", strconv.FormatUint(list.version, 10))
-	return list
+	return initial
 }
 
-// closingBookmark makes the client's own request, narrowed to no object. So the API server checks the
+// probe makes the client's own request, narrowed to no object. So the API server checks the
 // request and the caller, and says at which version the client's initial events would have ended.
-func (s *stream) closingBookmark(ctx context.Context, asked url.Values) (wire.Event, error) {
+func (s *stream) probe(ctx context.Context, asked url.Values) (*initialList, error) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	parameters := maps.Clone(asked)
@@ -76,79 +68,114 @@ func (s *stream) closingBookmark(ctx context.Context, asked url.Values) (wire.Ev
 	parameters.Set("labelSelector", s.view.query.ofNoObject().Labels)
 	response, err := upstream.Send(s.Upstream.Multiplexed, apirequest.NewRequest(ctx, http.MethodGet, s.info.CollectionPath(""), parameters, s.accept))
 	if err != nil {
-		return wire.Event{}, err
+		return nil, err
 	}
 	defer func() { _ = response.Body.Close() }()
 	codec, err := upstream.Open(response)
 	if err != nil {
-		return wire.Event{}, err
+		return nil, err
 	}
 	event, err := codec.Events(response.Body).Next()
 	if err != nil {
-		return wire.Event{}, err
+		return nil, err
 	}
 	if event.Type != watch.Bookmark || !event.Meta.InitialEventsEnd || resourceversion.Parse(event.Meta.ResourceVersion) == 0 {
-		return wire.Event{}, errNoBookmark
+		return nil, errNoBookmark
 	}
-	return wire.Event{Type: event.Type, Object: bytes.Clone(event.Object), Meta: event.Meta.Clone()}, nil
+	return &initialList{end: wire.Event{Type: event.Type, Object: bytes.Clone(event.Object), Meta: event.Meta.Clone()}, header: response.Header}, nil
 }
 
-func (s *stream) openPage(ctx context.Context, options url.Values) (*http.Response, error) {
-	options.Set("limit", initialPageSize)
-	return s.openList(ctx, s.Upstream.Dedicated, s.view.query, options, listAccept(s.accept))
+// follow returns the response of the watch that follows the list, which is opened only when its body is first read. By then the
+// list's version is known. The list has also given back its seats in the API server's flow control, for which the watch might wait.
+func (l *initialList) follow(transport http.RoundTripper, watchList *http.Request) *http.Response {
+	return &http.Response{StatusCode: http.StatusOK, Header: l.header, Body: &lazyBody{ReadCloser: l.list.Body, open: func() (*http.Response, error) {
+		parameters := watchList.URL.Query()
+		parameters.Del("sendInitialEvents")
+		parameters.Del("resourceVersionMatch")
+		parameters.Set("resourceVersion", l.end.Meta.ResourceVersion)
+		watchList.URL.RawQuery = parameters.Encode()
+		return upstream.Send(transport, watchList)
+	}}}
+}
+
+// lazyBody is replaced by the body of another response when it is first read.
+type lazyBody struct {
+	io.ReadCloser
+	open func() (*http.Response, error)
+}
+
+func (b *lazyBody) Read(into []byte) (int, error) {
+	if b.open != nil {
+		response, err := b.open() //nolint:bodyclose // Close does that.
+		if err != nil {
+			return 0, err
+		}
+		b.ReadCloser, b.open = response.Body, nil
+	}
+	return b.ReadCloser.Read(into)
 }
 
 // relayInitialList sends the initial events, and the bookmark that ends them. An error ends the watch as a broken
 // connection would. The client then starts again, and its next request goes upstream as it is.
-func (s *stream) relayInitialList(ctx context.Context, list *initialList) error {
+func (s *stream) relayInitialList(ctx context.Context, initial *initialList) error {
+	var version uint64
 	var err error
-	if !list.ofMetadata {
-		err = s.relayPages(ctx, list.first, list.version)
-	} else if err = s.relayOwnObjects(ctx, list); err != nil && ctx.Err() == nil {
-		s.giveUp(ctx, byMetadata, s.view.query, err)
-		err = s.relayPages(ctx, nil, list.version)
+	if initial.ofMetadata {
+		version, err = s.relayOwnObjects(ctx, initial)
+	} else {
+		version, err = s.relayList(ctx, initial.list)
+	}
+	if err == nil && version < resourceversion.Parse(initial.end.Meta.ResourceVersion) {
+		err = errInexact
+	}
+	if err == nil {
+		err = initial.end.SetResourceVersion(s.codec, strconv.FormatUint(version, 10))
 	}
 	if err != nil {
-		s.giveUp(ctx, byPages, s.view.query, err)
+		s.giveUp(ctx, byList, s.view.query, err)
 		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return errors.Join(s.relayEvent(ctx, &list.end), s.flush())
+	return errors.Join(s.relayEvent(ctx, &initial.end), s.flush())
 }
 
-// relayPages sends the objects of an exact list. page is its first page, or nil if that has not been opened.
-func (s *stream) relayPages(ctx context.Context, page *http.Response, version uint64) (err error) {
-	relay := s.itemRelay(ctx)
-	for options := exactly(version); ; page = nil {
-		if page == nil {
-			if page, err = s.openPage(ctx, options); err != nil { //nolint:bodyclose // readItems closes it.
-				return err
-			}
-		}
-		list, err := readItems(page, s.codec, relay)
-		switch {
-		case err != nil:
-			return err
-		case resourceversion.Parse(list.ResourceVersion) != version:
-			return errInexact
-		case list.Continue == "":
-			return nil
-		}
-		options = url.Values{"continue": {list.Continue}}
+// relayList sends the objects of a list, and returns its version.
+func (s *stream) relayList(ctx context.Context, response *http.Response) (uint64, error) {
+	list, err := readItems(response, s.codec, s.itemRelay(ctx))
+	if err == nil && list.Continue != "" {
+		err = errInexact
 	}
+	return resourceversion.Parse(list.ResourceVersion), err
 }
 
-func (s *stream) relayOwnObjects(ctx context.Context, list *initialList) error {
-	own, err := s.findOwnObjects(ctx, s.view, list.first)
-	if err != nil || own.version != list.version {
+// relayOwnObjects is relayList for a small shard. If that way fails, it goes on with a list of all the objects.
+func (s *stream) relayOwnObjects(ctx context.Context, initial *initialList) (uint64, error) {
+	inFull := func(cause error, version url.Values) (uint64, error) {
+		s.giveUp(ctx, byMetadata, s.view.query, cause)
+		response, err := s.openList(ctx, s.Upstream.Dedicated, s.view.query, version, listAccept(s.accept)) //nolint:bodyclose // relayList closes it.
+		if err != nil {
+			return 0, err
+		}
+		return s.relayList(ctx, response)
+	}
+	own, err := s.findOwnObjects(ctx, s.view, initial.list)
+	if err != nil {
 		s.mu.Lock()
-		defer s.mu.Unlock()
 		s.view.forgetObjects()
-		return cmp.Or(err, errInexact)
+		s.mu.Unlock()
+		return inFull(err, nil)
 	}
 	relay := s.itemRelay(ctx)
-	return own.fetch(ctx, listAccept(s.accept), s.codec, func(_ int, item *wire.Item) error { return relay(item) })
+	if err = own.fetch(ctx, listAccept(s.accept), s.codec, func(_ int, item *wire.Item) error { return relay(item) }); err == nil {
+		return own.version, nil
+	}
+	// The client may have some objects already, so the rest must be of the same version.
+	version, err := inFull(err, exactly(own.version))
+	if err == nil && version != own.version {
+		err = errInexact
+	}
+	return version, err
 }
 
 // itemRelay returns a function that sends an item as an initial event, unless the client has been sent it already.

@@ -100,3 +100,19 @@ func appendEnvelope(dst []byte, of typeMeta, raw []byte) []byte {
 	dst = appendField(appendField(append(dst, protobufMagic...), envelopeTypeMeta, typeMessage), envelopeRaw, raw)
 	return appendField(appendField(dst, contentEncoding, ""), contentType, "")
 }
+
+// SetResourceVersion changes the resourceVersion of a bookmark that the API server has sent, and keeps its other bytes.
+func (e *Event) SetResourceVersion(codec Codec, version string) error {
+	member := func(version string) []byte { return fmt.Appendf(nil, `"resourceVersion":%s`, quote(version)) }
+	if codec == JSON {
+		e.Object = bytes.Replace(e.Object, member(e.Meta.ResourceVersion), member(version), 1)
+	} else {
+		e.Object = replaceField([]byte(protobufMagic), e.Object[len(protobufMagic):], version, envelopeRaw, objectMetadata, metaResourceVersion)
+	}
+	meta, err := codec.Object(e.Object)
+	if err != nil || meta.ResourceVersion != version {
+		return errors.Join(errors.New("the bookmark's resourceVersion cannot be changed"), err)
+	}
+	e.Meta = meta
+	return nil
+}
