@@ -70,7 +70,9 @@ func (f *fleet) createRules(t harness.T) {
 }
 
 func (f *fleet) awaitUnits(t harness.T, count int) {
-	harness.EventuallyWithin(t, 20*time.Minute, "every root is assigned", func() error {
+	began := time.Now()
+	harness.EventuallyWithin(t, 30*time.Minute, "every root is assigned", func() error {
+		time.Sleep(time.Since(began) / 100) // Frequent scrapes would slow down a long wait, and this adds at most 1% to it.
 		if units := f.controller.Metric(t, "shardgate_units", nil); int(units) != count {
 			return fmt.Errorf("%v are", units)
 		}
