@@ -60,7 +60,7 @@ func Next(members []units.Member, judged *units.Unit, c Circumstances) Step {
 		places = placesWhileWaiting(members, judged, target.WaitingReason(step.Awaited), c)
 	}
 	if target.Scattered {
-		places, step.Awaited = placesAsTheyAre(members, target), ""
+		places, step.Awaited = placesAsTheyAre(members, judged, c), ""
 	}
 	released := true
 	for i, member := range members {
@@ -118,12 +118,17 @@ func placesWhileWaiting(members []units.Member, judged *units.Unit, reason strin
 	return places
 }
 
-// placesAsTheyAre leaves each member that has a shard in it.
-func placesAsTheyAre(members []units.Member, target units.Placement) []units.Placement {
+// placesAsTheyAre leaves each member that has a shard in it. The others go to the target, if that accepts the unit.
+func placesAsTheyAre(members []units.Member, judged *units.Unit, c Circumstances) []units.Placement {
+	target := judged.Target
+	refused := target.Shard != "" && !c.Accepts(target.Shard, judged.Facts)
 	places := slices.Repeat([]units.Placement{target}, len(members))
 	for i, member := range members {
-		if hasShard(member) {
+		switch {
+		case hasShard(member):
 			places[i].Shard = member.Assignment.Spec.Shard
+		case refused:
+			places[i].Shard, places[i].Reason = "", "held: its unit cannot leave "+target.Shard+", which does not accept its version"
 		}
 	}
 	return places

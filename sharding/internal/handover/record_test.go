@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/Masterminds/semver/v3"
 	"k8s.io/apimachinery/pkg/types"
 
 	"shardgate.dev/shardgate/rules"
@@ -118,5 +119,34 @@ func TestLargeUnitThatCannotGatherGetsAnotherDigest(t *testing.T) {
 	w.dead["a"] = true
 	if w.settle(t); w.members[large].Assignment.Spec.Shard != "b" || w.record(1).Digest == before.Digest {
 		t.Errorf("the unit is at %s, with the record %+v", w, w.record(1))
+	}
+}
+
+func TestTooLargeUnitTakesNoRootThatMustStayAway(t *testing.T) {
+	policy, err := (&rules.ShardRulesSpec{
+		Shards: []rules.Shard{{Name: "a", Accepts: "<2.0.0"}, {Name: "b"}}, DefaultShard: "a", Versioning: &rules.Versioning{Annotation: "v"},
+		Operator: rules.Operator{Roots: []rules.Root{{GroupKind: rules.GroupKind{Group: "example.com", Kind: "Widget"}}}},
+	}).Compile()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, edit := range map[string]func(*units.Member){
+		"held, and too new": func(m *units.Member) { m.Version, m.Assignment.Spec.Shard = semver.MustParse("3.0.0"), "" },
+		"busy in b":         func(m *units.Member) { m.Busy, m.Assignment.Spec.Shard = true, "b" },
+	} {
+		w := newWorld("a")
+		for i := range units.MaxRoots + 1 {
+			w.add(fmt.Sprint(i))
+			m := &w.members[i]
+			m.Assignment = &rules.ShardAssignment{Spec: rules.ShardAssignmentSpec{Root: m.Ref, UID: m.UID, Shard: "a", Grant: 1}}
+		}
+		edit(&w.members[units.MaxRoots])
+		judge := units.Judge{Policy: policy, NamespaceLabels: func(string) map[string]string { return nil }}
+		unit := judge.Unit(w.members)
+		c := w.circumstances()
+		c.Accepts = policy.Accepts
+		if next := Next(w.members, &unit, c).Specs[units.MaxRoots]; next.Shard == "a" || next.Draining {
+			t.Errorf("a root that is %s gets shard %q, draining: %t", name, next.Shard, next.Draining)
+		}
 	}
 }

@@ -116,11 +116,12 @@ func (inv *Inventory) affectedRoots(before, after *rules.Policy) rootSet {
 	}
 	next := now.Rules
 	next.Policy = after
+	queued := inv.Units.queued() // Their records may be out of date. They are read first, since a worker may finish one meanwhile.
 	unaffected := inv.Unaffected(next)
 	if unaffected == nil {
 		return nil
 	}
-	return unaffected.except
+	return unaffected.except.Union(queued)
 }
 
 // judgeAll judges by any policy the units of some roots or, if that set is nil, of all.

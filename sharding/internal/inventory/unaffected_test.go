@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"pgregory.net/rapid"
 
@@ -81,5 +82,23 @@ func BenchmarkLargeFleet(b *testing.B) {
 				inv.Snapshot()
 			}
 		})
+	}
+}
+
+func TestEditCountsARootThatHasYetToBeJudgedAgain(t *testing.T) {
+	active := holdsAbove(t, 0, func(s *rules.ShardRulesSpec) { s.Rules = nil })
+	next := holdsAbove(t, 0, func(s *rules.ShardRulesSpec) {
+		s.Rules[0].Match = rules.Match{ObjectSelector: &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "gold"}}}
+	})
+	inv, kind := deriving(t, active, sized("a", 1, 0))
+	inv.Assignments.Put(assignmentAt(5, false))
+	judgeDirty(inv)
+	labelled := sized("a", 2, 0)
+	labelled.SetLabels(map[string]string{"tier": "gold"})
+	kind.Put(keep(t, kind, labelled))
+	early := inv.Moves(active.Policy, next.Policy, nil).Limited()
+	judgeDirty(inv)
+	if late := inv.Moves(active.Policy, next.Policy, nil).Limited(); early != late {
+		t.Errorf("the edit counts %d moves while the root is queued, and makes %d", early, late)
 	}
 }

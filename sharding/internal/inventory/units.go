@@ -80,6 +80,13 @@ func (u *Units) judgedRecords() (ActiveRules, []*entry) {
 	return u.rules, slices.Clone(u.records.all)
 }
 
+// queued returns the roots that wait to be judged again, or are being judged.
+func (u *Units) queued() rootSet {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return sets.KeySet(u.dirty).Union(sets.KeySet(u.claimed))
+}
+
 // together says whether the roots were all in one unit when they were last judged.
 func (u *Units) together(roots []rules.RootReference) bool {
 	u.mu.Lock()

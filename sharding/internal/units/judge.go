@@ -106,8 +106,11 @@ func (j *Judge) Unit(members []Member) Unit {
 	current := unit.locate(members)
 	if i := anchor(members); i >= 0 {
 		unit.Doubt, current = ErrTooLarge, &members[i].Assignment.Spec
-		// The other roots join the many, since no operator may write a unit that is in several shards.
-		present.Scattered = !j.Policy.Accepts(current.Shard, unit.Facts)
+		// The other roots join the many, since no operator may write a unit that is in several shards, unless that
+		// would give a root to a version that must not have it.
+		present.Scattered = !j.Policy.Accepts(current.Shard, unit.Facts) ||
+			slices.ContainsFunc(members, func(m Member) bool { return m.Busy && m.shard() != "" && m.shard() != current.Shard }) ||
+			slices.ContainsFunc(unit.Pins, func(pin rules.Pin) bool { return pinsElsewhere(pin, members, current.Shard) })
 	}
 	if current != nil {
 		present.Shard, present.Rule, present.Reason, present.Rollouts = current.Shard, current.Rule, current.Reason, current.Rollouts

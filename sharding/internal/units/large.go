@@ -146,3 +146,8 @@ func (r *Root) joints(policy *rules.Policy, inUnit map[rules.RootReference]bool)
 	}
 	return found
 }
+
+// pinsElsewhere says whether a pin keeps some roots of a unit in another shard than the given one.
+func pinsElsewhere(pin rules.Pin, members []Member, shard string) bool {
+	return pin.Shard != shard && slices.ContainsFunc(members, func(m Member) bool { return m.shard() == pin.Shard })
+}

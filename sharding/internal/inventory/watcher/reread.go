@@ -42,12 +42,14 @@ func (w *Watcher) reread(ctx context.Context, kind *inventory.Kind) {
 	}
 }
 
+// listAgain reads the API version that the watch follows, which may no longer be the preferred one. In another version the
+// expressions of the rules in force could have other results, and move units that nobody has changed.
 func (w *Watcher) listAgain(ctx context.Context, kind *inventory.Kind) error {
-	resource, err := w.cluster.Find(ctx, kind.GroupKind)
-	if err != nil {
-		return err
+	resource := w.inventory.Roots.Kinds()[kind.GroupKind].Resource
+	if resource == nil {
+		return nil // The kind has gone, and its roots are about to.
 	}
-	source, keep := cluster.Streamed(w.cluster, resource, func(object *unstructured.Unstructured) (struct{}, error) {
+	source, keep := cluster.Streamed(w.cluster, *resource, func(object *unstructured.Unstructured) (struct{}, error) {
 		if kind.Reread(object); !kind.Unread() { // The edit may also have been undone.
 			return struct{}{}, errAllRead
 		}
