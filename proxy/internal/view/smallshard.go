@@ -130,7 +130,7 @@ func (r *readRequest) assembleList(ctx context.Context, v *view, version url.Val
 	if err != nil {
 		return nil, err
 	}
-	metadata, err := r.openList(ctx, r.Upstream.Dedicated, v.query, version, acceptCheapMetadata) //nolint:bodyclose // findOwnObjects closes it.
+	metadata, err := r.openList(ctx, r.Upstream.Dedicated, v.query, version, acceptCheapMetadata)
 	if err != nil {
 		return nil, err
 	}

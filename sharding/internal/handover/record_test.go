@@ -30,7 +30,8 @@ func (w *world) add(name string) {
 }
 
 func (w *world) countWrites(t *testing.T) (writes int) {
-	for w.step(t, func() bool { writes++; return true }) || w.releaseAll() {
+	for busy := true; busy; {
+		busy = w.step(t, func() bool { writes++; return true }) || w.releaseAll()
 	}
 	return writes
 }
