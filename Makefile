@@ -29,11 +29,12 @@ release-binaries:
 
 # Runs all tests. RACE=1 adds the race detector, which needs a C compiler.
 # The slow packages spend much of their time waiting for leases and Pods, so they start first, and more of them run than there are cores.
-TEST_PACKAGES ?= 4
-SLOW_PACKAGES = ./test/pods ./test/e2e ./test/chaos ./test/rollout ./test/controller ./test/restart ./test/preview
+TEST_PACKAGES ?= 3
+SLOW_PACKAGES = ./test/e2e ./test/rollout ./test/pods ./test/controller ./test/chaos ./test/restart ./test/preview
 # These packages start no goroutine, and the race detector makes their property tests some fifty times slower.
 SEQUENTIAL_PACKAGES = ./sharding/internal/rollout ./internal/cli/inject ./proxy/internal/wire
-TEST = go test -p $(TEST_PACKAGES) -count=1 -timeout=30m $(TESTFLAGS)
+# Tests are short of CPU and not of memory, so they and the programs that they start collect garbage less often.
+TEST = GOGC=400 go test -p $(TEST_PACKAGES) -count=1 -timeout=30m $(TESTFLAGS)
 test: tools
 	$(TEST) $(SEQUENTIAL_PACKAGES)
 	$(TEST) $(if $(RACE),-race) $(SLOW_PACKAGES) $$(go list ./... | grep -vxF "$$(go list $(SEQUENTIAL_PACKAGES))")

@@ -66,6 +66,11 @@ func main() {
 	wanted := func(section string) bool { return *only == "" || slices.Contains(strings.Split(*only, ","), section) }
 	harness.Run(func(t harness.T) {
 		unpackBinary(t)
+		// A section that fails must not cost the figures of those before it.
+		t.Cleanup(func() {
+			printTargets()
+			harness.Check(t, writeChart())
+		})
 		for _, section := range standalone {
 			if wanted(section.name) {
 				within(t, section.measure)
@@ -81,8 +86,6 @@ func main() {
 			}
 			within(t, func(t harness.T) { section.measure(f, t) })
 		}
-		printTargets()
-		harness.Check(t, writeChart())
 	})
 }
 

@@ -37,7 +37,8 @@ type T interface {
 // Timeout bounds every wait. It suits a loaded machine under the race detector.
 const Timeout = 90 * time.Second
 
-const pollEvery = 100 * time.Millisecond
+// A long wait polls less often, since most of a test's CPU time would otherwise go into polling.
+const pollEvery, slowestPoll = 100 * time.Millisecond, 400 * time.Millisecond
 
 // shared is the cluster that Shared returns. Its options are nil unless Main was called.
 var shared struct {
@@ -94,12 +95,12 @@ func Eventually(t T, what string, check func() error) {
 // EventuallyWithin is Eventually with another limit.
 func EventuallyWithin(t T, limit time.Duration, what string, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(limit); ; time.Sleep(pollEvery) {
+	for began := time.Now(); ; time.Sleep(min(pollEvery+time.Since(began)/20, slowestPoll)) {
 		err := check()
 		if err == nil {
 			return
 		}
-		if time.Now().After(deadline) || t.Context().Err() != nil {
+		if time.Since(began) > limit || t.Context().Err() != nil {
 			t.Fatalf("gave up waiting until %s: %v", what, err)
 		}
 	}

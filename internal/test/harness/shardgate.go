@@ -48,7 +48,7 @@ func (c *Cluster) Shardgate(t T, args ...string) Result {
 func (c *Cluster) ShardgateWithInput(t T, stdin string, args ...string) Result {
 	t.Helper()
 	binary := c.binary(t)
-	ctx, cancel := context.WithTimeout(t.Context(), 2*Timeout)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*Timeout) // Commands such as verify wait for many things in turn.
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, binary, args...)
@@ -155,7 +155,8 @@ func (c *Cluster) LaunchProxy(t T, rulesName, shard string, flags ...string) *Pr
 	args := append([]string{
 		"proxy", "--rules=" + rulesName, "--shard=" + shard, "--write-kubeconfig=" + kubeconfig, "--listen=127.0.0.1:" + port, anyAdminPort,
 	}, flags...)
-	program := StartProgram(t, "proxy-"+shard, binary, args, kubeEnv(c.Kubeconfig)...)
+	// Some tests bound a proxy's memory, so it must not inherit the GOGC of `make test`.
+	program := StartProgram(t, "proxy-"+shard, binary, args, append(kubeEnv(c.Kubeconfig), "GOGC=100")...)
 	return &Proxy{Server: Server{program}, Kubeconfig: kubeconfig, cluster: c, rules: rulesName}
 }
 
