@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"time"
 
+	"github.com/go-logr/logr"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -58,8 +60,9 @@ type podRun struct {
 	name   string
 }
 
-// Run returns nil once ctx has ended and the Pod is gone, and an *ExitError if the operator exits before that.
+// Run returns nil once ctx has ended and the Job is deleted, and an *ExitError if the operator exits before that.
 func (p Pod) Run(ctx context.Context, api http.Handler) error {
+	ctx = logr.NewContext(ctx, logr.Discard()) // client-go would log an error for each request that the end of the run cuts short.
 	client, err := kubernetes.NewForConfig(p.Config)
 	if err != nil {
 		return err
@@ -129,14 +132,15 @@ func (r podRun) remove(ctx context.Context) error {
 	defer cancel()
 	jobs := r.client.BatchV1().Jobs(r.Namespace)
 	err := jobs.Delete(ctx, r.name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
-	if err == nil || apierrors.IsNotFound(err) {
-		err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-			pod, err := r.findPod(ctx)
-			return pod == nil, err
-		})
-	}
-	if err != nil {
+	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("removing Job %s/%s and its Pod, which the cluster does by itself when the Pod has ended: %w", r.Namespace, r.name, err)
+	}
+	err = wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		pod, err := r.findPod(ctx)
+		return pod == nil, err
+	})
+	if err != nil { // A slow node must not cost the user a finished preview.
+		slog.Warn("the preview's Job is deleted, and the cluster has yet to remove its Pod", "job", r.Namespace+"/"+r.name, "error", err)
 	}
 	return nil
 }
