@@ -30,16 +30,17 @@ release-binaries:
 # Runs all tests. RACE=1 adds the race detector, which needs a C compiler.
 # The slow packages spend much of their time waiting for leases and Pods, so they start first, and more of them run than there are cores.
 TEST_PACKAGES ?= 3
-SLOW_PACKAGES = ./test/e2e ./test/rollout ./test/pods ./test/controller ./test/chaos ./test/restart ./test/preview
-# These packages start no goroutine, and the race detector makes their property tests some fifty times slower.
-SEQUENTIAL_PACKAGES = ./sharding/internal/rollout ./internal/cli/inject ./proxy/internal/wire
+SLOW_PACKAGES = ./test/e2e ./test/chaos ./test/rollout ./test/controller ./test/restart ./test/preview
+# These run first, and never with the race detector. Pods miss their probes and leases if they have to share the machine,
+# and their programs cannot have the detector. The others start no goroutine, and it makes them some fifty times slower.
+PLAIN_PACKAGES = ./test/pods ./sharding/internal/rollout ./internal/cli/inject ./proxy/internal/wire
 # Tests are short of CPU and not of memory, so they and the programs that they start collect garbage less often.
 TEST = GOGC=400 go test -p $(TEST_PACKAGES) -count=1 -timeout=30m $(TESTFLAGS)
 test: tools
-	$(TEST) $(SEQUENTIAL_PACKAGES)
-	$(TEST) $(if $(RACE),-race) $(SLOW_PACKAGES) $$(go list ./... | grep -vxF "$$(go list $(SEQUENTIAL_PACKAGES))")
+	$(TEST) $(PLAIN_PACKAGES)
+	$(TEST) $(if $(RACE),-race) $(SLOW_PACKAGES) $$(go list ./... | grep -vxF "$$(go list $(PLAIN_PACKAGES))")
 
-# Measures against a real API server for about 35 minutes, and prints tables. BENCH='-only list,latency' passes flags.
+# Measures against a real API server for over an hour, and prints tables. BENCH='-only list,latency' passes flags.
 bench:
 	go run ./test/bench $(BENCH)
 

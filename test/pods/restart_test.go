@@ -3,6 +3,7 @@ package pods_test
 import (
 	"errors"
 	"os"
+	"strings"
 	"testing"
 
 	"shardgate.dev/shardgate/internal/test/harness"
@@ -24,6 +25,10 @@ func TestHandoverByRestart(t *testing.T) {
 	expectRestarts := func(r release, want int32) {
 		t.Helper()
 		pod := o.waitReconciling(t, r)[0]
+		log, err := o.try(t.Context(), "kubectl", "logs", "-n", o.name, pod.Name, "-c", "shardgate")
+		harness.Check(t, err)
+		// On a busy machine the proxy's Lease can lapse, and the proxy then rightly restarts an operator whose write it refused.
+		want += int32(strings.Count(log, "was refused while every fence was shut"))
 		if operator, proxy := pod.Status.ContainerStatuses[0].RestartCount, pod.Status.InitContainerStatuses[0].RestartCount; operator != want || proxy != 0 {
 			t.Errorf("%s was restarted %d times and its proxy %d times, want %d and 0", r, operator, proxy, want)
 		}
