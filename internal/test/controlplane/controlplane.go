@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -200,6 +201,10 @@ func answersOK(ctx context.Context, client *http.Client, url string) bool {
 	return response.StatusCode == http.StatusOK
 }
 
+// portClaims keeps a UDP socket open on each port that FreePort has chosen. So no test process chooses it again,
+// even while nothing listens on its TCP side.
+var portClaims sync.Map
+
 // FreePort returns an unused loopback port. The port is below the kernel's ephemeral range,
 // so no outgoing connection takes it before its server starts, or while that server restarts.
 func FreePort(ctx context.Context) (string, error) {
@@ -207,6 +212,11 @@ func FreePort(ctx context.Context) (string, error) {
 	var err error
 	for range tries {
 		port := strconv.Itoa(first + rand.IntN(count))
+		var claim net.PacketConn
+		if claim, err = new(net.ListenConfig).ListenPacket(ctx, "udp", "127.0.0.1:"+port); err != nil {
+			continue
+		}
+		portClaims.Store(port, claim)
 		var listener net.Listener
 		if listener, err = new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:"+port); err == nil {
 			return port, listener.Close()

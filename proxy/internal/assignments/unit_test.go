@@ -146,10 +146,11 @@ func TestWriteWaitsForAsLongAsAUnitIsBeingRewritten(t *testing.T) {
 			const pace = regroupWithin * 2 / 3
 			u.digest = "next"
 			u.describe("a", "b")
-			time.AfterFunc(pace, func() { u.grant("a") })
-			if !controllerDies {
-				time.AfterFunc(2*pace, func() { u.grant("b") })
-			}
+			time.AfterFunc(pace, func() {
+				if u.grant("a"); !controllerDies {
+					time.AfterFunc(pace, func() { u.grant("b") })
+				}
+			})
 			began := time.Now()
 			if u.AwaitUnit(u.Context(), ref("lead")); u.isOpen("lead") == controllerDies || time.Since(began) > pace+regroupWithin {
 				u.Errorf("with controllerDies=%t, the lead is open: %t, after %v", controllerDies, u.isOpen("lead"), time.Since(began))
