@@ -30,7 +30,7 @@ release-binaries:
 # Runs all tests. RACE=1 adds the race detector, which needs a C compiler.
 # The slow packages spend much of their time waiting for leases and Pods, so they start first, and more of them run than there are cores.
 TEST_PACKAGES ?= 3
-SLOW_PACKAGES = ./test/e2e ./test/chaos ./test/rollout ./test/controller ./test/restart ./test/preview
+SLOW_PACKAGES = ./test/e2e ./test/conformance ./test/rollout ./test/chaos ./test/controller ./test/install ./test/upgrade
 # These run first, and never with the race detector. Pods miss their probes and leases if they have to share the machine,
 # and their programs cannot have the detector. The others start no goroutine, and it makes them some fifty times slower.
 PLAIN_PACKAGES = ./test/pods ./sharding/internal/rollout ./internal/cli/inject ./proxy/internal/wire

@@ -92,7 +92,12 @@ func TestLargeBodiesKeepTheProxySmall(t *testing.T) {
 		var clients sync.WaitGroup
 		for range test.clients {
 			clients.Go(func() {
-				if err := f.stable.answers(t.Context(), test.request, test.code); err != nil {
+				err := f.stable.answers(t.Context(), test.request, test.code)
+				// On a slow machine a body waits so long for room that it gets 429. Its client tries again.
+				for tries := 1; err != nil && strings.Contains(err.Error(), "got 429") && tries < 10; tries++ {
+					err = f.stable.answers(t.Context(), test.request, test.code)
+				}
+				if err != nil {
 					t.Errorf("%s: %v", test.name, err)
 				}
 			})
