@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -63,7 +64,7 @@ var ErrNoObjects = errors.New("there is nothing to learn from")
 
 // Learn describes the operator that runs in the workloads.
 func Learn(ctx context.Context, c client.Client, workloads []Workload) (*Description, error) {
-	e := &evidence{client: c}
+	ctx, e := withoutWarnings(ctx), &evidence{client: c}
 	if err := e.readOperator(ctx, workloads); err != nil {
 		return nil, err
 	}
@@ -141,4 +142,10 @@ func (d *Description) Preset() (best string) {
 		}
 	}
 	return best
+}
+
+// withoutWarnings keeps the API server's warnings out of the log. Every kind that an operator may have made is read,
+// the deprecated ones too, and the user can do nothing about that.
+func withoutWarnings(ctx context.Context) context.Context {
+	return logr.NewContext(ctx, logr.Discard())
 }

@@ -25,7 +25,7 @@ func Review(ctx context.Context, c client.Client, spec *rules.ShardRulesSpec, le
 	if err != nil {
 		return nil, nil, err
 	}
-	e := &evidence{client: c}
+	ctx, e := withoutWarnings(ctx), &evidence{client: c}
 	if err := e.readKinds(ctx); err != nil {
 		return nil, nil, err
 	}
