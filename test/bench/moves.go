@@ -61,17 +61,21 @@ func (f *fleet) handovers(t harness.T, gaining *harness.Proxy) (samples []float6
 	for n := range min(100, f.size/len(shards)) {
 		root := f.root(n*len(shards)+2, 0)
 		rule.Match.Names = append(rule.Match.Names, root.GetName())
-		began := time.Now()
-		f.putFirst(t, rule)
-		time.Sleep(time.Until(began.Add(settle))) // Earlier tries could only be refused, and would take CPU from the handover.
-		for poll := time.Tick(5 * time.Millisecond); ; <-poll {
-			err := gaining.Client.Patch(t.Context(), root, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"moved":true}}`)))
-			if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) || time.Since(began) > harness.Timeout {
-				harness.Check(t, err)
-				break
-			}
-		}
-		samples = append(samples, milliseconds(began.Add(settle)))
+		samples = append(samples, timeMove(t, gaining, root, func() { f.putFirst(t, rule) })-float64(settle.Milliseconds()))
 	}
 	return samples
+}
+
+// timeMove returns the milliseconds from an edit to the first write of a root that the gaining shard's proxy accepts.
+func timeMove(t harness.T, gaining *harness.Proxy, root client.Object, edit func()) float64 {
+	began := time.Now()
+	edit()
+	time.Sleep(time.Until(began.Add(settle))) // Earlier tries could only be refused, and would take CPU from the handover.
+	for poll := time.Tick(5 * time.Millisecond); ; <-poll {
+		err := gaining.Client.Patch(t.Context(), root, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"moved":true}}`)))
+		if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) || time.Since(began) > harness.Timeout {
+			harness.Check(t, err)
+			return milliseconds(began)
+		}
+	}
 }

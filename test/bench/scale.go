@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -194,20 +193,11 @@ func (f *growingFleet) proxyRound(t harness.T, samples scaleSamples) {
 	samples.add(newRootTime, median(f.addRoots(t, gaining)))
 }
 
-// move returns the milliseconds from an edit to the first write that the gaining shard's proxy accepts.
+// move times the move of the next root that has not moved yet.
 func (f *growingFleet) move(t harness.T, gaining *harness.Proxy, edit func(root *unstructured.Unstructured)) float64 {
 	root := f.root(f.moved*len(shards)+2, 0)
 	f.moved++
-	began := time.Now()
-	edit(root)
-	time.Sleep(time.Until(began.Add(settle))) // Earlier tries could only be refused, and would take CPU from the handover.
-	for poll := time.Tick(5 * time.Millisecond); ; <-poll {
-		err := gaining.Client.Patch(t.Context(), root, client.RawPatch(client.Merge.Type(), []byte(`{"spec":{"moved":true}}`)))
-		if !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) || time.Since(began) > harness.Timeout {
-			harness.Check(t, err)
-			return milliseconds(began)
-		}
-	}
+	return timeMove(t, gaining, root, func() { edit(root) })
 }
 
 // addRoots returns the milliseconds from the create of each new root to its event in a watch through the proxy.
