@@ -162,6 +162,28 @@ func TestReadyNamesWhatMostNeedsAttention(t *testing.T) {
 	}
 }
 
+func TestAReportThatHasYetToBeCheckedNeitherBringsReadyNorEndsIt(t *testing.T) {
+	f := inForce(t)
+	proxy := &proxies.Proxy{Lease: &coordinationv1.Lease{}, Shard: "a", Report: proxylease.Report{Watches: []proxylease.Watch{{GroupKind: widget}}}}
+	f.state.units.Units, f.state.proxies.Live = inventory.Counts[string]{"a": 1}, map[string]proxies.Shard{"a": {Proxies: []*proxies.Proxy{proxy}}}
+	for _, step := range []struct {
+		what   string
+		do     func()
+		reason string
+	}{
+		{"the report is trusted", func() {}, reasonPlaced},
+		{"the proxy is ahead of the controller", func() { proxy.Report.Reached = 5 }, reasonPlaced},
+		{"it has shut its fences", func() { proxy.Report.Opening.All = true }, reasonOpening},
+		{"it says that they are open again", func() { proxy.Report.Opening.All = false }, reasonOpening},
+		{"the report is trusted again", func() { proxy.Report.Reached = 0 }, reasonPlaced},
+	} {
+		step.do()
+		if f.sync(); f.ready().Reason != step.reason {
+			t.Errorf("%s: got %+v, want %s", step.what, f.ready(), step.reason)
+		}
+	}
+}
+
 // The syncer has neither a cluster nor an inventory, so it must answer from the spec alone.
 func TestShardRulesThatInjectPodsAreInUse(t *testing.T) {
 	s := &syncer{object: &rules.ShardRules{Spec: rules.ShardRulesSpec{Pods: make([]rules.OperatorPods, 1)}}}

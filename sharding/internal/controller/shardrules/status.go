@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
@@ -140,7 +141,8 @@ func (d *decision) readiness(object *rules.ShardRules, s state) (reason, message
 			return reasonBreakerTripped, tripped.Message
 		}
 	}
-	reason, message = s.unitsReadiness(d.rules.Configuration.Shards, adoption.Describe(d.rules.Configuration, d.status.Adoption))
+	wasReady := object.Status.ObservedGeneration == object.Generation && meta.IsStatusConditionTrue(object.Status.Conditions, rules.ConditionReady)
+	reason, message = s.unitsReadiness(d.rules.Configuration.Shards, adoption.Describe(d.rules.Configuration, d.status.Adoption), wasReady)
 	return s.withRestarts(d.rules.Configuration, reason, message)
 }
 
@@ -157,7 +159,7 @@ func (s state) drainingReadiness(active inventory.ActiveRules) (reason, message 
 }
 
 // unitsReadiness adds adoptionNote to the messages that an unfinished adoption may explain.
-func (s state) unitsReadiness(shards []string, adoptionNote string) (reason, message string) {
+func (s state) unitsReadiness(shards []string, adoptionNote string, wasReady bool) (reason, message string) {
 	if adoptionNote != "" {
 		adoptionNote = ". " + adoptionNote
 	}
@@ -181,7 +183,7 @@ func (s state) unitsReadiness(shards []string, adoptionNote string) (reason, mes
 		return reasonUnwatched, fmt.Sprintf("unwatched: %s. The operator of shard %s does not watch there: widen its watch, or change the rules",
 			describeUnits(s.units.Unseen), unit.Shard)
 	}
-	if reason, message := s.shardsReadiness(shards); reason != "" {
+	if reason, message := s.shardsReadiness(shards, wasReady); reason != "" {
 		return reason, message + adoptionNote
 	}
 	message = "every unit is where the rules put it, and its operator can write it"
@@ -192,7 +194,10 @@ func (s state) unitsReadiness(shards []string, adoptionNote string) (reason, mes
 }
 
 // shardsReadiness says what keeps an operator from writing the units that its shard has. The reason is empty if nothing does.
-func (s state) shardsReadiness(shards []string) (reason, message string) {
+func (s state) shardsReadiness(shards []string, wasReady bool) (reason, message string) {
+	// A proxy that has just listed the assignments is ahead of the controller, which does not trust its report before it has checked it.
+	// Such a report cannot make the rules ready, but rules that are ready stay so. If the check fails, the reason becomes Restored.
+	isUnchecked := func(proxy *proxies.Proxy) bool { return !s.proxies.Trusts(proxy) }
 	for _, name := range shards {
 		count, shard := int(s.units.Units[name]), s.proxies.Live[name]
 		has := "shard " + name + " has " + plural(count, "unit", "units")
@@ -203,7 +208,7 @@ func (s state) shardsReadiness(shards []string) (reason, message string) {
 		case !shard.HasClient():
 			return reasonNoClient, has + ", and nothing lists or watches roots through its proxy: its operator is starting, is down, or goes around the proxy"
 		case reason != "":
-		case !shard.Opened(s.occupied[name]), slices.ContainsFunc(shard.Proxies, func(proxy *proxies.Proxy) bool { return !s.proxies.Trusts(proxy) }):
+		case !shard.Opened(s.occupied[name]), !wasReady && slices.ContainsFunc(shard.Proxies, isUnchecked):
 			reason, message = reasonOpening, "waiting for the proxies of "+name+" to open their fences"
 		}
 	}
