@@ -62,6 +62,9 @@ For that, use "kubectl wait --for=condition=Ready shardrules/NAME".`,
 				if output == "" {
 					rollouts = a.rolloutLines(ctx, cluster, all)
 				}
+				if ctx.Err() != nil { // The rollouts of an interrupted read would be printed as unknown.
+					return false, ctx.Err()
+				}
 				keys := statusKeys(all, rollouts)
 				if shown != nil && equality.Semantic.DeepEqual(keys, shown) {
 					return false, nil
