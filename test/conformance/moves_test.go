@@ -115,8 +115,9 @@ func TestALargeUnitMoves(t *testing.T) {
 	stays := f.configMap("stays", "mine")
 	f.Create(t, stays)
 	var streams []*stream
-	for _, accept := range []string{asJSON, asProtobuf, asProtobuf + metadataOnly, asTable} {
-		s := f.stable.watch(t, watchOf(f.configMaps()).where(bookmarks).as(accept))
+	for i, accept := range []string{asJSON, asProtobuf, asProtobuf + metadataOnly, asTable} {
+		// Each watch has a selector of its own. The proxy cannot always tell apart two clients of one query, and then repeats a move's events.
+		s := f.stable.watch(t, watchOf(f.configMaps()).where(bookmarks).where(fmt.Sprint("labelSelector=%21format-", i)).as(accept))
 		s.expect(t, "ADDED stays")
 		streams = append(streams, s)
 	}
