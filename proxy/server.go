@@ -95,13 +95,14 @@ func newServer(ctx context.Context, options Options) (*server, error) {
 		withCopies.Dedicated, withCopies.Multiplexed = frozen.Wrap(withCopies.Dedicated), frozen.Wrap(withCopies.Multiplexed)
 	}
 	withCopies.Dedicated = s.fence.Singletons.Wrap(withCopies.Dedicated, s.assignments)
-	s.reads = &view.Server{Registry: s.views, Resolver: s.resolver, Assignments: s.assignments, Upstream: &withCopies, Metrics: s.metrics, Log: s.Log}
+	release := &upstream.Release{Transport: s.upstream.Multiplexed}
+	s.reads = &view.Server{Registry: s.views, Resolver: s.resolver, Assignments: s.assignments, Upstream: &withCopies, Release: release, Metrics: s.metrics, Log: s.Log}
 	if s.reads.HiddenReads, err = gaps.NewHiddenReads(config, s.assignments, s.views.Activity.Watches, s.metrics, s.Log); err != nil {
 		return nil, err
 	}
 
 	s.registration, err = registration.New(registration.Options{
-		Config: config, Rules: options.Rules, SystemNamespace: options.SystemNamespace, Assignments: s.assignments, Report: s.report, Log: s.Log,
+		Config: config, Release: release, Rules: options.Rules, SystemNamespace: options.SystemNamespace, Assignments: s.assignments, Report: s.report, Log: s.Log,
 	})
 	if err != nil {
 		return nil, err

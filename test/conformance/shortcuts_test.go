@@ -453,7 +453,18 @@ func (f *largeFleet) checkBrokenList(t *testing.T) {
 
 // checkOldAPIServer makes the API server say that it is one whose consistent lists come from etcd.
 func (f *largeFleet) checkOldAPIServer(t *testing.T) {
+	pretend := func() {
+		observing := *f.relay.intercept.Load()
+		f.relay.intercept.Store(new(func(w http.ResponseWriter, r *http.Request) bool {
+			if r.URL.Path == "/version" {
+				_, _ = io.WriteString(w, `{"gitVersion":"v1.30.3"}`)
+			}
+			return r.URL.Path == "/version" || observing(w, r)
+		}))
+	}
 	f.stable.Stop(t)
+	f.observe(nil)
+	pretend()
 	f.stable.Start(t)
 	f.stable.WaitReady(t)
 	for _, lags := range []bool{false, true} {
@@ -464,13 +475,7 @@ func (f *largeFleet) checkOldAPIServer(t *testing.T) {
 			}
 			return false
 		})
-		observing := *f.relay.intercept.Load()
-		f.relay.intercept.Store(new(func(w http.ResponseWriter, r *http.Request) bool {
-			if r.URL.Path == "/version" {
-				_, _ = io.WriteString(w, `{"gitVersion":"v1.30.3"}`)
-			}
-			return r.URL.Path == "/version" || observing(w, r)
-		}))
+		pretend()
 		set := fmt.Sprint("lags-", lags)
 		latest := f.child(set, "mine", set)
 		f.Create(t, latest)

@@ -2,36 +2,23 @@ package registration
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	kjson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/version"
-	apiversion "k8s.io/apimachinery/pkg/version"
 
+	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/proxy/internal/wire"
 	"shardgate.dev/shardgate/rules"
 )
-
-// consistentCacheSince is the first release that serves consistent lists from its watch cache.
-var consistentCacheSince = version.MajorMinor(1, 31)
 
 var errNeedsPages = errors.New("the API server would read this list from etcd, or has cut it short")
 
 // listAssignmentsAtOnce makes one consistent list with no pages, and decodes it an assignment at a time. The watch cache serves the later
 // pages of a list only if the resource has changed since etcd was last compacted. Assignments seldom have, and etcd costs five times as much.
 func (r *Registration) listAssignmentsAtOnce(ctx context.Context, options metav1.ListOptions, each func(runtime.Object) error) (string, error) {
-	answer, err := r.api.Get().AbsPath("/version").DoRaw(ctx)
-	if err != nil {
-		return "", err
-	}
-	var server apiversion.Info
-	if err := json.Unmarshal(answer, &server); err != nil {
-		return "", err
-	}
-	if release, err := version.ParseGeneric(server.GitVersion); err != nil || release.LessThan(consistentCacheSince) {
+	if r.Release.Minor() < upstream.ConsistentCacheSince {
 		return "", errNeedsPages
 	}
 	body, err := r.api.Get().Resource("shardassignments").VersionedParams(&options, metav1.ParameterCodec).SetHeader("Accept", runtime.ContentTypeJSON).Stream(ctx)

@@ -34,12 +34,14 @@ import (
 	"shardgate.dev/shardgate/internal/proxylease"
 	"shardgate.dev/shardgate/internal/resourceversion"
 	"shardgate.dev/shardgate/proxy/internal/assignments"
+	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/rules"
 )
 
 // Options says which proxy a Registration announces.
 type Options struct {
 	Config          *rest.Config
+	Release         *upstream.Release
 	Rules           string
 	SystemNamespace string
 	Assignments     *assignments.Tracker

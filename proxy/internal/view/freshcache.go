@@ -11,13 +11,9 @@ import (
 	"shardgate.dev/shardgate/proxy/internal/upstream"
 )
 
-const (
-	// consistentCacheSince is the first release that serves consistent lists from its watch cache.
-	consistentCacheSince = 31
-	// cacheCatchesUpWithin is how long a list waits for the watch cache. Before consistentCacheSince the cache
-	// learns how far etcd has come only from the next change to the resource, or from etcd's periodic report.
-	cacheCatchesUpWithin = time.Second
-)
+// cacheCatchesUpWithin is how long a list waits for the watch cache. Before upstream.ConsistentCacheSince the cache
+// learns how far etcd has come only from the next change to the resource, or from etcd's periodic report.
+const cacheCatchesUpWithin = time.Second
 
 // freshCache returns parameters that let an old API server answer an unpaged list from its watch cache, and no less freshly
 // than from etcd: they name the version that etcd has now. It returns nil if the list is better read from etcd.
@@ -25,7 +21,7 @@ func (r *readRequest) freshCache(ctx context.Context, v *view) url.Values {
 	if !r.mayTry(byCache, v) {
 		return nil
 	}
-	if minor := r.kubernetesMinor(); minor == 0 || minor >= consistentCacheSince {
+	if minor := r.Release.Minor(); minor == 0 || minor >= upstream.ConsistentCacheSince {
 		return nil
 	}
 	now, err := r.listMeta(ctx, query{}, url.Values{"limit": {"1"}})

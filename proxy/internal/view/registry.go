@@ -21,7 +21,8 @@ type Registry struct {
 	connections *connections // connects and disconnects watches
 	resumer     *resumer     // finds the view that a watch resumes
 	expiry      *expiry      // times out the views that have no connection
-	shortcuts   *shortcuts   // remembers which cheaper ways of reading are worth trying
+
+	failedShortcuts *cache.LRUExpireCache // has a failedShortcut as each key
 }
 
 // NewRegistry returns a Registry that saves its watched queries in the file at path, and waits for those that
@@ -46,7 +47,8 @@ func NewRegistry(path string, reportChanged func(), log *slog.Logger) (*Registry
 		connections: &connections{store: store, file: file, expiry: expiry, activity: activity},
 		resumer:     &resumer{store: store, versions: versions},
 		expiry:      expiry,
-		shortcuts:   &shortcuts{failed: cache.NewLRUExpireCache(maxFailures)},
+
+		failedShortcuts: cache.NewLRUExpireCache(maxFailures),
 	}, nil
 }
 

@@ -29,6 +29,7 @@ type Server struct {
 	Resolver    *visibility.Resolver
 	Assignments *assignments.Tracker
 	Upstream    *upstream.Client
+	Release     *upstream.Release
 	Metrics     *metrics.Metrics
 	Log         *slog.Logger
 	// HiddenReads is told of each get of an object that the shard does not see.

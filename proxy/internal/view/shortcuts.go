@@ -2,18 +2,9 @@ package view
 
 import (
 	"context"
-	"encoding/json"
-	"net/http"
 	"slices"
-	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/cache"
-	"k8s.io/apimachinery/pkg/util/version"
-	apiversion "k8s.io/apimachinery/pkg/version"
-
-	"shardgate.dev/shardgate/proxy/internal/apirequest"
-	"shardgate.dev/shardgate/proxy/internal/upstream"
 	"shardgate.dev/shardgate/rules"
 )
 
@@ -32,7 +23,7 @@ const (
 	largeFleet = 200
 	// smallShare says that a shard is small if it has at most one root in so many.
 	smallShare = 50
-	// shortcutMemory is how long a failed shortcut is not tried again for its query, and how long the API server's version is kept.
+	// shortcutMemory is how long a failed shortcut is not tried again for its query.
 	shortcutMemory = 10 * time.Minute
 	maxFailures    = 1024
 	// probeTimeout is for a request that returns no object. The API server waits up to 3 s for its cache.
@@ -40,15 +31,6 @@ const (
 	// noObject is a label selector that matches nothing.
 	noObject = "shardgate.dev/none,!shardgate.dev/none"
 )
-
-// shortcuts remembers what decides whether a shortcut is worth trying.
-type shortcuts struct {
-	failed *cache.LRUExpireCache // has a failedShortcut as each key
-
-	mu        sync.Mutex // guards the fields below
-	release   *version.Version
-	releaseAt time.Time
-}
 
 type failedShortcut struct {
 	shortcut
@@ -66,7 +48,7 @@ func (r *readRequest) mayTry(way shortcut, v *view) bool {
 	if q.Namespace != "" || v.selectsOneName || v.selectedRoot != "" || hasCopies || q.Resource == "events" || q.Shards != "" {
 		return false
 	}
-	if _, failed := r.Registry.shortcuts.failed.Get(failedShortcut{way, q}); failed {
+	if _, failed := r.Registry.failedShortcuts.Get(failedShortcut{way, q}); failed {
 		return false
 	}
 	ours, all := r.Assignments.Share()
@@ -77,37 +59,6 @@ func (r *readRequest) mayTry(way shortcut, v *view) bool {
 func (r *readRequest) giveUp(ctx context.Context, way shortcut, q query, cause error) {
 	if ctx.Err() == nil {
 		r.Log.Debug("a shortcut failed, so the read is made in full", "resource", r.info.Resource, "shortcut", way, "cause", cause)
-		r.Registry.shortcuts.failed.Add(failedShortcut{way, q}, nil, shortcutMemory)
+		r.Registry.failedShortcuts.Add(failedShortcut{way, q}, nil, shortcutMemory)
 	}
-}
-
-// kubernetesMinor returns the 34 of Kubernetes 1.34, or 0 if that is unknown. Only costs may depend on it.
-func (s *Server) kubernetesMinor() uint {
-	known := s.Registry.shortcuts
-	known.mu.Lock()
-	defer known.mu.Unlock()
-	if time.Since(known.releaseAt) > shortcutMemory {
-		if release, err := s.readRelease(); err == nil {
-			known.release, known.releaseAt = release, time.Now()
-		}
-	}
-	if known.release == nil {
-		return 0
-	}
-	return known.release.Minor()
-}
-
-func (s *Server) readRelease() (*version.Version, error) {
-	ctx, cancel := context.WithTimeout(apirequest.AsProxy(context.Background()), time.Second)
-	defer cancel()
-	response, err := upstream.Send(s.Upstream.Multiplexed, apirequest.NewRequest(ctx, http.MethodGet, "/version", nil, "application/json"))
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = response.Body.Close() }()
-	var info apiversion.Info
-	if err := json.NewDecoder(response.Body).Decode(&info); err != nil {
-		return nil, err
-	}
-	return version.ParseGeneric(info.GitVersion)
 }

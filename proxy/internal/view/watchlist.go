@@ -39,7 +39,7 @@ type initialList struct {
 // openInitialList returns nil if the client's WatchList must go upstream as it is.
 func (s *stream) openInitialList(ctx context.Context, parameters url.Values) *initialList {
 	usual := s.inInitialEvents && s.wantsBookmarks && listAccept(s.accept) != "" && !parameters.Has("resourceVersion")
-	if !usual || !s.mayTry(byList, s.view) || s.kubernetesMinor() < streamsListsSince {
+	if !usual || !s.mayTry(byList, s.view) || s.Release.Minor() < streamsListsSince {
 		return nil
 	}
 	initial, err := s.probe(ctx, parameters)
