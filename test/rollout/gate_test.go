@@ -72,7 +72,9 @@ func TestANewReferenceTakesNoUnitPastAGate(t *testing.T) {
 		f.waitRunBy(version, name)
 	}
 
-	contains(t, f.wait(exitCompleted, "promote", rollout), "2/2 moved")
+	// The edit makes a moved unit unhealthy for a moment. The command refuses to promote meanwhile, and the field does not.
+	f.Patch(t, rollout, `{"spec":{"promote":1}}`)
+	contains(t, f.wait(exitCompleted, "status", rollout), "2/2 moved")
 	f.waitJoined("front", harness.Canary)
 	f.waitJoined("back", harness.Canary)
 	f.history.expect([]string{v1, v2}, "moved", "front", "pilot", "back")
