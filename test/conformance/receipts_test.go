@@ -3,6 +3,7 @@ package conformance_test
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -219,12 +220,14 @@ func TestASweepThatWaitsInVainHoldsUpNoOtherMove(t *testing.T) {
 	})
 }
 
+// wholeRange is a shardSelector that matches every object.
+const wholeRange = "shardRange(object.metadata.uid, '0x0000000000000000', '0x10000000000000000')"
+
 func TestTheProxysOwnReadsKeepAWatchsShardSelector(t *testing.T) {
 	t.Parallel()
 	f, relay := newRelayedFleet(t)
 	_, theirs := f.pair(t)
 	f.Create(t, f.configMap("child", "theirs"))
-	const selector = "shardRange(object.metadata.uid, '0x0000000000000000', '0x10000000000000000')"
 	var mu sync.Mutex
 	var selectors []string
 	relay.intercept.Store(new(func(_ http.ResponseWriter, r *http.Request) bool {
@@ -235,7 +238,7 @@ func TestTheProxysOwnReadsKeepAWatchsShardSelector(t *testing.T) {
 		}
 		return false
 	}))
-	children := f.stable.watch(t, watchOf(f.configMaps()).where(watchList).where("shardSelector="+strings.ReplaceAll(selector, " ", "+")))
+	children := f.stable.watch(t, watchOf(f.configMaps()).where(watchList).where("shardSelector="+url.QueryEscape(wholeRange)))
 	f.move(t, theirs, harness.Stable)
 	children.expect(t, "ADDED child")
 
@@ -244,5 +247,5 @@ func TestTheProxysOwnReadsKeepAWatchsShardSelector(t *testing.T) {
 	if len(selectors) < 3 {
 		t.Errorf("a watch, a fetch and a probe made %d requests", len(selectors))
 	}
-	checkEqual(t, slices.Compact(selectors), selector)
+	checkEqual(t, slices.Compact(selectors), wholeRange)
 }

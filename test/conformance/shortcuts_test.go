@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -20,7 +19,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
 	"shardgate.dev/shardgate/internal/resourceversion"
@@ -168,6 +166,8 @@ func TestShortcutsOfALargeFleet(t *testing.T) {
 	f.checkChangesDuringARead(t, "watchlist", byWatchList, sentRequest.isFetch, 0)
 	f.checkChangesDuringARead(t, "pages", byList("limit=100"), isNextPage, 3)
 	f.checkFallbacks(t)
+	f.checkRereadOfAnotherVersion(t)
+	f.checkShardSelector(t)
 	f.checkPermissions(t)
 	f.checkSharedFetches(t)
 
@@ -296,37 +296,13 @@ func (e *endpoint) rawInitialEvents(t *testing.T, r request) (objects []string) 
 	return sorted(objects)
 }
 
-func refuse(w http.ResponseWriter, refused bool) bool {
-	if refused {
-		http.Error(w, "Too many requests, please try again later.", http.StatusTooManyRequests)
-	}
-	return refused
-}
-
-// checkFallbacks makes each step of a shortcut fail. The client must get each of its objects all the same, and only once.
-func (f *largeFleet) checkFallbacks(t *testing.T) {
-	f.Create(t, f.child("first", "mine", "falls"), f.child("second", "mine", "falls"))
-	for step, fails := range map[string]func(sentRequest) bool{
-		"probe":    func(r sentRequest) bool { return strings.Contains(r.Get("labelSelector"), "shardgate.dev/none") },
-		"metadata": func(r sentRequest) bool { return r.ofMetadata },
-		"fetch":    func(r sentRequest) bool { return r.Get("fieldSelector") == "metadata.name=second" },
-	} {
-		for way, read := range map[string]syncer{"list": byList(asInformer), "watchlist": byWatchList} {
-			f.observe(func(w http.ResponseWriter, _ *http.Request, sent sentRequest) bool { return refuse(w, fails(sent)) })
-			names, _ := read(t, f.stable.endpoint, f.children("falls,"+step+way))
-			checkEqual(t, names, "first", "second")
-			f.checkSent(t, 1, "requests that failed at the "+step+" of a "+way, fails)
-			f.checkSent(t, 1, "reads of every object", sentRequest.isFull)
-		}
-	}
-
-	// A small shard may see all the objects of a query. The proxy finds that out once.
+// checkShardSelector expects no shortcut, because the proxy would not write the metadata that such a list has.
+func (f *largeFleet) checkShardSelector(t *testing.T) {
+	f.Create(t, f.child("ranged", "mine", "ranges"))
 	f.observe(nil)
-	for range 2 {
-		checkEqual(t, f.stable.read(t, f.only("falls").where(asInformer)).names(), "first", "second")
-	}
-	f.checkSent(t, 1, "lists of metadata", func(r sentRequest) bool { return r.ofMetadata })
-	f.checkSent(t, 2, "reads of every object", sentRequest.isFull)
+	list := f.children("ranges").where(asInformer).where("shardSelector=" + url.QueryEscape(wholeRange))
+	checkEqual(t, f.stable.read(t, list).names(), "ranged")
+	f.checkSent(t, 1, "requests", func(r sentRequest) bool { return strings.Contains(r.Get("labelSelector"), "ranges") })
 }
 
 // checkPermissions reads with no more permission than each request needs directly, and with less.
@@ -426,29 +402,6 @@ func (f *largeFleet) checkAMoveWaitsForTheList(t *testing.T) {
 		checkEqual(t, s.initial(t), "queued")
 	}
 	f.stable.waitOpen(t, root)
-}
-
-// checkBrokenList cuts off the list behind a WatchList. The client must not take what it got for all, and its next attempt must succeed.
-func (f *largeFleet) checkBrokenList(t *testing.T) {
-	f.observe(func(w http.ResponseWriter, r *http.Request, sent sentRequest) bool {
-		if sent.Has("watch") {
-			return false
-		}
-		whole := httptest.NewRecorder()
-		f.relay.forward.ServeHTTP(whole, r)
-		w.Header().Set("Content-Type", asJSON)
-		_, _ = w.Write(whole.Body.Bytes()[:whole.Body.Len()*3/4])
-		return true
-	})
-	broken := f.stable.watch(t, f.children("broken").where("watch=true&timeoutSeconds=60").where(watchList))
-	for e, open := broken.receive(t); open; e, open = broken.receive(t) {
-		if e.EventType != watch.Added {
-			t.Errorf("got %v before all the objects", e)
-		}
-	}
-	if names, _ := byWatchList(t, f.stable.endpoint, f.children("broken")); len(names) != 10 {
-		t.Errorf("got %v, want the children of ten roots", names)
-	}
 }
 
 // checkOldAPIServer makes the API server say that it is one whose consistent lists come from etcd.
