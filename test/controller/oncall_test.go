@@ -114,8 +114,8 @@ func TestMoveAndUnpinTakeAnyRootOfAUnit(t *testing.T) {
 	s.link(other, lead)
 
 	// The old shard does not let go, so the wait must not end well.
-	if result := s.onUnit("move widget/other --to canary --wait --timeout 4s"); result.ExitCode != 1 || !containsAll(result.Stderr, []string{"stopped waiting", "spec.pins stays"}) {
-		t.Errorf("while the drain lasts, --wait gives %+v", result)
+	if said := s.WaitInVain(t, "move", "widget/other", "--to=canary", "-n", s.namespace, "--rules", s.rules.Name); !strings.Contains(said, "spec.pins stays") {
+		t.Errorf("while the drain lasts, --wait says %s", said)
 	}
 	s.wantPins(pin(other, canary))
 	loser.says(func(report *proxylease.Report) { report.Reached = everything })

@@ -40,7 +40,7 @@ func TestAnAbortWaitsForUnitsInDoubt(t *testing.T) {
 		return strings.Contains(meta.FindStatusCondition(status.Conditions, rules.ConditionReady).Message, "and 1 other unit")
 	})
 	f.Patch(t, rollout, `{"spec":{"abort":true,"maxInFlight":1}}`)
-	contains(t, f.shardgate(exitError, "rollout", "status", rollout.GetName(), "--wait", "--timeout=3s"), "Returning units to stable", "annotation version")
+	contains(t, f.WaitInVain(t, "rollout", "status", rollout.GetName()), "Returning units to stable", "annotation version")
 
 	f.history.forgetHandoversAtOnce()
 	annotate(v2)

@@ -41,7 +41,7 @@ func TestProgressSurvivesTheController(t *testing.T) {
 	// The status says AwaitingPromotion, and must not be taken for an answer to a newer spec.
 	standby.Stop(t)
 	f.shardgate(exitCompleted, "rollout", "promote", rollout.GetName())
-	contains(t, f.shardgate(exitError, "rollout", "status", rollout.GetName(), "--wait", "--timeout=3s"), "--timeout of 3s passed")
+	contains(t, f.WaitInVain(t, "rollout", "status", rollout.GetName()), "--timeout of ")
 	standby.Start(t)
 	f.wait(exitCompleted, "status", rollout)
 	f.history.expect([]string{v1, v2}, "dev-1", "a", "b", "c", "d")

@@ -92,7 +92,7 @@ func TestAGateIsReportedOnlyWhenItIsReached(t *testing.T) {
 	f.wait(exitAwaiting, "status", rollout)
 	f.setBroken("staging", true, v2)
 	f.waitEvents(rollout, "Relapsed")
-	contains(t, f.shardgate(exitError, "rollout", "status", rollout.GetName(), "--wait", "--timeout=2s"), "to be healthy in canary")
+	contains(t, f.WaitInVain(t, "rollout", "status", rollout.GetName()), "to be healthy in canary")
 	contains(t, f.shardgate(exitError, "rollout", "promote", rollout.GetName()), "no step is awaiting promotion")
 	f.setBroken("staging", false, v2)
 	contains(t, f.wait(exitAwaiting, "status", rollout), "Step 1 of 2")

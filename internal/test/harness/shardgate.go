@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -42,6 +43,21 @@ type Result struct {
 func (c *Cluster) Shardgate(t T, args ...string) Result {
 	t.Helper()
 	return c.ShardgateWithInput(t, "", args...)
+}
+
+// WaitInVain runs a command with --wait for something that will not happen, and returns all that it printed.
+// A timeout includes the command's start, which a busy machine draws out, so it grows until the command has got as far as waiting.
+func (c *Cluster) WaitInVain(t T, args ...string) string {
+	t.Helper()
+	for timeout := 2 * time.Second; ; timeout *= 2 {
+		result := c.Shardgate(t, append(args, "--wait", "--timeout="+timeout.String())...)
+		switch {
+		case result.ExitCode == 1 && strings.Contains(result.Stderr, "stopped waiting"):
+			return result.Stdout + result.Stderr
+		case result.ExitCode != 1 || timeout > Timeout/4:
+			t.Fatalf("shardgate %s did not wait in vain: %+v", strings.Join(args, " "), result)
+		}
+	}
 }
 
 // ShardgateWithInput is Shardgate with standard input.
