@@ -162,11 +162,24 @@ func TestTheBreakerLeavesOutWhatTheUserDeletes(t *testing.T) {
 	for _, root := range []string{"finalized", "gone", "nested", "victim", "never"} {
 		f.secrets(t, root, root+"-1", root+"-2")
 	}
-	f.stable.waitOpen(t, nested)
+	// The fence of a unit shuts for a moment when a root joins or leaves it, whenever the controller gets to that.
+	passesBreaker := func(r request) {
+		t.Helper()
+		harness.Eventually(t, "the fence lets a delete through", func() error {
+			answer := f.stable.do(t, r)
+			if answer.code == http.StatusOK {
+				return nil
+			}
+			if answer.code != http.StatusConflict || strings.Contains(string(answer.body), "breaker") {
+				t.Fatalf("%s: got %d: %s", r, answer.code, answer.body)
+			}
+			return errors.New(string(answer.body))
+		})
+	}
 	harness.Check(t, f.Client.Delete(t.Context(), held))
 	harness.Check(t, f.Client.Delete(t.Context(), gone))
-	f.stable.expect(t, f.removeSecret("finalized-1"), http.StatusOK)
-	f.stable.expect(t, f.removeSecret("gone-1"), http.StatusOK)
+	passesBreaker(f.removeSecret("finalized-1"))
+	passesBreaker(f.removeSecret("gone-1"))
 
 	// A root that the shard has deleted itself excuses nothing, and neither does one that there is no record of.
 	f.stable.expect(t, remove(f.widgets("victim")), http.StatusOK)
@@ -175,7 +188,7 @@ func TestTheBreakerLeavesOutWhatTheUserDeletes(t *testing.T) {
 	checkMentions(t, f.stable.refuses(t, f.removeSecret("never-1"), http.StatusConflict), "breaker")
 
 	for _, r := range []request{f.removeSecret("finalized-2"), f.removeSecret("gone-2"), remove(f.widgets("nested")), f.removeSecret("nested-1")} {
-		f.stable.expect(t, r, http.StatusOK)
+		passesBreaker(r)
 	}
 }
 
