@@ -97,7 +97,10 @@ func (f *largeFleet) observe(intercept func(http.ResponseWriter, *http.Request, 
 	defer f.mu.Unlock()
 	f.sent = nil
 	f.relay.intercept.Store(new(func(w http.ResponseWriter, r *http.Request) bool {
-		if !strings.HasSuffix(r.URL.Path, "/configmaps") && !strings.HasSuffix(r.URL.Path, "/widgets") {
+		// Two lists of roots come in their own time, and are left out: the stand-in's, which has a
+		// label selector, and the pages in which the proxy looks for a root that names a hidden one.
+		readsRoots := strings.HasSuffix(r.URL.Path, "/widgets") && !r.URL.Query().Has("labelSelector") && !r.URL.Query().Has("limit")
+		if !strings.HasSuffix(r.URL.Path, "/configmaps") && !readsRoots {
 			return false
 		}
 		sent := sentRequest{r.URL.Query(), strings.Contains(r.Header.Get("Accept"), metadataListOnly+",")}
