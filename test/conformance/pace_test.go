@@ -52,28 +52,29 @@ func TestDelayedWritesHoldUpNeitherLeadersNorMoves(t *testing.T) {
 	var all sync.WaitGroup
 	var answered atomic.Int32
 	delayed := func() float64 { return f.stable.Metric(t, "shardgate_delayed_writes_total", nil) }
-	// enqueue returns once the write is waiting, or has found a token and been answered.
-	enqueue := func(r request, code int) {
-		var done atomic.Bool
+	// enqueue sends copies of a write together, because one at a time a busy machine fills the queue no faster than it empties.
+	// It returns once as many have been delayed or answered.
+	enqueue := func(copies int, r request, code int) {
+		var done atomic.Int32
 		before := delayed()
-		all.Go(func() {
-			if err := f.stable.answers(t.Context(), r, code); err != nil {
-				t.Error(err)
-			}
-			answered.Add(1)
-			done.Store(true)
-		})
-		harness.Eventually(t, "the write is delayed", func() error {
-			if !done.Load() && delayed() == before {
-				return errors.New("it is not")
+		for range copies {
+			all.Go(func() {
+				if err := f.stable.answers(t.Context(), r, code); err != nil {
+					t.Error(err)
+				}
+				answered.Add(1)
+				done.Add(1)
+			})
+		}
+		harness.Eventually(t, "the writes are delayed", func() error {
+			if int(delayed()-before)+int(done.Load()) < copies {
+				return errors.New("some are not")
 			}
 			return nil
 		})
 	}
-	for range writes {
-		enqueue(patch(f.configMaps("shared"), mergePatch, "{}"), http.StatusOK)
-	}
-	enqueue(patch(f.configMaps("child"), mergePatch, `{"data":{"late":"write"}}`), http.StatusConflict)
+	enqueue(writes, patch(f.configMaps("shared"), mergePatch, "{}"), http.StatusOK)
+	enqueue(1, patch(f.configMaps("child"), mergePatch, `{"data":{"late":"write"}}`), http.StatusConflict)
 
 	f.stable.Create(t, &coordinationv1.Lease{ObjectMeta: f.meta("leader", "")}, &coordinationv1.Lease{ObjectMeta: f.meta("unlisted", "")}, f.configMap("lock", ""))
 	f.stable.expect(t, patch(f.leases("leader"), mergePatch, `{"spec":{"holderIdentity":"me"}}`), http.StatusOK)
